@@ -1,0 +1,46 @@
+"""Learn a control policy from a log or from very few trials.
+
+Public names are imported on first use, so importing foretree loads no compiler or plotting library.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import foretree.envs  # noqa: F401 (registers the environments)
+
+if TYPE_CHECKING:
+    from foretree.data.transitions import Transitions as Transitions
+    from foretree.defaults import fit as fit
+    from foretree.defaults import train as train
+    from foretree.envs.experience import collect as collect
+    from foretree.errors import ForetreeError as ForetreeError
+    from foretree.fqi.published import fitted_q_iteration as fitted_q_iteration
+    from foretree.policy.policy import Policy as Policy
+    from foretree.policy.policy import load as load
+    from foretree.trees.regressor import ExtraTreesRegressor as ExtraTreesRegressor
+
+_HOMES = {
+    "ExtraTreesRegressor": "trees.regressor",
+    "ForetreeError": "errors",
+    "Policy": "policy.policy",
+    "Transitions": "data.transitions",
+    "collect": "envs.experience",
+    "fit": "defaults",
+    "fitted_q_iteration": "fqi.published",
+    "load": "policy.policy",
+    "train": "defaults",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module 'foretree' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"foretree.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

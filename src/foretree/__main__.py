@@ -1,0 +1,3 @@
+from foretree.cli import main
+
+main()

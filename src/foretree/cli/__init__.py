@@ -1,0 +1,29 @@
+"""The `foretree` command. Commands import what they need when they run, so `--help` is quick."""
+
+import sys
+import warnings
+
+import typer
+
+from foretree.cli import learning, reproduce
+from foretree.errors import ForetreeError
+
+app = typer.Typer(
+    help="Learn a control policy from a log or from very few trials.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in (reproduce.demo, learning.fit, learning.train):
+    app.command()(_command)
+app.add_typer(reproduce.app, name="reproduce")
+
+
+def main() -> None:
+    """Run the command, and report foreseeable failures without a traceback."""
+    warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+    try:
+        app()
+    except (ForetreeError, OSError, MemoryError) as error:
+        sys.exit(f"Error: {str(error) or 'out of memory.'}")

@@ -1,0 +1,25 @@
+"""`foretree demo` and `foretree reproduce`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from foretree.cli.output import Json, Seed, emit
+
+app = typer.Typer(help="Redo a paper's experiments.", no_args_is_help=True, rich_markup_mode=None)
+Folder = Annotated[Path, typer.Option(help="The folder for plots and tables.")]
+Seeds = Annotated[int, typer.Option(help="How many seeds to run.", min=1)]
+
+
+def demo(seed: Seed = 0, json: Json = False) -> None:
+    """Learn to navigate from raw pixels."""
+    from foretree.experiments import pixels
+
+    result = pixels.demo(seed)
+    emit(result, str(result), json)
+
+
+@app.command()
+def pixels(output: Folder = Path("results/pixels"), seeds: Seeds = 5, json: Json = False) -> None:
+    """Figures 1 to 4 of Ernst, Marée and Wehenkel."""

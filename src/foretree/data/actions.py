@@ -1,0 +1,217 @@
+"""The map from the user's actions to what learners see: codes 0, 1, ..., or numbers in [-1, 1]."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from foretree.data.cells import Label, as_array, folded, is_blank, suggestion
+from foretree.errors import InputError
+
+MAX_ACTIONS = 1_000
+#: More distinct whole numbers than this could as well be doses as labels, so the user must say.
+MAX_GUESSED_LABELS = 10
+
+
+@dataclass(frozen=True)
+class DiscreteActions:
+    """A choice among labels. A label's code is its place in `labels`."""
+
+    labels: tuple[Label, ...]
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.labels) <= MAX_ACTIONS:
+            raise InputError(
+                f"There are {len(self.labels):,} actions; 1 to {MAX_ACTIONS:,} are allowed."
+            )
+        if not all(isinstance(label, Label) and not is_blank(label) for label in self.labels):
+            raise InputError("Action labels must be text, numbers or booleans, and not blank.")
+        if len(self._codes) < len(self.labels):
+            raise InputError(f"action_space names an action twice: {list(self.labels)}.")
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def _codes(self) -> dict[Any, int]:
+        return {_key(label): code for code, label in enumerate(self.labels)}
+
+    @cached_property
+    def _array(self) -> np.ndarray:
+        return np.array(self.labels, None if len(set(map(type, self.labels))) == 1 else object)
+
+    def encode(self, actions: Any) -> np.ndarray:
+        """The code of each label."""
+        distinct, places = _distinct(as_array(actions).reshape(-1))
+        codes = np.array([self._codes.get(_key(label), -1) for label in distinct], np.int32)[places]
+        if (codes < 0).any():
+            row = int(codes.argmin())
+            label = distinct[places[row]]
+            raise InputError(
+                f"Row {row}: the action {label!r} is not in action_space. {suggestion(label, self.labels)}"
+            )
+        return codes
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        """The label of each code."""
+        return np.asarray(self._array[codes])
+
+    def mask(self, allowed: Any, n_rows: int) -> np.ndarray:
+        """Allowed actions as (rows, actions) booleans.
+
+        They are given as booleans in the order of `labels` (for all rows, or for each), as a
+        mapping from label to boolean, or as a list of labels.
+        """
+        if isinstance(allowed, Mapping):
+            mask = np.zeros((n_rows, len(self)), bool)
+            for code, flags in zip(self.encode(list(allowed)), allowed.values(), strict=True):
+                mask[:, code] = flags
+            return mask
+        given = as_array(list(allowed) if isinstance(allowed, set | frozenset) else allowed)
+        # Gymnasium's action masks are int8 arrays.
+        if (
+            given.ndim == 2
+            or given.dtype == np.int8
+            or (given.dtype == bool and given.size == len(self))
+        ):
+            if given.shape not in ((len(self),), (1, len(self)), (n_rows, len(self))):
+                raise InputError(
+                    f"allowed must have shape ({n_rows}, {len(self)}), not {given.shape}."
+                )
+            return np.broadcast_to(given.astype(bool), (n_rows, len(self)))
+        return np.broadcast_to(
+            np.isin(np.arange(len(self)), self.encode(given)), (n_rows, len(self))
+        )
+
+
+@dataclass(frozen=True)
+class ContinuousActions:
+    """Numbers between bounds, which learners see scaled to [-1, 1]."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    names: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: str = "float64"
+
+    def __post_init__(self) -> None:
+        low, high = self._bounds
+        if not (np.isfinite(low) & np.isfinite(high) & (low <= high)).all():
+            raise InputError(
+                f"Actions need finite bounds, low first; got {self.low} to {self.high}."
+            )
+
+    def __len__(self) -> int:
+        return len(self.low)
+
+    @cached_property
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.low, float), np.array(self.high, float)
+
+    def encode(self, actions: Any) -> np.ndarray:
+        """Actions in the user's units as (rows, numbers), with the bounds at -1 and 1."""
+        low, high = self._bounds
+        rows = as_array(actions)
+        if rows.dtype == object or rows.size % len(self):
+            raise InputError(
+                f"A continuous action is {len(self)} number(s): {', '.join(self.names)}."
+            )
+        rows = rows.reshape(-1, len(self))
+        return np.asarray((2 * rows - (low + high)) / np.where(high > low, high - low, 1))
+
+    def decode(self, scaled: np.ndarray) -> np.ndarray:
+        """The inverse of `encode`, as (rows, *shape), never outside the bounds."""
+        low, high = self._bounds
+        rows = np.minimum(np.maximum((scaled * (high - low) + (low + high)) / 2, low), high)
+        return np.asarray(rows, self.dtype).reshape(-1, *self.shape)
+
+
+ActionSpace = DiscreteActions | ContinuousActions
+
+
+def declared_space(declared: Any, names: tuple[str, ...] | None = None) -> ActionSpace:
+    """The space of a Gymnasium `Discrete` or `Box`, or of a list of labels."""
+    if isinstance(declared, ActionSpace):
+        return declared
+    if isinstance(declared, list | tuple | range | np.ndarray):
+        return DiscreteActions(tuple(map(_plain, declared)))
+    from gymnasium import spaces
+
+    if isinstance(declared, spaces.Discrete):
+        return DiscreteActions(tuple(range(int(declared.start), int(declared.start + declared.n))))
+    if isinstance(declared, spaces.Box) and np.issubdtype(declared.dtype, np.floating):
+        low, high = (tuple(bound.ravel().tolist()) for bound in (declared.low, declared.high))
+        return ContinuousActions(
+            low, high, _names(names, len(low)), declared.shape, str(declared.dtype)
+        )
+    raise InputError(
+        "action_space must be a list of labels, 'discrete', 'continuous', or Gymnasium's Discrete "
+        f"or a Box of floats; got {declared!r}."
+    )
+
+
+def infer_space(
+    actions: np.ndarray, declared: Any, names: tuple[str, ...] | None = None
+) -> ActionSpace:
+    """The space of logged actions (rows, columns), asking for `declared` where it is not clear."""
+    if declared is not None and not (
+        isinstance(declared, str) and declared in ("discrete", "continuous")
+    ):
+        return declared_space(declared, names)
+    numeric = actions.dtype.kind in "iuf"
+    fractions = actions.dtype.kind == "f" and bool((actions != np.floor(actions)).any())
+    if declared == "continuous" or (declared is None and (fractions or actions.shape[1] > 1)):
+        if not numeric:
+            raise InputError("Continuous actions, and actions in several columns, must be numbers.")
+        low, high = (
+            tuple(map(float, bound)) for bound in (actions.min(axis=0), actions.max(axis=0))
+        )
+        return ContinuousActions(low, high, _names(names, len(low)), (len(low),))
+    if actions.shape[1] > 1:
+        raise InputError("Discrete actions must be in one column.")
+    labels = list({_key(label): label for label in reversed(_distinct(actions[:, 0])[0])}.values())
+    if numeric and declared is None and len(labels) > MAX_GUESSED_LABELS:
+        raise InputError(
+            f"The actions are {len(labels):,} different whole numbers, which could be labels or "
+            "amounts. Set action_space to 'discrete' or 'continuous', or to the labels or bounds."
+        )
+    labels = [int(label) if numeric and not fractions else label for label in labels]
+    return DiscreteActions(tuple(sorted(labels, key=lambda x: (isinstance(x, str), _key(x)))))
+
+
+def space_to_json(space: ActionSpace) -> dict[str, Any]:
+    return asdict(space)
+
+
+def space_from_json(stored: dict[str, Any]) -> ActionSpace:
+    kind: Any = DiscreteActions if "labels" in stored else ContinuousActions
+    space: ActionSpace = kind(
+        **{k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+    )
+    return space
+
+
+def _names(names: tuple[str, ...] | None, count: int) -> tuple[str, ...]:
+    if names is not None and len(names) == count:
+        return names
+    return ("action",) if count == 1 else tuple(f"action_{i}" for i in range(count))
+
+
+def _plain(label: Any) -> Any:
+    return label.item() if isinstance(label, np.generic) else label
+
+
+def _key(label: Label) -> Label:
+    return folded(label) if isinstance(label, str) else label
+
+
+def _distinct(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    """The different values, and each one's place among them."""
+    if values.dtype != object:
+        distinct = np.unique(values)
+        return distinct.tolist(), np.searchsorted(distinct, values)
+    seen: dict[Any, int] = {}
+    places = np.array([seen.setdefault(value, len(seen)) for value in values], np.int64)
+    return [value.strip() if isinstance(value, str) else _plain(value) for value in seen], places

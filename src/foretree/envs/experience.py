@@ -1,0 +1,189 @@
+"""Running an environment, and keeping what happened."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from foretree.data.actions import DiscreteActions, declared_space
+from foretree.data.schema import Schema
+from foretree.data.transitions import Transitions
+from foretree.errors import InputError, require_whole
+from foretree.progress import progress_bar
+
+Env = gym.Env[Any, Any]
+
+
+@contextmanager
+def opened(env: str | Env) -> Iterator[Env]:
+    """The environment itself, or one made from its id and closed afterwards."""
+    if isinstance(env, gym.Env):
+        yield env
+        return
+    if not isinstance(env, str):
+        raise InputError(
+            f"env must be a Gymnasium id or one gymnasium.Env, not {type(env).__name__}."
+        )
+    try:
+        made = gym.make(env)
+    except (gym.error.Error, ImportError) as error:
+        raise InputError(f"Cannot make the environment {env!r}: {error}") from error
+    with made:
+        yield made
+
+
+def space_schema(space: gym.Space[Any]) -> Schema:
+    """The schema of an environment's observations."""
+    sampler = deepcopy(space)
+    sampler.seed(0)
+    try:
+        return Schema.learn([_named(sampler.sample()) for _ in range(16)])
+    except (ValueError, TypeError) as error:
+        raise InputError(f"Observations from {space} are not supported.") from error
+
+
+def _named(observation: Any) -> Any:
+    return dict(enumerate(observation)) if isinstance(observation, tuple) else observation
+
+
+class Experience:
+    """Steps through an environment, resetting it as episodes end, and records every step.
+
+    `observation` is the current one as the environment gave it, `stacked` is its batch of one, and
+    `allowed` is the environment's `action_mask`, if it gives one.
+    """
+
+    def __init__(self, env: Env, seed: int) -> None:
+        require_whole("seed", seed, 0)
+        self.env = env
+        self.schema, self.action_space = (
+            space_schema(env.observation_space),
+            declared_space(env.action_space),
+        )
+        self.curve: list[tuple[int, float]] = []  #: per finished episode: steps so far, its return
+        self.episode_steps = 0
+        self._seed: int | None = int(seed)
+        self._return, self._rows = 0.0, list[tuple[Any, ...]]()
+        self._current: tuple[Any, np.ndarray, np.ndarray | None] | None = None
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def observation(self) -> Any:
+        return self._now()[0]
+
+    @property
+    def stacked(self) -> np.ndarray:
+        return self._now()[1]
+
+    @property
+    def allowed(self) -> np.ndarray | None:
+        return self._now()[2]
+
+    def step(self, action: Any, propensity: float = np.nan) -> bool:
+        """Take `action`, in the environment's own terms; true if the episode is then over."""
+        _, stacked, allowed = self._now()
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if not np.isfinite(reward := float(np.asarray(reward).item())):
+            raise InputError(f"The environment gave the reward {reward} at step {len(self) + 1}.")
+        self._current = _, following, next_allowed = self._seen(observation, info)
+        flags = bool(terminated), bool(truncated)
+        row = (
+            stacked[0],
+            np.array(action),
+            reward,
+            following[0],
+            *flags,
+            len(self.curve),
+            propensity,
+        )
+        self._rows.append((*row, allowed, next_allowed))
+        self._return += reward
+        self.episode_steps += 1
+        if any(flags):
+            self.curve.append((len(self), self._return))
+            self._current, self._return, self.episode_steps = None, 0.0, 0
+        return any(flags)
+
+    def transitions(self, start: int = 0) -> Transitions:
+        """The steps from `start` on. An unfinished last episode is marked as truncated."""
+        *columns, allowed, next_allowed = zip(*self._rows[start:], strict=True)
+        *required, truncated, episodes, propensities = map(np.array, columns)
+        truncated[-1] = True
+        masks: dict[str, Any] = {}
+        if any(mask is not None for mask in allowed):
+            anything = np.ones(len(self.action_space), bool)
+            for name, column in (("allowed", allowed), ("next_allowed", next_allowed)):
+                masks[name] = np.array([anything if mask is None else mask for mask in column])
+        return Transitions(
+            *required,
+            truncated=truncated,
+            episodes=episodes,
+            propensities=propensities if np.isfinite(propensities).all() else None,
+            action_space=self.action_space,
+            schema=self.schema.fitted_to(required[0]),
+            **masks,
+        )
+
+    def learning_curve(self) -> np.ndarray:
+        """(episodes, 2): the steps so far at each episode's end, and its undiscounted return."""
+        return np.array(self.curve, float).reshape(-1, 2)
+
+    def _now(self) -> tuple[Any, np.ndarray, np.ndarray | None]:
+        if self._current is None:  # resets wait until needed: on a real plant they are costly
+            self._current = self._seen(*self.env.reset(seed=self._seed))
+            self._seed = None
+        return self._current
+
+    def _seen(
+        self, observation: Any, info: dict[str, Any]
+    ) -> tuple[Any, np.ndarray, np.ndarray | None]:
+        mask = info.get("action_mask") if isinstance(self.action_space, DiscreteActions) else None
+        # Copied, since an environment may write its next observation into the same array.
+        stacked = self.schema.stack(_named(observation))[0].copy()
+        return observation, stacked, None if mask is None else np.array(mask, bool)
+
+
+def collect(
+    env: str | Env, *, steps: int, policy: Any = None, seed: int = 0, progress: bool | None = None
+) -> Transitions:
+    """Run `env` (an id or an environment) for `steps` steps.
+
+    `policy` is a `Policy` or a function from an observation to an action. By default actions are
+    uniformly random, and discrete ones have their propensities recorded.
+    """
+    require_whole("steps", steps)
+    if policy is not None and not callable(policy) and not hasattr(policy, "act"):
+        raise InputError(
+            f"policy must be a Policy or a function of the observation, not {policy!r}."
+        )
+    with opened(env) as made, progress_bar("Collecting", steps, progress) as advance:
+        experience = Experience(made, seed)
+        choose = _chooser(experience, policy, seed)
+        for _ in range(steps):
+            experience.step(*choose())
+            advance()
+    return experience.transitions()
+
+
+def _chooser(experience: Experience, policy: Any, seed: int) -> Callable[[], tuple[Any, float]]:
+    """A function that gives the next action and its propensity (NaN if unknown)."""
+    space = experience.action_space
+    rng = np.random.default_rng([seed, 1])  # not the stream that the environment gets from `seed`
+
+    def choose() -> tuple[Any, float]:
+        if hasattr(policy, "act"):
+            return policy.act(experience.observation, allowed=experience.allowed), np.nan
+        if policy is not None:
+            return policy(experience.observation), np.nan
+        if not isinstance(space, DiscreteActions):
+            return space.decode(rng.uniform(-1, 1, len(space)))[0], np.nan
+        mask = experience.allowed
+        codes = range(len(space)) if mask is None else np.flatnonzero(mask)
+        return space.labels[codes[rng.integers(len(codes))]], 1 / len(codes)
+
+    return choose

@@ -1,0 +1,1 @@
+"""Fitted Q iteration: discrete actions, with trees."""

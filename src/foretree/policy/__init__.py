@@ -1,0 +1,1 @@
+"""Finished policies, and their files."""

@@ -1,0 +1,55 @@
+"""What a policy needs from the learned function inside it."""
+
+from abc import ABC, abstractmethod
+from importlib import import_module
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+#: Each kind of core that a file may hold, and its class. Files name a kind, never code.
+KINDS = {
+    "forest": "foretree.policy.forests:ForestCore",
+}
+
+
+class Core(ABC):
+    """Maps features (rows, features) to encoded actions. It knows no names, labels or units."""
+
+    kind: ClassVar[str]
+
+    @abstractmethod
+    def q_values(self, features: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
+        """(rows, actions) for discrete actions, -inf for one that is ruled out.
+
+        For continuous ones, (rows,): the value of `actions` (rows, numbers in [-1, 1]).
+        """
+
+    def choose(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+        """Each row's encoded action; by default the first of the best that is allowed, else -1."""
+        values = self.q_values(features)
+        if allowed is None:
+            return np.asarray(values.argmax(axis=1))
+        values = np.where(allowed, values, -np.inf)
+        return np.where(values.max(axis=1) > -np.inf, values.argmax(axis=1), -1)
+
+    @abstractmethod
+    def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Settings that JSON can hold, and arrays."""
+
+    @classmethod
+    @abstractmethod
+    def from_parts(
+        cls,
+        settings: dict[str, Any],
+        arrays: dict[str, np.ndarray],
+        n_features: int,
+        n_actions: int,
+    ) -> Self:
+        """The inverse of `to_parts`. Raises ValueError for parts that do not fit together."""
+
+
+def core_class(kind: str) -> type[Core]:
+    """The class of a stored kind, imported only now."""
+    module, name = KINDS[kind].split(":")
+    found: type[Core] = getattr(import_module(module), name)
+    return found

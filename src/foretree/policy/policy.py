@@ -1,0 +1,125 @@
+"""A finished policy: it takes the user's observations and answers in the user's labels and units."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from foretree.atomic import PathLike
+from foretree.data.actions import ActionSpace, DiscreteActions, space_from_json, space_to_json
+from foretree.data.cells import Label
+from foretree.data.schema import Schema
+from foretree.errors import InputError, PolicyFileError
+from foretree.policy import files
+from foretree.policy.core import KINDS, Core, core_class
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Policy:
+    """What `fit`, `train`, `fitted_q_iteration`, `anticipative_rl` and `load` return."""
+
+    core: Core
+    schema: Schema
+    action_space: ActionSpace
+    discount: float
+    settings: Mapping[str, Any] = field(default_factory=dict)  #: the method, and what it chose
+    notes: tuple[str, ...] = ()  #: why it chose so, and what the user should know
+    learning_curve: np.ndarray | None = None  #: per training episode: steps so far, and its return
+
+    @property
+    def actions(self) -> list[Label]:
+        """The labels in the order of the Q columns; for continuous actions, the numbers' names."""
+        space = self.action_space
+        return list(space.labels if isinstance(space, DiscreteActions) else space.names)
+
+    @property
+    def columns(self) -> list[str]:
+        """The observation's columns, in the order in which a plain array must give them."""
+        return self.schema.columns
+
+    def act(self, observation: Any, *, allowed: Any = None) -> Any:
+        """The action for one observation, or an array of them for a batch. Ties go to the first.
+
+        Args:
+            observation: An array, or values by column name (a mapping or a data frame).
+            allowed: The labels to choose among, or booleans in the order of `actions`.
+        """
+        features, single = self._features(observation)
+        space = self.action_space
+        if not isinstance(space, DiscreteActions):
+            if allowed is not None:
+                raise InputError("allowed applies to discrete actions only.")
+            actions = space.decode(self.core.choose(features, None))
+            return actions[0] if single else actions
+        mask = None if allowed is None else space.mask(allowed, len(features))
+        codes = self.core.choose(features, mask)
+        if mask is not None and (codes < 0).any():
+            raise InputError(f"Row {codes.argmin()}: no action that the log tried is allowed.")
+        return space.labels[codes[0]] if single else space.decode(codes)
+
+    def q_values(self, observation: Any, actions: Any = None) -> Any:
+        """Expected discounted returns: one for each of `self.actions`, -inf for those ruled out.
+
+        A continuous policy gives one, for `actions` (by default its own).
+        """
+        features, single = self._features(observation)
+        if isinstance(self.action_space, DiscreteActions):
+            if actions is not None:
+                raise InputError("A discrete policy gives the Q-values of all actions; pass none.")
+            values = self.core.q_values(features)
+            return values[0] if single else values
+        scaled = (
+            self.core.choose(features, None)
+            if actions is None
+            else self.action_space.encode(actions)
+        )
+        rows = len(scaled) if single else len(features)
+        if len(scaled) not in (1, rows):
+            raise InputError(f"There are {rows} observations but {len(scaled)} actions.")
+        values = self.core.q_values(
+            *(np.broadcast_to(x, (rows, x.shape[1])) for x in (features, scaled))
+        )
+        return values[0] if single and rows == 1 else values
+
+    def save(self, path: PathLike) -> None:
+        """Write the policy to `path`. A file already there is replaced whole or not at all."""
+        settings, arrays = self.core.to_parts()
+        arrays = {f"core/{name}": array for name, array in arrays.items()}
+        if self.learning_curve is not None:
+            arrays["learning_curve"] = self.learning_curve
+        header = {
+            "kind": self.core.kind,
+            "core": settings,
+            "schema": self.schema.to_json(),
+            "actions": space_to_json(self.action_space),
+            "discount": float(self.discount),
+            "settings": dict(self.settings),
+            "notes": self.notes,
+        }
+        files.write(path, header, arrays)
+
+    def __repr__(self) -> str:
+        method = self.settings.get("method", self.core.kind)
+        return f"Policy({method}, {len(self.columns)} columns, actions {self.actions})"
+
+    def _features(self, observation: Any) -> tuple[np.ndarray, bool]:
+        stacked, single = self.schema.stack(observation)
+        return self.schema.features(stacked), single
+
+
+def load(path: PathLike) -> Policy:
+    """Read a policy that `Policy.save` wrote. The file holds numbers and text, and runs no code."""
+    header, arrays = files.read(path)
+    if (kind := header.get("kind")) not in list(KINDS):
+        raise PolicyFileError(
+            f"{path} holds a policy of the unknown kind {kind!r}. Upgrade foretree."
+        )
+    try:
+        schema, space = Schema.from_json(header["schema"]), space_from_json(header["actions"])
+        parts = {name[5:]: array for name, array in arrays.items() if name.startswith("core/")}
+        core = core_class(kind).from_parts(header["core"], parts, schema.n_features, len(space))
+        details = header["discount"], header["settings"], tuple(header["notes"])
+    except (LookupError, TypeError, ValueError) as error:
+        raise PolicyFileError(f"{path} is damaged: {error}.") from error
+    return Policy(core, schema, space, *details, arrays.get("learning_curve"))

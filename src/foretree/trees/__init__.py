@@ -1,0 +1,1 @@
+"""Extra-Trees in Numba. This package knows nothing of reinforcement learning."""

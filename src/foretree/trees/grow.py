@@ -1,0 +1,168 @@
+"""Prepare a table for the compiled grower, and grow forests on it in threads."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from foretree.errors import InputError
+from foretree.parallel import map_threads, thread_count
+from foretree.trees.forest import FEATURE_TYPES, NODE, Forest, kernel_input
+from foretree.trees.grow_kernel import grow_trees, hash_rows
+
+MAX_ROWS = 2**29  # node numbers are 32-bit
+MAX_TARGET = 1e290  # sums of targets must not overflow
+_WAVE_BYTES = 2**31  # address space reserved for trees at a time
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One index for each distinct row, and each row's place among those.
+
+    Distinct rows are ordered by their contents, so shuffling `rows` changes nothing built on them.
+    """
+    raw = kernel_input(np.ascontiguousarray(rows).view(np.uint8))
+    hashes = np.empty(len(raw), np.uint64)
+    hash_rows(raw, np.random.PCG64(0).random_raw(raw.shape[1]), hashes)
+    order = np.argsort(hashes)
+    hashes = hashes[order]
+    is_new = np.append(True, hashes[1:] != hashes[:-1])
+    repeats = np.flatnonzero(~is_new)
+    for part in np.array_split(repeats, 1 + repeats.size * raw.shape[1] // 2**22):
+        is_new[part] = (raw[order[part]] != raw[order[part - 1]]).any(axis=1)
+    places = np.empty(len(raw), np.int64)
+    places[order] = np.cumsum(is_new) - 1
+    return order[is_new], places
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What stops a tree, in scikit-learn's terms. `max_features` None means all of them."""
+
+    max_features: int | None = None
+    min_samples_split: int = 2
+    min_samples_leaf: int = 1
+    max_depth: int | None = None
+
+
+class Table:
+    """Features laid out for the grower, once, for any number of forests.
+
+    Equal rows always share a leaf, so they are merged into one that carries their count and weight.
+    """
+
+    def __init__(self, rows: np.ndarray) -> None:
+        if not 0 < len(rows) <= MAX_ROWS or rows.ndim != 2 or not rows.shape[1]:
+            raise InputError(f"Trees need 1 to {MAX_ROWS:,} rows of features, not {rows.shape}.")
+        rows = rows if rows.dtype in FEATURE_TYPES else rows.astype(np.float64)
+        self.n_features = rows.shape[1]
+        self._first, self._places = distinct_rows(rows)
+        self._counts = np.bincount(self._places).astype(np.float64)
+        width = 64 if rows.dtype == np.uint8 else 4 if self.n_features <= 4 else 16
+        shape = (-(-self.n_features // width), len(self._first), width)
+        size = int(np.prod(shape)) * rows.itemsize
+        memory = np.zeros(size + 64, np.uint8)
+        start = -memory.ctypes.data % 64  # a row's block must not straddle two cache lines
+        self._blocks = memory[start : start + size].view(rows.dtype).reshape(shape)
+        for b, block in enumerate(self._blocks):
+            part = rows[self._first, b * width : (b + 1) * width]
+            block[:, : part.shape[1]] = _missing_last(part)
+
+    def grow(
+        self,
+        targets: np.ndarray,
+        *,
+        n_trees: int,
+        rng: np.random.Generator,
+        limits: Limits = Limits(),  # noqa: B008 (immutable)
+        weights: np.ndarray | None = None,
+        n_jobs: int | None = None,
+    ) -> tuple[Forest, np.ndarray]:
+        """A forest for `targets` (rows, outputs), and each tree's drop in squared error by feature.
+
+        `weights` must be positive.
+        """
+        if not np.abs(targets).max() <= MAX_TARGET:
+            raise InputError(f"Targets must be finite and at most {MAX_TARGET:g} in size.")
+        merged, mass = self._merge(targets, weights)
+        n_rows, padded = len(mass), self._blocks.shape[0] * self._blocks.shape[2]
+        width = self._blocks.shape[2]
+        drawn = min(limits.max_features or self.n_features, self.n_features)
+        depth = min(limits.max_depth or n_rows, n_rows)
+        leaves = min(n_rows, max(len(targets) // limits.min_samples_leaf, 1), 2 ** min(depth, 30))
+        # Copying a few drawn features together beats scanning all and ignoring most.
+        gathers = drawn * (4 + width // 2) < self.n_features and self.n_features > width
+        gathered = -(-drawn // width) * width * n_rows if gathers else 0
+        stop = np.zeros(1, np.uint8)
+        shared = (
+            *(self._blocks, (0,) * width, self.n_features),
+            *(merged, 1 / max(float(np.ptp(merged, axis=1).max()), 1e-300)),
+            *(mass, np.maximum(mass, 1e-20).astype(np.float32), self._counts.astype(np.float32)),
+            weights is None,
+            (drawn, int(limits.min_samples_split), int(limits.min_samples_leaf), int(depth)),
+        )
+        seeds = rng.bit_generator.random_raw(n_trees)
+        sizes, gains = np.zeros(n_trees, np.int64), np.zeros((n_trees, self.n_features))
+        work = n_rows * (padded // width + 2)  # about 30 ns each
+        threads = thread_count(n_jobs) if work * n_trees > 30_000 else 0
+
+        def wave(trees: slice) -> tuple[np.ndarray, np.ndarray]:
+            count = len(seeds[trees])
+            nodes = np.zeros((count, 2 * leaves - 1), NODE)
+            values = np.zeros((*nodes.shape, len(merged)))
+
+            def task(part: slice) -> None:
+                grow_trees(
+                    *shared,
+                    *(seeds[trees][part], nodes[part], values[part]),
+                    *(sizes[trees][part], gains[trees][part], stop),
+                    np.empty(8 * n_rows + padded + 256, np.uint32),
+                    np.empty(padded + len(merged) * (n_rows + 1), np.float32),
+                    np.zeros(padded + gathered, self._blocks.dtype),
+                )
+
+            step = max(1, min(100_000 // work, -(-count // max(threads, 1))))
+            parts = [slice(first, first + step) for first in range(0, count, step)]
+            map_threads(task, parts, threads, abort=lambda: stop.fill(1))
+            return _closed_up(nodes, sizes[trees]), _closed_up(values, sizes[trees])
+
+        per_wave = max(threads, 1, _WAVE_BYTES // (2 * leaves * (16 + 8 * len(merged))))
+        waves = [wave(slice(first, first + per_wave)) for first in range(0, n_trees, per_wave)]
+        nodes, values = (
+            waves[0] if len(waves) == 1 else map(np.concatenate, zip(*waves, strict=True))
+        )
+        return Forest(nodes, values, (np.cumsum(sizes) - sizes)[None], self.n_features), gains
+
+    def _merge(
+        self, targets: np.ndarray, weights: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The mean targets of equal rows as (outputs, rows), exact where they agree, and weights."""
+        mass = self._counts
+        if weights is not None:
+            weights = np.ldexp(weights, -np.frexp(weights.max())[1])
+            mass = np.bincount(self._places, weights)
+        merged = np.array(targets[self._first].T, np.float64, order="C")
+        if len(self._first) < len(targets):
+            for means, column in zip(merged, targets.T, strict=True):
+                gaps = column - means[self._places]
+                means += (
+                    np.bincount(self._places, gaps if weights is None else gaps * weights) / mass
+                )
+        return merged, mass
+
+
+def _missing_last(columns: np.ndarray) -> np.ndarray:
+    """Replace NaN by a value above its column's others, as prediction sends NaN to the right."""
+    if columns.dtype == np.uint8 or not (missing := np.isnan(columns)).any():
+        return columns
+    low, high = np.nan_to_num([np.fmin.reduce(columns), np.fmax.reduce(columns)])
+    with np.errstate(over="ignore"):
+        above = np.nextafter(high + (high - low), np.inf)
+    return np.where(missing, np.minimum(above, np.finfo(columns.dtype).max), columns)
+
+
+def _closed_up(trees: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The first `sizes[i]` entries of each `trees[i]`, end to end; no copy if all are full."""
+    if (sizes == trees.shape[1]).all():
+        return trees.reshape(-1, *trees.shape[2:])
+    words = trees.reshape(*trees.shape[:2], -1).view(np.float64)  # records copy slowly
+    joined = np.concatenate([tree[:size] for tree, size in zip(words, sizes, strict=True)])
+    return joined.view(trees.dtype).reshape(-1, *trees.shape[2:])
