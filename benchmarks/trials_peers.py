@@ -2,12 +2,15 @@
 
 python benchmarks/trials_peers.py PEER TASK --limit STEPS [--seeds 0 1 2 3 4]
 
-Settings are RL Baselines3 Zoo's where it has tuned the task, else the library's defaults.
+Settings are RL Baselines3 Zoo's where it has tuned the task, else the library's defaults. CrossQ
+keeps the Zoo's Pendulum settings on the two MuJoCo tasks, as its default critics are ten times
+as slow on a CPU.
 """
 
 import argparse
 import time
 
+import sb3_contrib
 import sbx
 import stable_baselines3 as sb3
 import torch
@@ -35,6 +38,16 @@ SAC_MOUNTAIN_CAR = {
     "use_sde": True,
     "policy_kwargs": {"log_std_init": -3.67, "net_arch": [64, 64]},
 }
+CROSSQ_MOUNTAIN_CAR = {
+    "learning_rate": 7e-4,
+    "buffer_size": 50_000,
+    "train_freq": 32,
+    "gradient_steps": 32,
+    "gamma": 0.9999,
+    "use_sde": True,
+    "policy_delay": 2,
+    "policy_kwargs": {"use_expln": True, "log_std_init": -1, "net_arch": [64, 64]},
+}
 
 
 def make(peer, task, seed):
@@ -45,8 +58,13 @@ def make(peer, task, seed):
         return sb3.DQN("MlpPolicy", task, seed=seed, policy_kwargs=network, **settings), total
     if (peer, task) == ("SAC", "MountainCarContinuous-v0"):
         return sb3.SAC("MlpPolicy", task, seed=seed, **SAC_MOUNTAIN_CAR), None
+    if (peer, task) == ("CrossQ", "MountainCarContinuous-v0"):
+        return sb3_contrib.CrossQ("MlpPolicy", task, seed=seed, **CROSSQ_MOUNTAIN_CAR), None
+    if peer == "CrossQ":
+        network = {"net_arch": [256, 256]}
+        return sbx.CrossQ("MlpPolicy", task, seed=seed, policy_delay=2, policy_kwargs=network), None
     settings = {"learning_rate": 1e-3} if (peer, task) == ("SAC", "Pendulum-v1") else {}
-    return getattr(sbx, peer)("MlpPolicy", task, seed=seed, **settings), None
+    return sbx.SAC("MlpPolicy", task, seed=seed, **settings), None
 
 
 class Tester(BaseCallback):

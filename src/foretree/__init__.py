@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 import foretree.envs  # noqa: F401 (registers the environments)
 
 if TYPE_CHECKING:
+    from foretree.arl.published import anticipative_rl as anticipative_rl
     from foretree.data.transitions import Transitions as Transitions
     from foretree.defaults import fit as fit
     from foretree.defaults import train as train
     from foretree.envs.experience import collect as collect
     from foretree.errors import ForetreeError as ForetreeError
     from foretree.fqi.published import fitted_q_iteration as fitted_q_iteration
+    from foretree.logs.read import read_log as read_log
     from foretree.policy.policy import Policy as Policy
     from foretree.policy.policy import load as load
     from foretree.trees.regressor import ExtraTreesRegressor as ExtraTreesRegressor
@@ -24,10 +26,12 @@ _HOMES = {
     "ForetreeError": "errors",
     "Policy": "policy.policy",
     "Transitions": "data.transitions",
+    "anticipative_rl": "arl.published",
     "collect": "envs.experience",
     "fit": "defaults",
     "fitted_q_iteration": "fqi.published",
     "load": "policy.policy",
+    "read_log": "logs.read",
     "train": "defaults",
 }
 __all__ = list(_HOMES)

@@ -33,11 +33,14 @@ def fit(
         raise InputError(f"data must be Transitions, not {type(data).__name__}. See read_log.")
     check_discount(discount, bool(data.terminated.any()))
     require_whole("seed", seed, 0)
-    method: Callable[..., Policy]
     if isinstance(data.action_space, DiscreteActions):
-        from foretree.fqi.offline import fit_discrete as method
+        from foretree.fqi.offline import fit_discrete
+
+        method: Callable[..., Policy] = fit_discrete
     else:
-        from foretree.arl.offline import fit_continuous as method
+        from foretree.arl.offline import fit_continuous
+
+        method = fit_continuous
     _check_choices(method, choices)
     return method(data, discount=discount, seed=seed, progress=progress, **choices)
 
@@ -65,12 +68,15 @@ def train(
     check_discount(discount)
     require_whole("steps", steps)
     require_whole("seed", seed, 0)
-    method: Callable[..., Policy]
     with opened(env) as made:
         if isinstance(declared_space(made.action_space), DiscreteActions):
-            from foretree.fqi.online import train_discrete as method
+            from foretree.fqi.online import train_discrete
+
+            method: Callable[..., Policy] = train_discrete
         else:
-            from foretree.arl.online import train_continuous as method
+            from foretree.arl.online import train_continuous
+
+            method = train_continuous
         _check_choices(method, choices)
         return method(
             made,

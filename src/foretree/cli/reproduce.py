@@ -16,10 +16,12 @@ def demo(seed: Seed = 0, json: Json = False) -> None:
     """Learn to navigate from raw pixels."""
     from foretree.experiments import pixels
 
-    result = pixels.demo(seed)
-    emit(result, str(result), json)
+    emit(*pixels.demo(seed), json)
 
 
 @app.command()
 def pixels(output: Folder = Path("results/pixels"), seeds: Seeds = 5, json: Json = False) -> None:
     """Figures 1 to 4 of Ernst, Marée and Wehenkel."""
+    from foretree.experiments import pixels
+
+    emit(*pixels.reproduce(output, seeds), json)

@@ -9,6 +9,8 @@ import numpy as np
 #: Each kind of core that a file may hold, and its class. Files name a kind, never code.
 KINDS = {
     "forest": "foretree.policy.forests:ForestCore",
+    "anticipating forest": "foretree.policy.anticipating:AnticipatingCore",
+    "networks": "foretree.policy.networks:NetworkCore",
 }
 
 
