@@ -1,0 +1,1 @@
+"""Anticipative reinforcement learning (Maire): control with continuous actions."""

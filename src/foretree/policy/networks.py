@@ -1,0 +1,103 @@
+"""A policy for continuous actions: an actor, checked by looking ahead with a model and a critic."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from foretree.lookahead import best, with_random
+from foretree.networks import REWARD, Agent, Encoder, Layer, Network
+from foretree.policy.core import Core
+
+MAX_HORIZON = 1_000
+_BLOCK = 512  # rows looked ahead from at once, which bounds the memory that a batch takes
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkCore(Core):
+    """Takes the best of the actor's action and some fixed ones. All arrays are NumPy's."""
+
+    kind = "networks"
+    encoder: Encoder
+    agent: Agent  #: with rewards and values in the user's units
+    candidates: np.ndarray  #: (others, numbers) in [-1, 1]; with none, the actor decides alone
+    horizon: int
+    discount: float
+
+    def choose(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+        if not len(features):
+            return np.empty((0, self.candidates.shape[1]))
+        if len(features) > _BLOCK:
+            return np.concatenate([self.choose(rows, None) for rows in _blocks(features)])
+        with np.errstate(all="ignore"):  # a score that overflows never wins
+            states = self.encoder(features)
+            candidates = with_random(self.agent.act(states), self.candidates)
+            scenarios = self.agent.look_ahead(states, candidates, self.horizon, self.discount)
+        return np.asarray(best(candidates, scenarios.scores))
+
+    def q_values(self, features: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
+        assert actions is not None
+        if not len(features):
+            return np.empty(0)
+        scores = [
+            self.agent.look_ahead(self.encoder(rows), taken, self.horizon, self.discount).scores
+            for rows, taken in zip(
+                _blocks(features), _blocks(actions[:, None].astype(np.float32)), strict=True
+            )
+        ]
+        return np.concatenate(scores, dtype=float)[:, 0]
+
+    def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        arrays = {"candidates": self.candidates, **self.encoder._asdict()}
+        for part, network in self.agent._asdict().items():
+            for depth, layer in enumerate(network):
+                arrays |= {f"{part}/{depth}/{k}": v for k, v in layer._asdict().items()}
+        return {"horizon": int(self.horizon), "discount": float(self.discount)}, arrays
+
+    @classmethod
+    def from_parts(
+        cls,
+        settings: dict[str, Any],
+        arrays: dict[str, np.ndarray],
+        n_features: int,
+        n_actions: int,
+    ) -> Self:
+        if not all(a.dtype.kind == "f" and np.isfinite(a).all() for a in arrays.values()):
+            raise ValueError("its networks hold something other than finite numbers")
+        shift, scale, candidates = arrays["shift"], arrays["scale"], arrays["candidates"]
+        if shift.shape != (n_features,) or scale.shape[:1] != shift.shape or scale.ndim > 2:
+            raise ValueError("its encoder does not match its observations")
+        if candidates.shape[1:] != (n_actions,) or (np.abs(candidates) > 1).any():
+            raise ValueError("its candidates do not match its actions")
+        horizon, discount = settings["horizon"], settings["discount"]
+        if type(horizon) is not int or not 1 <= horizon <= MAX_HORIZON or not 0 <= discount <= 1:
+            raise ValueError("its horizon or discount is out of range")
+        size, members = scale.shape[-1], arrays["model/0/weights"].shape[:1]
+        agent = Agent(
+            _network(arrays, "actor", (), size, n_actions),
+            _network(arrays, "critic", (), size, 1),
+            _network(arrays, "model", members, size + n_actions, size - REWARD),
+        )
+        return cls(Encoder(shift, scale), agent, candidates, horizon, discount)
+
+
+def _blocks(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK)]
+
+
+def _network(
+    arrays: dict[str, np.ndarray], part: str, front: tuple[int, ...], inputs: int, outputs: int
+) -> Network:
+    """The stored layers of one part, which must lead from `inputs` to `outputs`."""
+    layers: list[Layer] = []
+    while (prefix := f"{part}/{len(layers)}/") + "weights" in arrays:
+        weights, biases = (arrays[prefix + name] for name in Layer._fields)
+        width = weights.shape[-1]
+        expected = (*front, inputs, width), (*front, 1, width)
+        if (weights.shape, biases.shape) != expected or not weights.size:
+            raise ValueError(f"the layers of its {part} do not fit together")
+        layers.append(Layer(weights, biases))
+        inputs = width
+    if not layers or inputs != outputs:
+        raise ValueError(f"its {part} does not match its observations and actions")
+    return tuple(layers)
