@@ -17,6 +17,8 @@ Actor = Callable[[Array], Array]
 Critic = Callable[[Array], Array]
 #: States and actions to next states, rewards (...), and the chance (...) that the step is terminal.
 Model = Callable[[Array, Array], tuple[Array, Array, Array]]
+#: States to the next states, rewards and discounts under the actor.
+Step = Callable[[Array], tuple[Array, Array, Array]]
 
 SELECTIONS = ("greedy", "epsilon-greedy", "gibbs")
 
@@ -51,6 +53,15 @@ def with_random(proposal: Array, random: Array) -> Array:
     return xp.concat([proposal[..., None, :], others], axis=-2)
 
 
+def _repeat(step: Step, states: Array, count: int) -> tuple[Array, list[Array], list[Array]]:
+    rewards, discounts = [], []
+    for _ in range(count):
+        states, reward, discount = step(states)
+        rewards.append(reward)
+        discounts.append(discount)
+    return states, rewards, discounts
+
+
 def look_ahead(
     states: Array,
     candidates: Array,
@@ -60,20 +71,25 @@ def look_ahead(
     model: Model,
     horizon: int,
     discount: float,
+    repeat: Callable[[Step, Array, int], tuple[Array, Any, Any]] = _repeat,
 ) -> Scenarios:
-    """Take each candidate (..., candidates, numbers) in the model, then follow the actor."""
+    """Take each candidate (..., candidates, numbers) in the model, then follow the actor.
+
+    `repeat` runs the steps after the first. JAX compiles a scan much sooner than a Python loop.
+    """
     xp = states.__array_namespace__()
+
+    def step(states: Array, actions: Array = None) -> tuple[Array, Array, Array]:
+        states, reward, ending = model(states, actor(states) if actions is None else actions)
+        return states, reward, discount * (1.0 - ending)
+
     states = xp.broadcast_to(states[..., None, :], (*candidates.shape[:-1], states.shape[-1]))
-    rewards, discounts = [], []
-    for step in range(horizon):
-        states, reward, ending = model(states, actor(states) if step else candidates)
-        rewards.append(reward)
-        discounts.append(discount * (1.0 - ending))
-    reward_table, discount_table = xp.stack(rewards, axis=-1), xp.stack(discounts, axis=-1)
-    scores = scenario_score(reward_table, discount_table, critic(states))
-    return Scenarios(
-        xp.where(xp.isfinite(scores), scores, -xp.inf), reward_table, discount_table, states
-    )
+    states, first_reward, first_discount = step(states, candidates)
+    states, later_rewards, later_discounts = repeat(step, states, horizon - 1)
+    rewards = xp.concat([each[..., None] for each in (first_reward, *later_rewards)], axis=-1)
+    discounts = xp.concat([each[..., None] for each in (first_discount, *later_discounts)], axis=-1)
+    scores = scenario_score(rewards, discounts, critic(states))
+    return Scenarios(xp.where(xp.isfinite(scores), scores, -xp.inf), rewards, discounts, states)
 
 
 def best(candidates: Array, scores: Array) -> Array:

@@ -122,6 +122,12 @@ class Agent(NamedTuple):
         mean = outputs.sum(axis=0) / len(outputs)
         return outcome(states, mean.reshape(*states.shape[:-1], -1))
 
+    def predict_each(self, states: Array, actions: Array) -> tuple[Array, Array, Array]:
+        """Like `predict`, but each member takes its own part of the first axis (members, ...)."""
+        inputs = states.__array_namespace__().concat([states, actions], axis=-1)
+        outputs = forward(self.model, inputs.reshape(len(inputs), -1, inputs.shape[-1]))
+        return outcome(states, outputs.reshape(*states.shape[:-1], -1))
+
     def look_ahead(
         self, states: Array, candidates: Array, horizon: int, discount: float
     ) -> Scenarios:
