@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from foretree.data.cells import Label, as_array, folded, is_blank, suggestion
+from foretree.data.cells import CellError, Coded, Label, as_array, is_blank, label_key, suggestion
 from foretree.errors import InputError
 
 MAX_ACTIONS = 1_000
@@ -28,7 +28,7 @@ class DiscreteActions:
             )
         if not all(isinstance(label, Label) and not is_blank(label) for label in self.labels):
             raise InputError("Action labels must be text, numbers or booleans, and not blank.")
-        if len(self._codes) < len(self.labels):
+        if len(set(self.labels)) < len(self.labels):
             raise InputError(f"action_space names an action twice: {list(self.labels)}.")
 
     def __len__(self) -> int:
@@ -36,7 +36,12 @@ class DiscreteActions:
 
     @cached_property
     def _codes(self) -> dict[Any, int]:
-        return {_key(label): code for code, label in enumerate(self.labels)}
+        """Labels that differ only in spelling may both be declared, so exact ones come first."""
+        exact = {label: code for code, label in enumerate(self.labels)}
+        return {label_key(label): code for label, code in exact.items()} | exact
+
+    def _code(self, label: Any) -> int:
+        return self._codes[label] if label in self._codes else self._codes.get(label_key(label), -1)
 
     @cached_property
     def _array(self) -> np.ndarray:
@@ -44,19 +49,18 @@ class DiscreteActions:
 
     def encode(self, actions: Any) -> np.ndarray:
         """The code of each label."""
-        distinct, places = _distinct(as_array(actions).reshape(-1))
-        codes = np.array([self._codes.get(_key(label), -1) for label in distinct], np.int32)[places]
-        if (codes < 0).any():
+        column = Coded.of(actions)
+        codes = column.map(self._code, np.int32)
+        if codes.min(initial=0) < 0:
             row = int(codes.argmin())
-            label = distinct[places[row]]
-            raise InputError(
-                f"Row {row}: the action {label!r} is not in action_space. {suggestion(label, self.labels)}"
-            )
+            label = column.values[column.places[row]]
+            hint = suggestion(label, self.labels)
+            raise CellError(row, "action", f"holds {label!r}, which is not in action_space. {hint}")
         return codes
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         """The label of each code."""
-        return np.asarray(self._array[codes])
+        return np.asarray(self._array.take(codes))
 
     def mask(self, allowed: Any, n_rows: int) -> np.ndarray:
         """Allowed actions as (rows, actions) booleans.
@@ -66,7 +70,7 @@ class DiscreteActions:
         """
         if isinstance(allowed, Mapping):
             mask = np.zeros((n_rows, len(self)), bool)
-            for code, flags in zip(self.encode(list(allowed)), allowed.values(), strict=True):
+            for code, flags in zip(self._named(list(allowed)), allowed.values(), strict=True):
                 mask[:, code] = flags
             return mask
         given = as_array(list(allowed) if isinstance(allowed, set | frozenset) else allowed)
@@ -82,8 +86,14 @@ class DiscreteActions:
                 )
             return np.broadcast_to(given.astype(bool), (n_rows, len(self)))
         return np.broadcast_to(
-            np.isin(np.arange(len(self)), self.encode(given)), (n_rows, len(self))
+            np.isin(np.arange(len(self)), self._named(given)), (n_rows, len(self))
         )
+
+    def _named(self, labels: Any) -> np.ndarray:
+        try:
+            return self.encode(labels)
+        except CellError as error:
+            raise InputError(f"allowed {error.problem}") from None
 
 
 @dataclass(frozen=True)
@@ -98,6 +108,8 @@ class ContinuousActions:
 
     def __post_init__(self) -> None:
         low, high = self._bounds
+        if not len(low) == len(high) == len(self.names) == np.prod(self.shape):
+            raise InputError("Each number in an action needs one low bound and one high bound.")
         if not (np.isfinite(low) & np.isfinite(high) & (low <= high)).all():
             raise InputError(
                 f"Actions need finite bounds, low first; got {self.low} to {self.high}."
@@ -153,32 +165,39 @@ def declared_space(declared: Any, names: tuple[str, ...] | None = None) -> Actio
 
 
 def infer_space(
-    actions: np.ndarray, declared: Any, names: tuple[str, ...] | None = None
+    actions: np.ndarray | Coded, declared: Any, names: tuple[str, ...] | None = None
 ) -> ActionSpace:
     """The space of logged actions (rows, columns), asking for `declared` where it is not clear."""
     if declared is not None and not (
         isinstance(declared, str) and declared in ("discrete", "continuous")
     ):
         return declared_space(declared, names)
-    numeric = actions.dtype.kind in "iuf"
-    fractions = actions.dtype.kind == "f" and bool((actions != np.floor(actions)).any())
-    if declared == "continuous" or (declared is None and (fractions or actions.shape[1] > 1)):
-        if not numeric:
+    if isinstance(actions, Coded) or actions.dtype.kind not in "iuf":
+        if declared == "continuous" or (not isinstance(actions, Coded) and actions.shape[1] > 1):
             raise InputError("Continuous actions, and actions in several columns, must be numbers.")
-        low, high = (
-            tuple(map(float, bound)) for bound in (actions.min(axis=0), actions.max(axis=0))
-        )
+        return _sorted([label for label, _ in Coded.of(actions).tally()])
+    fractions = actions.dtype.kind == "f" and bool((actions != np.floor(actions)).any())
+    if declared == "continuous" or (declared is None and fractions):
+        low, high = (tuple(float(end(column)) for column in actions.T) for end in (np.min, np.max))
         return ContinuousActions(low, high, _names(names, len(low)), (len(low),))
     if actions.shape[1] > 1:
-        raise InputError("Discrete actions must be in one column.")
-    labels = list({_key(label): label for label in reversed(_distinct(actions[:, 0])[0])}.values())
-    if numeric and declared is None and len(labels) > MAX_GUESSED_LABELS:
+        raise InputError(
+            "The actions are whole numbers in several columns. If they are amounts, set "
+            "action_space to 'continuous' or to their bounds. Labels must be in one column."
+        )
+    labels = Coded.of(actions).values
+    if declared is None and len(labels) > MAX_GUESSED_LABELS:
         raise InputError(
             f"The actions are {len(labels):,} different whole numbers, which could be labels or "
             "amounts. Set action_space to 'discrete' or 'continuous', or to the labels or bounds."
         )
-    labels = [int(label) if numeric and not fractions else label for label in labels]
-    return DiscreteActions(tuple(sorted(labels, key=lambda x: (isinstance(x, str), _key(x)))))
+    return _sorted(labels if fractions else [int(label) for label in labels])
+
+
+def _sorted(labels: list[Any]) -> DiscreteActions:
+    return DiscreteActions(
+        tuple(sorted(labels, key=lambda x: (True, label_key(x)) if isinstance(x, str) else (0, x)))
+    )
 
 
 def space_to_json(space: ActionSpace) -> dict[str, Any]:
@@ -201,17 +220,3 @@ def _names(names: tuple[str, ...] | None, count: int) -> tuple[str, ...]:
 
 def _plain(label: Any) -> Any:
     return label.item() if isinstance(label, np.generic) else label
-
-
-def _key(label: Label) -> Label:
-    return folded(label) if isinstance(label, str) else label
-
-
-def _distinct(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
-    """The different values, and each one's place among them."""
-    if values.dtype != object:
-        distinct = np.unique(values)
-        return distinct.tolist(), np.searchsorted(distinct, values)
-    seen: dict[Any, int] = {}
-    places = np.array([seen.setdefault(value, len(seen)) for value in values], np.int64)
-    return [value.strip() if isinstance(value, str) else _plain(value) for value in seen], places

@@ -1,24 +1,81 @@
-"""What counts as blank, and as the same name or label."""
+"""What counts as blank, as true or false, and as the same name or label."""
 
 import difflib
-from collections.abc import Iterable
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from foretree.errors import InputError
+
 Label = str | int | float | bool
+
+#: Spellings of a blank cell, folded.
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "-nan", "null", "nat", "<na>", "\\n", "#n/a", "#na"}
+    | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+)
+#: These are blank only among numbers, since "none" and "-" are also everyday labels.
+MISSING_NUMBER = MISSING | {"none", "nil", "missing", "-", "--", "\u2013", "\u2014", "?", "."}
+TRUTH = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0", "wahr", "vrai"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0", "falsch", "faux"), False),
+}
+
+
+class CellError(InputError):
+    """A fault in one cell. Whoever knows where the row came from can say it better."""
+
+    def __init__(self, row: int, column: str, problem: str) -> None:
+        super().__init__(row, column, problem)
+        self.row, self.column, self.problem = int(row), column, problem
+
+    def __str__(self) -> str:
+        return f"Row {self.row}, column {self.column!r} {self.problem}"
+
+
+def refuse(wrong: np.ndarray, column: str, problem: str) -> None:
+    """Raise a `CellError` for the first row in which `wrong` holds, if there is one."""
+    if wrong.any():
+        raise CellError(int(wrong.argmax()) // (wrong.size // len(wrong)), column, problem)
 
 
 def is_blank(cell: Any) -> bool:
     """None, NaN, pandas' NA or empty text."""
     if isinstance(cell, str):
         return not cell.strip()
-    return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
+    if isinstance(cell, float | np.floating):
+        return bool(cell != cell)
+    return cell is None or type(cell).__name__ in ("NAType", "NaTType")
+
+
+def all_finite(array: np.ndarray) -> bool:
+    """Whether there is no NaN or infinity; as a rule, in one pass and with no temporary array."""
+    if array.dtype.kind != "f":
+        return True
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(np.vdot(array, array)) or np.isfinite(array).all())
 
 
 def folded(text: object) -> str:
-    """`text` without differences of letter case or spacing."""
-    return " ".join(str(text).split()).casefold()
+    """`text` without differences of letter case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", str(text)).replace("\0", "").split()).casefold()
+
+
+def name_key(name: object) -> str:
+    """What two spellings of one column name share: `Next Angle` is `next_angle`."""
+    return folded(name).replace(" ", "_")
+
+
+def label_key(cell: object) -> str:
+    """What two spellings of one label share: `Left.` is `left`, and 2.0 is 2."""
+    key = folded(cell)
+    whole = re.fullmatch(r"(-?\d+)\.0*|(.*\w)\.", key)
+    return (whole[1] or whole[2]) if whole else key
 
 
 def suggestion(name: object, known: Iterable[object]) -> str:
@@ -26,17 +83,92 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     names = {folded(each): each for each in known}
     if near := difflib.get_close_matches(folded(name), names, n=1):
         return f"Did you mean {names[near[0]]!r}?"
-    shown = ", ".join(repr(each) for each in list(names.values())[:12])
-    return f"There are: {shown}{', ...' if len(names) > 12 else ''}."
+    return f"There are: {listing(map(repr, names.values()))}."
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """The first few of `items`, for a message."""
+    texts = list(map(str, items))
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
 
 
 def as_array(values: Any) -> np.ndarray:
     """`values` as numbers (blanks as NaN) if that is what they are, else as objects."""
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError("The rows must all have the same length.") from error
     if array.dtype.kind in "biuf":
         return array
     array = np.array(values, dtype=object)  # NumPy would turn [1, "a"] into text
-    cells = [np.nan if is_blank(cell) else cell for cell in array.flat]
-    if all(isinstance(cell, int | float | np.number | np.bool_) for cell in cells):
-        return np.array(cells).reshape(array.shape)
-    return array
+    cells: list[Any] = []
+    for cell in array.flat:
+        if is_blank(cell):
+            cells.append(np.nan)
+        elif isinstance(cell, int | float | np.number | np.bool_ | np.ndarray | list):
+            cells.append(cell)
+        else:
+            return array
+    if array.ndim == 1 and any(isinstance(cell, np.ndarray | list) for cell in cells):
+        return as_array(cells)  # a data frame's column of arrays
+    return np.array(cells).reshape(array.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """A column as its different values and each row's place among them.
+
+    Work on labels is then done once for each value, however many rows there are.
+    """
+
+    values: list[Any]
+    places: np.ndarray
+
+    @classmethod
+    def of(cls, column: Any) -> "Coded":
+        if isinstance(column, Coded):
+            return column
+        cells = as_array(column).reshape(-1)
+        if cells.dtype != object:
+            # Rows rarely hold a value that a sample lacks, and searching is quicker than sorting.
+            values = np.unique(cells[:: 1 + len(cells) // 10_000])
+            places = np.searchsorted(values, cells)
+            if (values.take(places, mode="clip") != cells).any():
+                values, places = np.unique(cells, return_inverse=True)
+            return cls(values.tolist(), places)
+        seen: dict[Any, int] = {}
+        try:
+            places = np.array([seen.setdefault(cell, len(seen)) for cell in cells], np.int64)
+        except TypeError as error:
+            raise InputError(f"A label must be text, a number or a boolean: {error}.") from error
+        return cls([v.item() if isinstance(v, np.generic) else v for v in seen], places)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def map(self, function: Callable[[Any], Any], dtype: type) -> np.ndarray:
+        """`function` of each row's value."""
+        return np.array([function(value) for value in self.values], dtype).take(self.places)
+
+    def tally(self) -> list[tuple[Any, int]]:
+        """Each label, in its commonest spelling, with its number of rows; commonest first."""
+        counts = np.bincount(self.places, minlength=len(self.values)).tolist()
+        totals, spellings = Counter[str](), dict[str, Any]()
+        for count, value in sorted(
+            zip(counts, self.values, strict=True), key=lambda pair: (-pair[0], _untidiness(pair[1]))
+        ):
+            if count and not is_blank(value):
+                totals[key := label_key(value)] += count
+                spellings.setdefault(key, _tidy(value))
+        return [(spellings[k], totals[k]) for k in sorted(totals, key=lambda k: (-totals[k], k))]
+
+
+def _tidy(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return unicodedata.normalize("NFC", value.replace("\0", "").strip())
+
+
+def _untidiness(value: Any) -> tuple[bool, str]:
+    return str(_tidy(value)) != label_key(value), str(value)

@@ -6,22 +6,32 @@ finite, flat rows that learners see.
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
 
-from foretree.data.cells import as_array, folded, is_blank, suggestion
+from foretree.data.cells import (
+    MISSING_NUMBER,
+    TRUTH,
+    CellError,
+    Coded,
+    all_finite,
+    as_array,
+    folded,
+    is_blank,
+    label_key,
+    refuse,
+)
+from foretree.data.names import UNNAMED, by_name, flattened, lookup, spread_names
 from foretree.errors import InputError
 
 MAX_CATEGORIES = 10_000
 #: The commonest categories get a feature each; rarer ones are told apart by their code's bits.
 ONE_HOT = 32
-#: The name of the only field of observations that come as a plain array.
-UNNAMED = "observation"
 
 
 @dataclass(frozen=True)
@@ -32,29 +42,48 @@ class Field:
     shape: tuple[int, ...] = ()
     categories: tuple[str, ...] | None = None  #: commonest first
 
+    @classmethod
+    def learn(cls, name: str, values: np.ndarray | Coded) -> Self:
+        """The field that holds `values`: a category unless they are numbers."""
+        if not isinstance(values, Coded):
+            if values.dtype != object:
+                return cls(name, values.shape[1:])
+            if values.ndim > 1:
+                raise InputError(f"Column {name!r} must hold numbers, or one category in each row.")
+        column = Coded.of(values)
+        check_categories(name, len(column.values))
+        return cls(name, (), tuple(str(label) for label, _ in column.tally()))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
     @property
     def columns(self) -> list[str]:
         """The field's column names in a table."""
-        if not self.shape:
-            return [self.name]
-        return [f"{self.name}_{i}" for i in range(math.prod(self.shape))]
+        return spread_names(self.name, self.shape)
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return {folded(name): code for code, name in enumerate(self.categories or ())}
+        return {label_key(name): code for code, name in enumerate(self.categories or ())}
 
-    def numbers(self, values: np.ndarray) -> np.ndarray:
+    def numbers(self, values: np.ndarray | Coded) -> np.ndarray:
         """`values` as numbers. A category that was never seen counts as blank."""
-        if self.categories is not None:
-            codes = [self._codes.get(_category(cell), np.nan) for cell in values.flat]
-            return np.array(codes, np.float32).reshape(values.shape)
-        if values.dtype != object:
+        if self.categories is None and not isinstance(values, Coded) and values.dtype != object:
             return values
-        for row, cell in enumerate(values.reshape(-1)):
-            if isinstance(cell, str) and not is_blank(cell):
-                row //= math.prod(self.shape)
-                raise InputError(f"Row {row}, column {self.name!r}: {cell!r} is not a number.")
-        raise InputError(f"Column {self.name!r} must hold numbers.")
+        column = Coded.of(values)
+        shape = (len(values),) if isinstance(values, Coded) else values.shape
+        if self.categories is not None:
+            return column.map(self._code, np.float32).reshape(shape)
+        numbers = [_number(cell) for cell in column.values]
+        if None in numbers:
+            place = numbers.index(None)
+            row = int((column.places == place).argmax()) // self.size
+            raise CellError(row, self.name, f"holds {column.values[place]!r}, not a number.")
+        return np.array(numbers).take(column.places).reshape(shape)
+
+    def _code(self, cell: Any) -> float:
+        return np.nan if is_blank(cell) else self._codes.get(label_key(cell), np.nan)
 
 
 @dataclass(frozen=True)
@@ -64,14 +93,13 @@ class Schema:
     fields: tuple[Field, ...]
     dtype: str = "float64"  #: of stacked observations: uint8, float32 or float64
     fills: tuple[float, ...] = ()  #: per column, its median; empty for uint8
-    flagged: tuple[
-        int, ...
-    ] = ()  #: numeric columns that had blanks, and so get an is-blank feature
+    flagged: tuple[int, ...] = ()  #: numeric columns that had blanks: each gets an is-blank feature
+    history: int = 0  #: how many earlier rows the last fields hold
 
     @classmethod
     def learn(cls, observations: Any) -> Self:
-        """The schema of a batch: an array, or columns by name (a mapping, frame or list of dicts)."""
-        named = _by_name(observations)
+        """The schema of a batch: an array, or columns by name (a mapping, frame or dicts)."""
+        named = by_name(observations)
         if named is None:
             array = as_array(observations)
             by_place = array.dtype == object and array.ndim == 2
@@ -79,13 +107,8 @@ class Schema:
         columns = {name: as_array(values) for name, values in named.items()}
         if not columns or any(values.ndim == 0 or not values.size for values in columns.values()):
             raise InputError("observations must hold at least one row and one column.")
-        fields = tuple(_learn_field(name, values) for name, values in columns.items())
-        kinds = {values.dtype for values in columns.values()}
-        dtype = next(
-            (kind for kind in ("uint8", "float32") if kinds <= {np.dtype("uint8"), np.dtype(kind)}),
-            "float64",
-        )
-        schema = cls(fields, dtype)
+        fields = tuple(Field.learn(name, values) for name, values in columns.items())
+        schema = cls(fields, stacked_type(values.dtype for values in columns.values()))
         return schema.fitted_to(schema.stack(columns)[0])
 
     def fitted_to(self, stacked: np.ndarray) -> Self:
@@ -93,15 +116,15 @@ class Schema:
         if self.dtype == "uint8":
             return self
         rows = stacked.reshape(len(stacked), -1)
-        blank = np.isnan(rows.min(axis=0))
-        sample = rows[:: 1 + rows.size // 2**20]
-        fills = np.median(sample, axis=0).astype(float)
+        blank = [] if all_finite(rows) else np.isnan(rows).any(axis=0)
+        with np.errstate(invalid="ignore"):  # infinities are refused later, by row and column
+            fills = np.median(rows[:: 1 + rows.size // 2**20], axis=0).astype(float)
         for j in np.flatnonzero(blank):
             known = rows[~np.isnan(rows[:, j]), j]
             fills[j] = np.median(known) if known.size else 0.0
         flagged = tuple(int(j) for j in np.flatnonzero(blank) if j not in self._categorical)
         fills = np.nan_to_num(fills, posinf=0, neginf=0)
-        return type(self)(self.fields, self.dtype, tuple(fills.tolist()), flagged)
+        return replace(self, fills=tuple(fills.tolist()), flagged=flagged)
 
     @cached_property
     def columns(self) -> list[str]:
@@ -111,17 +134,22 @@ class Schema:
     @cached_property
     def shape(self) -> tuple[int, ...]:
         """The shape of one stacked observation."""
-        if self.fields[0].name == UNNAMED and len(self.fields) == 1:
-            return self.fields[0].shape
-        return (sum(math.prod(field.shape) for field in self.fields),)
+        first = self.fields[0]
+        if len(self.fields) == 1 and (first.name == UNNAMED or first.shape):
+            return first.shape
+        return (self._edges[-1],)
+
+    @cached_property
+    def _edges(self) -> list[int]:
+        """Where each field starts in a flat row, and where the last one ends."""
+        return [0, *accumulate(field.size for field in self.fields)]
 
     @cached_property
     def _categorical(self) -> dict[int, int]:
         """For each stacked column that holds category codes, how many there are."""
-        starts = np.cumsum([0] + [math.prod(field.shape) for field in self.fields]).tolist()
         return {
             start: len(field.categories)
-            for start, field in zip(starts, self.fields, strict=False)
+            for start, field in zip(self._edges, self.fields, strict=False)
             if field.categories is not None
         }
 
@@ -137,26 +165,43 @@ class Schema:
         return len(self.feature_columns)
 
     def stack(self, observations: Any) -> tuple[np.ndarray, bool]:
-        """One observation or a batch as (rows, *shape) numbers, and whether it was just one."""
-        named = None if type(observations) is np.ndarray else _by_name(observations)
+        """One observation or a batch as (rows, *shape) numbers, and whether it was just one.
+
+        An array of nothing but numbers is stacked already: its categories are codes.
+        """
+        named = None if type(observations) is np.ndarray else by_name(observations)
         if named is None and isinstance(observations, tuple) and self.fields[0].name[:1] == "0":
-            named = _flattened(observations)
+            named = flattened(observations)
         if named is not None:
-            parts = [self._field_rows(field, _lookup(field, named)) for field in self.fields]
+            found = lookup([(field.name, field.shape) for field in self.fields], named)
+            parts = list(map(self._field_rows, self.fields, found))
         else:
             whole, single = _as_batch(as_array(observations), self.shape, "An observation")
-            if whole.dtype != object and not self._categorical:
+            if whole.dtype != object:
+                self._check_codes(whole)
                 return self._typed(whole), single
-            flat = whole.reshape(len(whole), -1)
-            edges = np.cumsum([math.prod(field.shape) for field in self.fields])[:-1]
             parts = [
                 (field.numbers(as_array(part)), single)
-                for field, part in zip(self.fields, np.split(flat, edges, axis=1), strict=True)
+                for field, part in zip(self.fields, self._split(whole), strict=True)
             ]
         if len(lengths := {len(rows) for rows, _ in parts}) > 1:
             raise InputError(f"The observation's columns differ in length: {sorted(lengths)}.")
         rows = parts[0][0] if len(parts) == 1 else np.hstack([rows for rows, _ in parts])
         return self._typed(rows.reshape(len(rows), *self.shape)), all(one for _, one in parts)
+
+    def unstack(self, stacked: np.ndarray) -> dict[str, np.ndarray]:
+        """The inverse of `stack`: each field's values by name, with None for a blank category.
+
+        Another schema can stack the result, whatever its order of columns and categories.
+        """
+        named = {}
+        for field, part in zip(self.fields, self._split(stacked), strict=True):
+            values = part.reshape(len(stacked), *field.shape)
+            if field.categories is not None:
+                labels = np.array([*field.categories, None], object)
+                values = labels[np.nan_to_num(values, nan=-1).astype(int)]
+            named[field.name] = values
+        return named
 
     def features(self, stacked: np.ndarray) -> np.ndarray:
         """Stacked observations as finite rows: numbers, is-blank flags, then categories."""
@@ -164,7 +209,7 @@ class Schema:
         if rows.dtype == np.uint8 and not self.flagged and not self._categorical:
             return rows
         filled = rows
-        if not np.isfinite(rows).all():
+        if not all_finite(rows):
             self.refuse_infinite(rows)
             filled = np.where(np.isnan(rows), np.array(self.fills or 0, rows.dtype), rows)
         if not self.flagged and not self._categorical:
@@ -184,9 +229,9 @@ class Schema:
 
     def refuse_infinite(self, stacked: np.ndarray, prefix: str = "") -> None:
         """Raise an error that names the first infinite cell, if there is one."""
-        if stacked.dtype.kind == "f" and (infinite := np.isinf(stacked)).any():
+        if not all_finite(stacked) and (infinite := np.isinf(stacked)).any():
             row, column = divmod(int(infinite.argmax()), math.prod(self.shape))
-            raise InputError(f"Row {row}, column {prefix + self.columns[column]!r} is infinite.")
+            raise CellError(row, prefix + self.columns[column], "is infinite.")
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -197,11 +242,31 @@ class Schema:
             Field(f["name"], tuple(f["shape"]), f["categories"] and tuple(f["categories"]))
             for f in stored["fields"]
         )
-        return cls(fields, stored["dtype"], tuple(stored["fills"]), tuple(stored["flagged"]))
+        fills, flagged = tuple(stored["fills"]), tuple(stored["flagged"])
+        return cls(fields, stored["dtype"], fills, flagged, stored.get("history", 0))
+
+    def _split(self, stacked: np.ndarray) -> list[np.ndarray]:
+        return np.split(stacked.reshape(len(stacked), self._edges[-1]), self._edges[1:-1], axis=1)
+
+    def _check_codes(self, stacked: np.ndarray) -> None:
+        """Refuse numbers that are no category's code, or that could as well be another's label."""
+        for j, field in zip(self._edges, self.fields, strict=False):
+            if field.categories is None:
+                continue
+            codes = stacked.reshape(len(stacked), self._edges[-1])[:, j]
+            clear = [
+                code
+                for code in range(len(field.categories))
+                if self.history or field._codes.get(str(code), code) == code
+            ]
+            problem = "is a category. Give its label, in an observation by column name."
+            refuse(~np.isin(codes, clear) & (codes == codes), field.name, problem)
 
     def _field_rows(self, field: Field, values: Any) -> tuple[np.ndarray, bool]:
+        if isinstance(values, Coded):
+            return field.numbers(values)[:, None], False
         batch, single = _as_batch(as_array(values), field.shape, f"Column {field.name!r}")
-        return field.numbers(batch).reshape(len(batch), math.prod(field.shape)), single
+        return field.numbers(batch).reshape(len(batch), field.size), single
 
     def _typed(self, rows: np.ndarray) -> np.ndarray:
         """Widen to the schema's type. Finer input stays as it is: narrowing could change it."""
@@ -209,79 +274,36 @@ class Schema:
         return rows.astype(wide if wide.kind == "f" or wide == np.uint8 else float, copy=False)
 
 
-def _category(cell: Any) -> str:
-    """A cell as a category's key; 2.0 is the category 2."""
-    return folded(int(cell) if isinstance(cell, float | np.floating) and cell % 1 == 0 else cell)
+def stacked_type(kinds: Iterable[Any]) -> str:
+    """The narrowest of uint8, float32 and float64 that holds columns of these types exactly."""
+    names = {np.dtype(kind).name for kind in kinds}
+    return next((kind for kind in ("uint8", "float32") if names <= {"uint8", kind}), "float64")
+
+
+def check_categories(name: str, count: int) -> None:
+    if count > MAX_CATEGORIES:
+        raise InputError(
+            f"Column {name!r} has {count:,} categories; the limit is {MAX_CATEGORIES:,}. "
+            "If it identifies rows, leave it out of the observation."
+        )
+
+
+def _number(cell: Any) -> float | None:
+    if is_blank(cell) or (text := folded(cell)) in MISSING_NUMBER:
+        return np.nan
+    try:
+        return float(TRUTH.get(text, text))
+    except ValueError:
+        return None
 
 
 def _category_widths(count: int) -> tuple[int, int]:
     return min(count, ONE_HOT), count.bit_length() if count > ONE_HOT else 0
 
 
-def _learn_field(name: str, values: np.ndarray) -> Field:
-    if values.dtype != object:
-        return Field(name, values.shape[1:])
-    if values.ndim > 1:
-        raise InputError(f"Column {name!r} must hold numbers, or one category in each row.")
-    cells = [cell for cell in values if not is_blank(cell)]
-    spellings = {_category(cell): str(cell).strip() for cell in reversed(cells)}
-    if len(spellings) > MAX_CATEGORIES:
-        raise InputError(
-            f"Column {name!r} has {len(spellings):,} categories; the limit is {MAX_CATEGORIES:,}. "
-            "If it identifies rows, leave it out."
-        )
-    counts = Counter(map(_category, cells))
-    return Field(
-        name, (), tuple(spellings[k] for k in sorted(counts, key=lambda k: (-counts[k], k)))
-    )
-
-
 def _as_batch(array: np.ndarray, shape: tuple[int, ...], what: str) -> tuple[np.ndarray, bool]:
     if array.shape == shape or (array.ndim == 0 and shape == (1,)):
         return array.reshape(1, *shape), True
-    if array.shape[1:] == shape or (shape == () and array.shape[1:] == (1,)):
+    if array.ndim and (array.shape[1:] == shape or {shape, array.shape[1:]} == {(), (1,)}):
         return array.reshape(len(array), *shape), False
     raise InputError(f"{what} must have shape {shape}, or be a batch of those; got {array.shape}.")
-
-
-def _flattened(nested: Mapping[Any, Any] | tuple[Any, ...]) -> dict[str, Any]:
-    """Nested dictionaries and tuples as one level, with names such as `arm.angle`."""
-
-    def leaves(node: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-        for key, value in node.items() if isinstance(node, Mapping) else enumerate(node):
-            if isinstance(value, Mapping | tuple):
-                yield from leaves(value, f"{prefix}{key}.")
-            else:
-                yield f"{prefix}{key}", value
-
-    return dict(leaves(nested, ""))
-
-
-def _by_name(observations: Any) -> dict[str, Any] | None:
-    """The columns of a mapping, data frame, pandas row or list of mappings; None for arrays."""
-    if isinstance(observations, Mapping):
-        return _flattened(observations)
-    if hasattr(observations, "columns"):
-        return {str(name): observations[name].to_numpy() for name in observations.columns}
-    if hasattr(observations, "iloc") and all(isinstance(name, str) for name in observations.index):
-        return dict(observations.items())
-    if isinstance(observations, list) and observations and isinstance(observations[0], Mapping):
-        rows = [_flattened(row) for row in observations]
-        return {name: [row.get(name) for row in rows] for row in rows[:1] for name in row}
-    return None
-
-
-def _lookup(field: Field, named: dict[str, Any]) -> Any:
-    """A field's values, under its own name or spread over its table columns."""
-    if field.name in named:
-        return named[field.name]
-    loose = {folded(name): values for name, values in named.items()}
-    if folded(field.name) in loose:
-        return loose[folded(field.name)]
-    for column in field.columns:
-        if folded(column) not in loose:
-            raise InputError(
-                f"The observation has no column {column!r}. {suggestion(column, named)}"
-            )
-    spread = np.stack([as_array(loose[folded(column)]) for column in field.columns], axis=-1)
-    return spread.reshape(*spread.shape[:-1], *field.shape)

@@ -1,14 +1,26 @@
 """The validated table of experience that every learner takes."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from foretree.data.actions import ActionSpace, DiscreteActions, infer_space
-from foretree.data.cells import as_array, is_blank
+from foretree.data.cells import Coded, all_finite, as_array, is_blank, listing, refuse
 from foretree.data.schema import Schema
 from foretree.errors import InputError
+
+
+@dataclass
+class Reading:
+    """What `read_log` understood of its source."""
+
+    rows: int = 0
+    returns: np.ndarray | None = None  #: of each episode, unused rows included
+    unused: dict[str, int] = field(default_factory=dict)  #: rows that are no transition, by reason
+    left_out: dict[str, str] = field(default_factory=dict)  #: columns not observed, and why
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -29,6 +41,7 @@ class Transitions:
         action_space: A Gymnasium space, a list of labels, "discrete" or "continuous".
         allowed, next_allowed: (rows, actions) booleans: what could be chosen in each state.
         schema: Says that the observations are already stacked by this schema.
+        reading: How the rows came from a log. A selection of them has none.
     """
 
     observations: np.ndarray
@@ -44,6 +57,7 @@ class Transitions:
     encoded_actions: np.ndarray  #: codes, or (rows, numbers) in [-1, 1]
     action_space: ActionSpace
     schema: Schema
+    reading: Reading | None
 
     def __init__(
         self,
@@ -60,12 +74,14 @@ class Transitions:
         allowed: Any = None,
         next_allowed: Any = None,
         schema: Schema | None = None,
+        reading: Reading | None = None,
     ) -> None:
         if schema is None:
             schema = Schema.learn(observations)
             observations = schema.stack(observations)[0]
             next_observations = schema.stack(next_observations)[0]
-        n = len(observations)
+        if not (n := len(observations)):
+            raise InputError("observations must hold at least one row.")
         terminated = _flags("terminated", terminated, n)
         truncated = _flags("truncated", truncated, n) & ~terminated
         schema.refuse_infinite(observations)
@@ -75,7 +91,7 @@ class Transitions:
         schema.refuse_infinite(following, "next_")
         actions, encoded, space = _actions(actions, action_space, n)
         if episodes is None:
-            episodes = _episodes(observations, following, terminated | truncated)
+            episodes = chained_episodes(observations, following, terminated | truncated)
         columns = {
             "observations": observations,
             "actions": actions,
@@ -90,23 +106,24 @@ class Transitions:
             "encoded_actions": encoded,
         }
         vars(self).update({name: _frozen(column) for name, column in columns.items()})
-        vars(self).update(action_space=space, schema=schema)
+        vars(self).update(action_space=space, schema=schema, reading=reading)
 
     def __len__(self) -> int:
         return len(self.rewards)
 
     def __repr__(self) -> str:
-        return f"Transitions({len(self):,} rows of shape {self.schema.shape}, {self.action_space})"
+        observed = listing(field.name for field in self.schema.fields)
+        return f"Transitions({len(self):,} rows of {observed}; {self.action_space})"
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
         """Some of the rows (a slice, indices or a mask), with the same schema and actions."""
+        if np.ndim(rows) == 0 and not isinstance(rows, slice):
+            raise TypeError("Select rows of Transitions with a slice, indices or a mask.")
         part = object.__new__(type(self))
-        for field in fields(self):
-            value = getattr(self, field.name)
+        vars(part).update(vars(self), reading=None)
+        for name, value in vars(self).items():
             if isinstance(value, np.ndarray):
-                value = value[rows]
-                value.flags.writeable = False
-            vars(part)[field.name] = value
+                vars(part)[name] = sealed(value[rows])
         return part
 
     def features(self) -> tuple[np.ndarray, np.ndarray]:
@@ -114,12 +131,17 @@ class Transitions:
         return self.schema.features(self.observations), self.schema.features(self.next_observations)
 
 
+def sealed(column: np.ndarray) -> np.ndarray:
+    """Make read-only an array that nobody else holds, so that `Transitions` need not copy it."""
+    column.flags.writeable = False
+    return column
+
+
 def _frozen(column: np.ndarray | None) -> np.ndarray | None:
     """A read-only array that its maker cannot change. One that is read-only already is kept."""
-    if column is not None and column.flags.writeable:
-        column = np.array(column, order="C")
-        column.flags.writeable = False
-    return column
+    if column is None or (column.flags.c_contiguous and not column.flags.writeable):
+        return column
+    return sealed(np.array(column, order="C"))
 
 
 def _rows(name: str, column: np.ndarray, n: int) -> np.ndarray:
@@ -128,19 +150,15 @@ def _rows(name: str, column: np.ndarray, n: int) -> np.ndarray:
     return column
 
 
-def _refuse(wrong: np.ndarray, name: str, problem: str) -> None:
-    if wrong.any():
-        raise InputError(f"Row {np.argwhere(wrong)[0, 0]}, column {name!r} {problem}.")
-
-
 def _numbers(name: str, values: Any, n: int) -> np.ndarray:
     column = _rows(name, as_array(values), n)
     if column.size != n:
         raise InputError(f"{name} must be one number for each row, not shape {column.shape}.")
     if column.dtype == object:
-        _refuse(np.array([isinstance(cell, str) for cell in column.flat]), name, "is not a number")
+        refuse(np.array([isinstance(cell, str) for cell in column.flat]), name, "is not a number.")
     column = column.reshape(n).astype(np.float64, copy=False)
-    _refuse(~np.isfinite(column), name, "is blank or infinite")
+    if not all_finite(column):
+        refuse(~np.isfinite(column), name, "is blank or infinite.")
     return column
 
 
@@ -150,36 +168,49 @@ def _flags(name: str, values: Any, n: int) -> np.ndarray:
     if (column := as_array(values)).dtype == bool and column.shape == (n,):
         return column
     column = _numbers(name, column, n)
-    _refuse((column != 0) & (column != 1), name, "must be true or false")
+    refuse((column != 0) & (column != 1), name, "must be true or false.")
     return np.asarray(column == 1)
 
 
 def _actions(values: Any, declared: Any, n: int) -> tuple[np.ndarray, np.ndarray, ActionSpace]:
     """Actions in the user's terms, their encoding, and their space."""
     names = tuple(map(str, values.columns)) if hasattr(values, "columns") else None
-    table = _rows("actions", as_array(values), n).reshape(n, -1)
-    blank = np.frompyfunc(is_blank, 1, 1)(table) if table.dtype == object else ~np.isfinite(table)
-    _refuse(blank, "action", "is blank or infinite")
+    table: np.ndarray | Coded
+    if isinstance(values, Coded):
+        table, columns = values, 1
+    else:
+        table = _rows("actions", as_array(values), n).reshape(n, -1)
+        columns = table.shape[1]
+        if table.dtype == object and columns == 1:
+            table = Coded.of(table)
+    if isinstance(table, Coded):
+        if any(map(is_blank, table.values)):
+            refuse(table.map(is_blank, bool), "action", "is blank.")
+    elif not all_finite(table):
+        refuse(~np.isfinite(table), "action", "is blank or infinite.")
     space = infer_space(table, declared, names)
     width = 1 if isinstance(space, DiscreteActions) else len(space)
-    if table.shape[1] != width:
-        raise InputError(f"actions has {table.shape[1]} columns, but action_space has {width}.")
-    encoded = space.encode(table)
+    if columns != width:
+        raise InputError(f"The actions have {columns} column(s), but action_space has {width}.")
     if isinstance(space, DiscreteActions):
-        return space.decode(encoded), encoded, space
+        codes = space.encode(table)
+        return sealed(space.decode(codes)), sealed(codes), space
+    if isinstance(table, Coded):
+        raise InputError("action_space is continuous, so the actions must be numbers.")
+    encoded = space.encode(table)
     slack = 1e-6 * np.maximum(np.abs(space.low), np.abs(space.high))  # bounds are often float32
     outside = (table < space.low - slack) | (table > space.high + slack)
-    _refuse(outside, "action", f"is outside action_space, {space.low} to {space.high}")
-    return table.astype(np.float64, copy=False), encoded.clip(-1, 1), space
+    refuse(outside, "action", f"is outside action_space, {space.low} to {space.high}.")
+    return table.astype(np.float64, copy=False), sealed(encoded.clip(-1, 1, out=encoded)), space
 
 
 def _propensities(values: Any, n: int, space: ActionSpace) -> np.ndarray | None:
     if values is None:
         return None
     column = _numbers("propensity", values, n)
-    _refuse(column <= 0, "propensity", "must be above 0, since the action was taken")
+    refuse(column <= 0, "propensity", "must be above 0, since the action was taken.")
     if isinstance(space, DiscreteActions):  # a continuous action's is a density
-        _refuse(column > 1 + 1e-6, "propensity", "is a probability, so at most 1")
+        refuse(column > 1 + 1e-6, "propensity", "is a probability, so at most 1.")
     return column
 
 
@@ -200,11 +231,12 @@ def _without_padding(following: np.ndarray, current: np.ndarray, ended: np.ndarr
     if len(rows) and not np.array_equal(following[rows], current[rows], equal_nan=True):
         following = following.copy()
         following[rows] = current[rows]
-        following.flags.writeable = False
+        sealed(following)
     return following
 
 
-def _episodes(current: np.ndarray, following: np.ndarray, ended: np.ndarray) -> np.ndarray:
+def chained_episodes(current: np.ndarray, following: np.ndarray, ended: np.ndarray) -> np.ndarray:
+    """Episode numbers: a new one after each end, and where a row starts somewhere else."""
     a, b = following[:-1], current[1:]
     jumps = ((a != b) & ((a == a) | (b == b))).any(axis=tuple(range(1, a.ndim)))
     return np.append(0, np.cumsum(ended[:-1] | jumps))

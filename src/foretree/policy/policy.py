@@ -1,4 +1,4 @@
-"""A finished policy: it takes the user's observations and answers in the user's labels and units."""
+"""A finished policy: it takes the user's observations and answers in their labels and units."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ import numpy as np
 from foretree.atomic import PathLike
 from foretree.data.actions import ActionSpace, DiscreteActions, space_from_json, space_to_json
 from foretree.data.cells import Label
+from foretree.data.history import stack_with_history
 from foretree.data.schema import Schema
 from foretree.errors import InputError, PolicyFileError
 from foretree.policy import files
@@ -38,14 +39,16 @@ class Policy:
         """The observation's columns, in the order in which a plain array must give them."""
         return self.schema.columns
 
-    def act(self, observation: Any, *, allowed: Any = None) -> Any:
+    def act(self, observation: Any, *, allowed: Any = None, history: Any = None) -> Any:
         """The action for one observation, or an array of them for a batch. Ties go to the first.
 
         Args:
             observation: An array, or values by column name (a mapping or a data frame).
             allowed: The labels to choose among, or booleans in the order of `actions`.
+            history: For a policy fitted on a log read with `history`: the episode's earlier rows,
+                oldest first, each with the action that was taken. Empty at an episode's start.
         """
-        features, single = self._features(observation)
+        features, single = self._features(observation, history)
         space = self.action_space
         if not isinstance(space, DiscreteActions):
             if allowed is not None:
@@ -58,12 +61,12 @@ class Policy:
             raise InputError(f"Row {codes.argmin()}: no action that the log tried is allowed.")
         return space.labels[codes[0]] if single else space.decode(codes)
 
-    def q_values(self, observation: Any, actions: Any = None) -> Any:
+    def q_values(self, observation: Any, actions: Any = None, *, history: Any = None) -> Any:
         """Expected discounted returns: one for each of `self.actions`, -inf for those ruled out.
 
         A continuous policy gives one, for `actions` (by default its own).
         """
-        features, single = self._features(observation)
+        features, single = self._features(observation, history)
         if isinstance(self.action_space, DiscreteActions):
             if actions is not None:
                 raise InputError("A discrete policy gives the Q-values of all actions; pass none.")
@@ -103,8 +106,11 @@ class Policy:
         method = self.settings.get("method", self.core.kind)
         return f"Policy({method}, {len(self.columns)} columns, actions {self.actions})"
 
-    def _features(self, observation: Any) -> tuple[np.ndarray, bool]:
-        stacked, single = self.schema.stack(observation)
+    def _features(self, observation: Any, history: Any) -> tuple[np.ndarray, bool]:
+        if self.schema.history:
+            stacked, single = stack_with_history(self.schema, observation, history)
+        else:
+            stacked, single = self.schema.stack(observation)
         return self.schema.features(stacked), single
 
 
