@@ -5,7 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from foretree.lookahead import best, with_random
+from foretree.errors import InputError
+from foretree.lookahead import best, look_ahead, with_random
 from foretree.networks import REWARD, Agent, Encoder, Layer, Network
 from foretree.policy.core import Core
 
@@ -23,6 +24,10 @@ class NetworkCore(Core):
     candidates: np.ndarray  #: (others, numbers) in [-1, 1]; with none, the actor decides alone
     horizon: int
     discount: float
+    margin: float = 0.0  #: by how much a candidate must beat the actor's action, in every member
+    #: (2, numbers): the middle and half-width of the encoded actions that the agent's [-1, 1] spans
+    reach: np.ndarray | None = None
+    value_bounds: np.ndarray | None = None  #: the least and the most that a Q-value can be
 
     def choose(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         if not len(features):
@@ -31,28 +36,53 @@ class NetworkCore(Core):
             return np.concatenate([self.choose(rows, None) for rows in _blocks(features)])
         with np.errstate(all="ignore"):  # a score that overflows never wins
             states = self.encoder(features)
-            candidates = with_random(self.agent.act(states), self.candidates)
-            scenarios = self.agent.look_ahead(states, candidates, self.horizon, self.discount)
-        return np.asarray(best(candidates, scenarios.scores))
+            actions = self.agent.act(states)
+            if len(self.candidates):
+                candidates = with_random(actions, self.candidates)
+                scores = self._scores(states, candidates)
+                gains = (scores - scores[..., :1]).min(axis=0)
+                gains[:, 0] = self.margin
+                actions = best(candidates, gains)
+        if np.isnan(actions).any():
+            raise InputError("An observation is too far from the data for the networks to compute.")
+        return np.asarray(
+            actions if self.reach is None else self.reach[0] + self.reach[1] * actions
+        )
 
     def q_values(self, features: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
         assert actions is not None
         if not len(features):
             return np.empty(0)
-        scores = [
-            self.agent.look_ahead(self.encoder(rows), taken, self.horizon, self.discount).scores
-            for rows, taken in zip(
-                _blocks(features), _blocks(actions[:, None].astype(np.float32)), strict=True
-            )
-        ]
-        return np.concatenate(scores, dtype=float)[:, 0]
+        if self.reach is not None:
+            actions = within_reach(actions, self.reach)
+        blocks = zip(_blocks(features), _blocks(actions[:, None].astype(np.float32)), strict=True)
+        scores = np.concatenate([self._scores(self.encoder(x), a) for x, a in blocks], axis=1)
+        values = scores[..., 0].mean(axis=0, dtype=float)
+        return np.asarray(values if self.value_bounds is None else values.clip(*self.value_bounds))
+
+    def _scores(self, states: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """(members, rows, candidates): each member of the model looks ahead by itself."""
+        agent = self.agent
+        scenarios = look_ahead(
+            states,
+            candidates[None].repeat(len(agent.model[0].weights), axis=0),
+            actor=agent.act,
+            critic=agent.value,
+            model=agent.predict_each,
+            horizon=self.horizon,
+            discount=self.discount,
+        )
+        return np.asarray(scenarios.scores)
 
     def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays = {"candidates": self.candidates, **self.encoder._asdict()}
+        optional = {"reach": self.reach, "value_bounds": self.value_bounds}
+        arrays |= {name: array for name, array in optional.items() if array is not None}
         for part, network in self.agent._asdict().items():
             for depth, layer in enumerate(network):
                 arrays |= {f"{part}/{depth}/{k}": v for k, v in layer._asdict().items()}
-        return {"horizon": int(self.horizon), "discount": float(self.discount)}, arrays
+        settings = {"discount": float(self.discount), "margin": float(self.margin)}
+        return {"horizon": int(self.horizon), **settings}, arrays
 
     @classmethod
     def from_parts(
@@ -72,13 +102,25 @@ class NetworkCore(Core):
         horizon, discount = settings["horizon"], settings["discount"]
         if type(horizon) is not int or not 1 <= horizon <= MAX_HORIZON or not 0 <= discount <= 1:
             raise ValueError("its horizon or discount is out of range")
+        margin, reach, bounds = settings["margin"], arrays.get("reach"), arrays.get("value_bounds")
+        if not margin >= 0 or (bounds is not None and bounds.shape != (2,)):
+            raise ValueError("its margin or the bounds of its values are malformed")
+        if reach is not None and reach.shape != (2, n_actions):
+            raise ValueError("its reach does not match its actions")
         size, members = scale.shape[-1], arrays["model/0/weights"].shape[:1]
         agent = Agent(
             _network(arrays, "actor", (), size, n_actions),
             _network(arrays, "critic", (), size, 1),
             _network(arrays, "model", members, size + n_actions, size - REWARD),
         )
-        return cls(Encoder(shift, scale), agent, candidates, horizon, discount)
+        return cls(
+            Encoder(shift, scale), agent, candidates, horizon, discount, margin, reach, bounds
+        )
+
+
+def within_reach(actions: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """Encoded actions as an agent with this reach sees them."""
+    return np.asarray((actions - reach[0]) / np.where(reach[1] > 0, reach[1], 1))
 
 
 def _blocks(rows: np.ndarray) -> list[np.ndarray]:

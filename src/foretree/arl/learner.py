@@ -1,0 +1,227 @@
+"""The default agent as it learns, shared by `fit` and `train`."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from foretree.arl import trust
+from foretree.arl.fitting import is_finite, to_numpy
+from foretree.arl.replay import Replay
+from foretree.arl.updates import (
+    Control,
+    Starts,
+    World,
+    improve_control,
+    improve_model,
+    model_losses,
+    optimizer,
+)
+from foretree.bellman import value_bounds
+from foretree.data.transitions import Transitions
+from foretree.errors import DivergenceError, InputError, require_whole
+from foretree.networks import Agent, rescaled
+from foretree.policy.networks import MAX_HORIZON, NetworkCore, within_reach
+from foretree.policy.policy import Policy
+
+MEMBERS = 4
+BURST = 25  #: updates in one compiled call; Ctrl-C is heard between calls
+MODEL_ROWS, START_ROWS, IMAGINED_ROWS = 64, 32, 12  #: for each member in one update
+LONGEST_HORIZON = 8
+DECISION_HORIZON = 2  #: each further step would add a quarter to the time of a decision
+#: Above this, a loop that the model wrongly finds rewarding could be worth any amount.
+HIGHEST_DISCOUNT = 0.999
+FIRST_ACTION_NOISE = 0.3
+
+
+def check_choices(horizon: int | None, candidates: int, width: int | None) -> None:
+    """Refuse unusable settings, before any step is spent."""
+    require_whole("candidates", candidates)
+    if width is not None:
+        require_whole("width", width)
+    if horizon is not None:
+        require_whole("horizon", horizon)
+        if horizon > MAX_HORIZON:
+            raise InputError(f"horizon must be at most {MAX_HORIZON:,}, not {horizon!r}.")
+
+
+class Learner:
+    """Networks that learn from whatever data they were last shown.
+
+    Args:
+        caution: The score lost for each unit of deviation among the members' scores.
+        reach: The part of the action space to keep to, as `NetworkCore` takes it.
+    """
+
+    def __init__(
+        self,
+        data: Transitions,
+        *,
+        discount: float,
+        seed: int,
+        horizon: int | None,
+        candidates: int,
+        width: int | None,
+        caution: float = 0.0,
+        reach: np.ndarray | None = None,
+    ) -> None:
+        self.rng = np.random.default_rng([seed, 2])
+        self.schema, self.action_space = data.schema, data.action_space
+        self.asked_discount, self.discount = discount, min(float(discount), HIGHEST_DISCOUNT)
+        self.fixed_horizon, self.caution, self.reach = horizon, caution, reach
+        self.longest = int(horizon or LONGEST_HORIZON)
+        self.replay = Replay(data, self.schema, self._actions(data), None)
+        sizes = self.replay.states.shape[1], len(data.action_space)
+        width = int(width or (64 if sum(sizes) <= 32 else 128))
+        self.settings = {"seed": seed, "candidates": candidates, "width": width, "members": MEMBERS}
+        agent = Agent.new(self.rng, *sizes, (width, width), MEMBERS)
+        self.model, self.memory = agent.model, _new_memory(agent.model)
+        steps = 1 / (1 - self.discount * (1 - data.terminated.mean()))
+        with np.errstate(over="ignore"):
+            shift, scale = np.float32([data.rewards.mean(), data.rewards.std()]) * np.float32(steps)
+        self.control = Control(
+            agent.actor,
+            agent.critic,
+            _new_memory((agent.actor, agent.critic)),
+            shift,
+            np.float32(max(scale, 1e-3 * abs(shift)) or 1),
+            np.zeros((MEMBERS, IMAGINED_ROWS, sizes[0]), np.float32),
+            np.float32(0),
+        )
+        # Evenly spaced in each number and paired at random: a Latin hypercube, bounds included.
+        levels = np.linspace(-1, 1, candidates - 1, dtype=np.float32)
+        self.candidates = self.rng.permuted(levels[:, None].repeat(sizes[1], axis=1), axis=0)
+        self.errors = np.zeros(self.longest)
+
+    def show(self, data: Transitions) -> None:
+        """Learn from `data` from now on."""
+        self.replay = Replay(data, self.schema, self._actions(data), self.replay.encoder)
+
+    def learn_model(self, bursts: int, held_out: np.ndarray | None = None) -> Iterator[None]:
+        """Fit the model and measure its drift, yielding after each burst of updates.
+
+        With a mask of `held_out` rows, each member keeps the weights that did best on those.
+        """
+        replay, rows = self.replay, np.arange(len(self.replay))
+        learned, tested = (rows, rows) if held_out is None else (rows[~held_out], rows[held_out])
+        test = None if held_out is None else replay.batches(self.rng, tested, (1, 1024))
+        kept, lowest = to_numpy(self.model), np.full(MEMBERS, np.inf)
+        for pace in _paces(bursts):
+            batches = replay.batches(self.rng, learned, (BURST, MEMBERS, MODEL_ROWS))
+            self.model, self.memory = improve_model(self.model, self.memory, batches, pace)
+            if test is not None:
+                losses = np.asarray(model_losses(self.model, test))
+                better, lowest = (losses < lowest)[:, None, None], np.fmin(losses, lowest)
+                kept = jax.tree.map(partial(np.where, better), to_numpy(self.model), kept)
+            yield
+        if test is not None:
+            self.model = kept
+        with np.errstate(all="ignore"):
+            self._require_finite("model", self.agent.model)
+            self.errors = trust.drift(self.agent, replay, tested, self.longest)
+
+    def learn_control(self, bursts: int) -> Iterator[None]:
+        """Improve the actor and critic in the model, yielding after each burst of updates."""
+        replay, world = self.replay, self.world
+        # Members can only be compared on the same states; else, more states are better.
+        shape = BURST, 1 if self.caution else MEMBERS, START_ROWS
+        for pace in _paces(bursts):
+            rows = self.rng.integers(len(replay), size=shape)
+            noise = self.rng.normal(0, FIRST_ACTION_NOISE, (*shape, replay.actions.shape[1]))
+            columns = replay.states[rows], noise, *replay.returns(rows, self.longest, self.discount)
+            starts = Starts(*(np.float32(c).repeat(MEMBERS // shape[1], axis=1) for c in columns))
+            self.control = improve_control(self.control, world, starts, pace, self.longest)
+            self._require_finite("actor and critic", self.control._replace(memory=None))
+            yield
+
+    @property
+    def horizon(self) -> int:
+        return int(self.fixed_horizon or trust.trusted_horizon(self.errors))
+
+    @property
+    def agent(self) -> Agent:
+        """The networks as they are now, in NumPy and in the data's units."""
+        actor, critic, _, shift, scale, *_ = to_numpy(self.control._replace(memory=None))
+        model = self.replay.in_units(to_numpy(self.model))
+        return Agent(actor, rescaled(critic, scale, shift), model)
+
+    @property
+    def world(self) -> World:
+        states, rewards = self.replay.states, self.replay.rewards
+        low, high = states.min(axis=0), states.max(axis=0)
+        low = np.minimum(low, self.replay.next_states.min(axis=0))
+        high = np.maximum(high, self.replay.next_states.max(axis=0))
+        slack = 0.1 * (high - low)
+        numbers = (
+            [low - slack, high + slack],
+            [rewards.min(), rewards.max()],
+            value_bounds(rewards, self.discount),
+            self.discount,
+            self.horizon,
+            self.caution,
+            1.0 * trust.actual_share(self.errors),
+        )
+        return World(self.agent.model, *(np.array(each, np.float32) for each in numbers))
+
+    def policy(self, method: str, notes: tuple[str, ...] = ()) -> Policy:
+        """The policy of the networks as they are now."""
+        horizon, share = self.horizon, trust.actual_share(self.errors)
+        core = NetworkCore(
+            self.replay.encoder,
+            self.agent,
+            self.candidates,
+            min(horizon, DECISION_HORIZON),
+            self.discount,
+            1.0 * float(self.control.error),  # a smaller gain could be the critic's own error
+            self.reach,
+            np.array(value_bounds(self.replay.rewards, self.discount)),
+        )
+        settings = {
+            "method": method,
+            "transitions": len(self.replay),
+            "horizon": horizon,
+            "decision_horizon": core.horizon,
+            "model_errors": [float(f"{min(error, 1e9):.3g}") for error in self.errors],
+            "actual_share": round(share, 4),
+            **self.settings,
+        }
+        reason = "as set" if self.fixed_horizon else f"of at most {self.longest}"
+        notes = (
+            f"Learning looked {horizon} step(s) ahead ({reason}). There, the model's squared error "
+            f"is {self.errors[horizon - 1]:.1%} of the states' variance; by default the look-ahead "
+            f"stops before {trust.TOLERANCE:.0%}.",
+            f"Actual returns had a weight of {share:.1%} in the critic's targets.",
+            *notes,
+        )
+        if self.discount < self.asked_discount:
+            notes += (f"Values are discounted by {self.discount}, which keeps them bounded.",)
+        if self.replay.encoder.scale.ndim > 1:
+            features, size = self.replay.encoder.scale.shape
+            notes += (f"Principal components reduce {features:,} features to {size}.",)
+        return Policy(core, self.schema, self.action_space, self.asked_discount, settings, notes)
+
+    def _actions(self, data: Transitions) -> np.ndarray:
+        actions = data.encoded_actions
+        return actions if self.reach is None else within_reach(actions, self.reach)
+
+    def _require_finite(self, part: str, numbers: Any) -> None:
+        if not is_finite(numbers):
+            raise DivergenceError(
+                f"Learning diverged after {len(self.replay):,} transitions: numbers in the {part} "
+                f"overflowed. The largest reward has size {np.abs(self.replay.rewards).max():.3g}, "
+                f"and the largest observation {np.abs(self.replay.features).max():.3g}. If those "
+                "are extreme, rescale or clip them; if not, set a shorter horizon."
+            )
+
+
+def _paces(bursts: int) -> np.ndarray:
+    """The full learning rate for half of the bursts, then less and less, so that weights settle."""
+    return np.minimum(1, 2 - (2 * np.arange(bursts) + 1) / bursts).astype(np.float32)
+
+
+def _new_memory(parameters: Any) -> Any:
+    """Adam's zeros, made by NumPy: JAX would compile a kernel for each shape."""
+    shapes = jax.eval_shape(optimizer().init, parameters)
+    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)

@@ -1,0 +1,94 @@
+"""Stored transitions in the networks' units, and batches of fixed shapes drawn from them."""
+
+import numpy as np
+
+from foretree.arl.encoding import encoded, fit_encoder, pixel_mask
+from foretree.arl.fitting import Steps
+from foretree.data.schema import Schema
+from foretree.data.transitions import Transitions
+from foretree.networks import FINAL_REWARD, REWARD, Encoder, Network, rescaled
+
+#: Endings, and other steps, each fill at least this share of a model's batch, however rare.
+RAREST = 1 / 16
+_CERTAIN = 20.0  # the log-odds of something that always happened
+
+
+class Replay:
+    """All the data so far. It stays in NumPy, so JAX never sees it grow.
+
+    Args:
+        actions: The data's actions as the agent sees them.
+        previous: The last encoder, which the new one stays close to.
+    """
+
+    def __init__(
+        self, data: Transitions, schema: Schema, actions: np.ndarray, previous: Encoder | None
+    ) -> None:
+        ended = data.terminated
+        self.features = schema.features(data.observations)
+        self.encoder = fit_encoder(self.features, pixel_mask(schema), previous)
+        self.states = encoded(self.encoder, self.features)
+        self.next_states = self.states.copy()  # what follows an ending may be padding
+        following = schema.features(data.next_observations[~ended])
+        self.next_states[~ended] = encoded(self.encoder, following)
+        self.actions, self.rewards, self.ended = actions.astype(np.float32), data.rewards, ended
+        continued = np.isclose(self.next_states[:-1], self.states[1:], atol=1e-5).all(axis=1)
+        #: Whether the next row carries on from this one.
+        self.linked = np.append(continued & ~(ended | data.truncated)[:-1], False)
+
+        # A model learns outputs of unit size; `in_units` gives them back their own.
+        outcomes = np.column_stack([self.next_states - self.states, self.rewards])
+        going_on = outcomes if ended.all() else outcomes[~ended]
+        final = self.rewards[ended] if ended.any() else self.rewards
+        share = float(ended.mean())
+        mixed = 0 < share < 1
+        self._ending_share = float(np.clip(share, RAREST, 1 - RAREST)) if mixed else share
+        # Odds learned from oversampled endings are too high by just the factor of oversampling.
+        odds = _CERTAIN * (2 * share - 1)
+        if mixed:
+            odds = _log_odds(share) - _log_odds(self._ending_share)
+        self._shift = np.array([*going_on.mean(axis=0), final.mean(), odds])
+        self._scale = np.array([*going_on.std(axis=0), final.std(), mixed])
+        unit = np.where(self._scale > 0, self._scale, 1)
+        changes = (outcomes[:, :-1] - self._shift[:REWARD]) / unit[:REWARD]
+        output = np.where(ended, FINAL_REWARD, REWARD)
+        rewards = (self.rewards - self._shift[output]) / unit[output]
+        self._steps = Steps(
+            self.states, self.actions, changes.astype(np.float32), rewards.astype(np.float32), ended
+        )
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def in_units(self, model: Network) -> Network:
+        """A model that learned from `batches`, with its outputs in the data's units."""
+        return rescaled(model, self._scale.astype(np.float32), self._shift.astype(np.float32))
+
+    def batches(self, rng: np.random.Generator, rows: np.ndarray, shape: tuple[int, ...]) -> Steps:
+        """Random ones of `rows` for a model to learn from, with rare endings oversampled."""
+        endings, others = rows[self.ended[rows]], rows[~self.ended[rows]]
+        count = round(shape[-1] * self._ending_share) if len(endings) else 0
+        counts = (count, shape[-1] - count) if len(others) else (shape[-1], 0)
+        parts = zip((endings, others), counts, strict=True)
+        chosen = np.concat([rng.choice(part, (*shape[:-1], n)) for part, n in parts if n], axis=-1)
+        return Steps(*(column[chosen] for column in self._steps))
+
+    def returns(
+        self, rows: np.ndarray, length: int, discount: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What really followed each of `rows`, for `length` steps or until its record stops.
+
+        That is the discounted rewards, the discount on the last state's value, and that state.
+        Only an ending makes the discount 0; a time limit does not.
+        """
+        total, weight = self.rewards[rows], np.full(rows.shape, float(discount))
+        for _ in range(length - 1):
+            more = self.linked[rows]
+            rows = rows + more
+            total = total + more * weight * self.rewards[rows]
+            weight = np.where(more, weight * discount, weight)
+        return total, weight * ~self.ended[rows], self.next_states[rows]
+
+
+def _log_odds(chance: float) -> float:
+    return float(np.log(chance / (1 - chance)))
