@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from foretree.envs.experience import collect as collect
     from foretree.errors import ForetreeError as ForetreeError
     from foretree.fqi.published import fitted_q_iteration as fitted_q_iteration
+    from foretree.logs.check import check as check
     from foretree.logs.read import read_log as read_log
+    from foretree.logs.write import write_log as write_log
     from foretree.policy.policy import Policy as Policy
     from foretree.policy.policy import load as load
     from foretree.trees.regressor import ExtraTreesRegressor as ExtraTreesRegressor
@@ -27,12 +29,14 @@ _HOMES = {
     "Policy": "policy.policy",
     "Transitions": "data.transitions",
     "anticipative_rl": "arl.published",
+    "check": "logs.check",
     "collect": "envs.experience",
     "fit": "defaults",
     "fitted_q_iteration": "fqi.published",
     "load": "policy.policy",
     "read_log": "logs.read",
     "train": "defaults",
+    "write_log": "logs.write",
 }
 __all__ = list(_HOMES)
 

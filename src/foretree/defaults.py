@@ -1,6 +1,7 @@
 """`fit` and `train`: the best method that foretree has for the kind of action."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from foretree.data.cells import suggestion
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, opened
 from foretree.errors import InputError, require_whole
+from foretree.logs.findings import LogWarning, findings
 from foretree.policy.policy import Policy
 
 
@@ -22,6 +24,8 @@ def fit(
     **choices: Any,
 ) -> Policy:
     """The best policy that we can get from a log, for discrete or continuous actions.
+
+    It runs the checks of `check` first, and warns of what they find.
 
     Args:
         discount: What a reward one step later is worth now, from 0 to 1.
@@ -42,6 +46,8 @@ def fit(
 
         method = fit_continuous
     _check_choices(method, choices)
+    for problem in findings(data)[1]:
+        warnings.warn(problem, LogWarning, stacklevel=2)
     return method(data, discount=discount, seed=seed, progress=progress, **choices)
 
 

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from foretree.cli import learning, reproduce
+from foretree.cli import learning, logs, reproduce
 from foretree.errors import ForetreeError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (reproduce.demo, learning.fit, learning.train):
+for _command in (reproduce.demo, logs.check, learning.fit, learning.train, logs.collect, logs.act):
     app.command()(_command)
 app.add_typer(reproduce.app, name="reproduce")
 

@@ -1,5 +1,6 @@
 """`foretree fit` and `foretree train`."""
 
+import json as jsonlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,7 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from foretree.atomic import check_writable
+from foretree.cli.logs import Env, Logs, read, with_log_options
 from foretree.cli.output import Json, Seed, emit
+from foretree.errors import InputError
 
 if TYPE_CHECKING:
     from foretree.policy.policy import Policy
@@ -17,50 +20,82 @@ Output = Annotated[Path, typer.Option(help="Where to save the policy.")]
 Horizon = Annotated[
     int | None, typer.Option(help="Steps to look ahead. Default: from model error.")
 ]
+Choices = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Fix a choice by hand. May be repeated."),
+]
 
 
+@with_log_options()
 def fit(
-    log: Path,
+    logs: Logs,
     discount: Discount,
     output: Output,
     seed: Seed = 0,
     horizon: Horizon = None,
+    settings: Choices = None,
     json: Json = False,
+    **options: Any,
 ) -> None:
     """Learn a policy from a log."""
     import foretree as ft
+    from foretree.bellman import check_discount
 
-    choices = _given(horizon=horizon)
+    choices = _choices(settings, horizon)
+    check_discount(discount)
+    check_writable(output)
+    if output.resolve() in [Path(each).resolve() for each in logs]:
+        raise InputError(f"{output} is the log itself. Save the policy to another file.")
+    data = read(logs, options)
+    report = ft.check(data)
+    typer.echo(f"{report}\n", err=json)
     _deliver(
-        lambda: ft.fit(ft.read_log(log), discount=discount, seed=seed, **choices), output, json
+        lambda: ft.fit(data, discount=discount, seed=seed, **choices),
+        output,
+        json,
+        log=report.to_json(),
     )
 
 
 def train(
-    env: Annotated[str, typer.Argument(help="A Gymnasium id, such as Pendulum-v1.")],
+    env: Env,
     steps: Annotated[int, typer.Option(help="Environment steps to spend.")],
     output: Output,
     discount: Discount = 0.99,
     seed: Seed = 0,
     horizon: Horizon = None,
+    settings: Choices = None,
     json: Json = False,
 ) -> None:
     """Learn a policy by trial and error."""
     import foretree as ft
 
-    choices = _given(horizon=horizon)
+    choices = _choices(settings, horizon)
+    check_writable(output)
     _deliver(
         lambda: ft.train(env, steps=steps, discount=discount, seed=seed, **choices), output, json
     )
 
 
-def _given(**choices: Any) -> dict[str, Any]:
-    return {name: value for name, value in choices.items() if value is not None}
+def _choices(settings: list[str] | None, horizon: int | None) -> dict[str, Any]:
+    """Each NAME=VALUE as a keyword. A value is JSON if it can be, and text if not."""
+    choices: dict[str, Any] = {} if horizon is None else {"horizon": horizon}
+    for setting in settings or ():
+        name, equals, text = (piece.strip() for piece in setting.partition("="))
+        name = name.replace("-", "_")
+        if not (name and equals):
+            raise InputError(f"--set takes NAME=VALUE, not {setting!r}.")
+        if name in {*choices, "data", "env", "steps", "discount", "seed", "callback"}:
+            raise InputError(f"--set cannot give {name}: it is set another way.")
+        try:
+            choices[name] = jsonlib.loads(text.lower() if text in ("True", "False") else text)
+        except ValueError:
+            choices[name] = text
+    return choices
 
 
-def _deliver(learn: Callable[[], "Policy"], output: Path, as_json: bool) -> None:
+def _deliver(learn: Callable[[], "Policy"], output: Path, as_json: bool, **more: Any) -> None:
     """Learn, save and describe a policy. A run that stops early still saves what it has."""
-    check_writable(output)
     try:
         policy = learn()
     except BaseException as error:
@@ -74,6 +109,7 @@ def _deliver(learn: Callable[[], "Policy"], output: Path, as_json: bool) -> None
         "actions": policy.actions,
         "settings": dict(policy.settings),
         "notes": policy.notes,
+        **more,
     }
     lines = list(policy.notes)
     if (curve := policy.learning_curve) is not None and len(curve):

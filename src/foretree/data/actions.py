@@ -1,7 +1,7 @@
 """The map from the user's actions to what learners see: codes 0, 1, ..., or numbers in [-1, 1]."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -143,8 +143,25 @@ class ContinuousActions:
 ActionSpace = DiscreteActions | ContinuousActions
 
 
+def bounded(
+    low: Iterable[float], high: Iterable[float], names: tuple[str, ...] | None = None
+) -> ContinuousActions:
+    """Actions that are a row of numbers, each between its bounds."""
+    lows, highs = tuple(map(float, low)), tuple(map(float, high))
+    return ContinuousActions(lows, highs, _names(names, len(lows)), (len(lows),))
+
+
+def is_declared(action_space: Any) -> bool:
+    """Whether `action_space` gives the space itself, rather than leave some of it to the log."""
+    return action_space is not None and not (
+        isinstance(action_space, str) and action_space in ("discrete", "continuous")
+    )
+
+
 def declared_space(declared: Any, names: tuple[str, ...] | None = None) -> ActionSpace:
     """The space of a Gymnasium `Discrete` or `Box`, or of a list of labels."""
+    if isinstance(declared, ContinuousActions) and names and len(names) == len(declared):
+        return replace(declared, names=names)
     if isinstance(declared, ActionSpace):
         return declared
     if isinstance(declared, list | tuple | range | np.ndarray):
@@ -168,9 +185,7 @@ def infer_space(
     actions: np.ndarray | Coded, declared: Any, names: tuple[str, ...] | None = None
 ) -> ActionSpace:
     """The space of logged actions (rows, columns), asking for `declared` where it is not clear."""
-    if declared is not None and not (
-        isinstance(declared, str) and declared in ("discrete", "continuous")
-    ):
+    if is_declared(declared):
         return declared_space(declared, names)
     if isinstance(actions, Coded) or actions.dtype.kind not in "iuf":
         if declared == "continuous" or (not isinstance(actions, Coded) and actions.shape[1] > 1):
@@ -178,8 +193,7 @@ def infer_space(
         return _sorted([label for label, _ in Coded.of(actions).tally()])
     fractions = actions.dtype.kind == "f" and bool((actions != np.floor(actions)).any())
     if declared == "continuous" or (declared is None and fractions):
-        low, high = (tuple(float(end(column)) for column in actions.T) for end in (np.min, np.max))
-        return ContinuousActions(low, high, _names(names, len(low)), (len(low),))
+        return bounded(map(np.min, actions.T), map(np.max, actions.T), names)
     if actions.shape[1] > 1:
         raise InputError(
             "The actions are whole numbers in several columns. If they are amounts, set "

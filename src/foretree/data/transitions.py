@@ -17,10 +17,17 @@ class Reading:
 
     rows: int = 0
     returns: np.ndarray | None = None  #: of each episode, unused rows included
-    unused: dict[str, int] = field(default_factory=dict)  #: rows that are no transition, by reason
+    #: For each reason why rows are no transition: how many, and where the first is.
+    unused: dict[str, tuple[int, str]] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  #: columns not observed, and why
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+
+    def drop(self, count: int, reason: str, place: str) -> None:
+        self.unused[reason] = count, place
+
+    def unused_lines(self) -> list[str]:
+        return [f"{n:,} {why} (the first at {at})" for why, (n, at) in self.unused.items()]
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -117,7 +124,7 @@ class Transitions:
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
         """Some of the rows (a slice, indices or a mask), with the same schema and actions."""
-        if np.ndim(rows) == 0 and not isinstance(rows, slice):
+        if not isinstance(rows, slice) and np.ndim(rows) == 0:
             raise TypeError("Select rows of Transitions with a slice, indices or a mask.")
         part = object.__new__(type(self))
         vars(part).update(vars(self), reading=None)

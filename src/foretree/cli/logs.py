@@ -1,0 +1,177 @@
+"""`foretree check`, `collect` and `act`, and the options of every command that reads a log."""
+
+import functools
+import inspect
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from foretree.cli.output import Json, Seed, emit
+from foretree.errors import InputError
+
+if TYPE_CHECKING:
+    from foretree.data.transitions import Transitions
+
+Logs = Annotated[
+    list[str], typer.Argument(metavar="LOG...", help="Files, folders, patterns or a Minari id.")
+]
+Env = Annotated[str, typer.Argument(help="A Gymnasium id, such as Pendulum-v1.")]
+_Text = str | None
+_Several = list[str] | None
+
+#: The keywords of `read_log`, with their type and help.
+LOG_OPTIONS: dict[str, tuple[Any, str]] = {
+    "action": (_Several, "A column of labels, or columns of numbers."),
+    "reward": (_Text, "A column, or SQL such as '-abs(T1 - 45)'."),
+    "observation": (_Several, "Columns: repeat the option, or use commas or a * pattern."),
+    "episode": (_Several, "A column, per-row or per-file."),
+    "time": (_Several, "The column that orders an episode's rows, or row-order."),
+    "terminated": (_Text, "A flag for rows after which nothing follows."),
+    "truncated": (_Text, "A flag for rows where only the record stops."),
+    "propensity": (_Text, "The probability of the logged action."),
+    "episode_end": (_Text, "How episodes without a flag ended: terminal or cutoff."),
+    "time_limit": (int | None, "Episodes of this length were cut off; shorter ones ended."),
+    "action_space": (_Text, "Labels (a,b,c), bounds (0:100,-1:1), discrete or continuous."),
+    "clip_actions": (bool, "Move actions outside the bounds onto them."),
+    "allowed": (_Several, "A flag column for each action, or one that lists those allowed."),
+    "next_allowed": (_Several, "The same for the next state."),
+    "history": (int | None, "Earlier rows to add to each observation."),
+    "ignore": (_Several, "Columns to leave out of the default observation."),
+    "categorical": (_Several, "Columns of labels that look like numbers."),
+    "max_gap": (float | None, "Rows further apart in time are not joined."),
+    "decimal": (_Text, "The decimal mark, if the file does not make it clear."),
+    "missing": (_Several, "What stands for a blank, in place of the usual spellings."),
+    "time_format": (_Text, "For dates that are not clear, such as '%d/%m/%Y %H:%M'."),
+    "encoding": (_Text, "A text file's encoding, if it is not recognised."),
+    "sheet": (_Text, "The sheet of a workbook."),
+}
+
+
+def with_log_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these of `LOG_OPTIONS` (by default all). Those set arrive as `**options`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        shared = [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=False if kind is bool else None,
+                annotation=Annotated[kind, typer.Option("--" + name.replace("_", "-"), help=text)],
+            )
+            for name, (kind, text) in LOG_OPTIONS.items()
+            if name in names or not names
+        ]
+
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            unset = {p.name for p in shared if given[p.name] is p.default}
+            command(**{name: value for name, value in given.items() if name not in unset})
+
+        parameters = [*list(inspect.signature(command).parameters.values())[:-1], *shared]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+def read(logs: list[str], options: dict[str, Any]) -> "Transitions":
+    """`read_log` for a command that prints the report, and so needs no warnings."""
+    from foretree.logs.findings import LogWarning
+    from foretree.logs.read import read_log
+
+    warnings.simplefilter("ignore", LogWarning)
+    if "action_space" in options:
+        options = options | {"action_space": _action_space(options["action_space"])}
+    return read_log(logs, **options)
+
+
+@with_log_options()
+def check(logs: Logs, json: Json = False, **options: Any) -> None:
+    """Say what a log holds, and what is wrong with it."""
+    import foretree as ft
+
+    report = ft.check(read(logs, options))
+    emit(report.to_json(), str(report), json)
+
+
+def collect(
+    env: Env,
+    steps: Annotated[int, typer.Option(help="Environment steps to record.")],
+    output: Annotated[Path, typer.Option(help="A .parquet or .csv file.")],
+    policy: Annotated[Path | None, typer.Option(help="Default: random actions.")] = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Record a log from an environment."""
+    import foretree as ft
+    from foretree.logs.write import check_output
+
+    check_output(output, (".parquet", ".csv", ".tsv", ".jsonl"))  # a workbook would round numbers
+    data = ft.collect(env, steps=steps, policy=policy and ft.load(policy), seed=seed)
+    ft.write_log(data, output)
+    episodes = int(data.episodes[-1]) + 1
+    result = {"output": str(output), "rows": len(data), "episodes": episodes}
+    emit(result, f"Wrote {len(data):,} rows in {episodes:,} episode(s) to {output}.", json)
+
+
+@with_log_options(
+    *("observation", "allowed", "episode", "time", "max_gap"),
+    *("decimal", "missing", "time_format", "encoding", "sheet"),
+)
+def act(
+    policy: Annotated[Path, typer.Argument(help="A saved policy.")],
+    tables: Annotated[list[str], typer.Argument(metavar="TABLE...", help="Rows to act on.")],
+    output: Annotated[
+        Path | None, typer.Option(help="A .csv, .tsv, .parquet, .jsonl or .xlsx file.")
+    ] = None,
+    keep: Annotated[_Several, typer.Option(help="Columns to copy to the result.")] = None,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Give each row's action and Q-values, by default as CSV on standard output."""
+    from foretree.logs.write import check_output, for_spreadsheet, write_table
+    from foretree.policy.policy import load
+    from foretree.policy.tables import act_on_table
+
+    if output is not None:
+        check_output(output)
+        if output.resolve() in [Path(each).resolve() for each in tables]:
+            raise InputError(f"{output} is the table itself. Write the result to another file.")
+    frame, notes = act_on_table(load(policy), tables, keep=keep, **options)
+    for note in notes:
+        typer.echo(note, err=True)
+    if output is not None:
+        write_table(frame, output)
+        result = {"output": str(output), "rows": frame.height}
+        emit(result, f"Wrote {frame.height:,} rows to {output}.", json)
+    else:
+        text = frame.write_json() + "\n" if json else for_spreadsheet(frame).write_csv()
+        sys.stdout.buffer.write(text.encode())
+
+
+def _action_space(text: str) -> Any:
+    """'discrete', 'continuous', labels such as 0,2,7, or bounds such as 0:100,-5:-1."""
+    if text in ("discrete", "continuous"):
+        return text
+    pieces = [piece.strip() for piece in text.split(",")]
+    bounds = [list(map(_value, piece.split(":"))) for piece in pieces]
+    if all(len(pair) == 2 and not any(isinstance(x, str) for x in pair) for pair in bounds):
+        from foretree.data.actions import bounded
+
+        return bounded(*zip(*bounds, strict=True))
+    labels = list(map(_value, pieces))
+    return pieces if any(isinstance(label, str) for label in labels) else labels
+
+
+def _value(text: str) -> Any:
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return {"true": True, "false": False}.get(text.lower(), text)

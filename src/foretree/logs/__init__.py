@@ -1,0 +1,1 @@
+"""Logs as people have them, to `Transitions` and back."""

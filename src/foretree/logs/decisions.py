@@ -1,0 +1,121 @@
+"""The actions that were taken, and those that were allowed."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from foretree.data.actions import ActionSpace, DiscreteActions
+from foretree.data.cells import CellError, Coded, label_key, listing
+from foretree.errors import InputError
+from foretree.logs.observations import nested_numbers
+from foretree.logs.table import Table, coded
+
+
+def read_actions(table: Table, names: list[str], declared: ActionSpace | str | None) -> Any:
+    """Labels, or (rows, numbers)."""
+    discrete = isinstance(declared, DiscreteActions) or declared == "discrete"
+    if len(names) == 1 and not table.raw(name := names[0]).dtype.is_nested():
+        worded = table.is_text(name) and (declared is None or discrete)
+        if worded and (labels := _labels(table, name, declared)) is not None:
+            return labels
+        column = table.values(name)
+        if (column.dtype.is_integer() or column.dtype == pl.Boolean) and not column.has_nulls():
+            return column.to_numpy()[:, None]
+    columns = [
+        nested_numbers(table, name) if table.raw(name).dtype.is_nested() else table.numbers(name)
+        for name in names
+    ]
+    for name, numbers in zip(names, columns, strict=True):
+        wrong = ~np.isfinite(numbers.reshape(len(table), -1)).all(axis=1)
+        table.refuse(wrong, name, "is blank or infinite.")
+    flat = [numbers.reshape(len(table), -1) for numbers in columns]
+    return flat[0] if len(flat) == 1 else np.hstack(flat)
+
+
+def _labels(table: Table, name: str, declared: ActionSpace | str | None) -> Coded | None:
+    """A text column as labels, unless it holds numbers."""
+    text = table.text(name)
+    if text.has_nulls():
+        table.refuse(
+            table.raw(name).fill_null("").cast(pl.String).str.strip_chars() == "", name, "is blank."
+        )
+        table.refuse(text.is_null(), name, "holds {}, a blank. If that is a label, set missing.")
+    labels = coded(text)
+    if isinstance(declared, DiscreteActions) and any(isinstance(x, str) for x in declared.labels):
+        return labels
+    if set(map(label_key, labels.values)) <= {"true", "false"}:
+        return Coded([label_key(label) == "true" for label in labels.values], labels.places)
+    if not any(re.search(r"\d", label) for label in labels.values[:1000]):
+        return labels
+    if declared == "discrete" and text.str.contains(r"[\p{L}--[eE]]").any():
+        return labels
+    values = table.values(name)
+    # Where the source has types, text such as "007" is meant as text.
+    typed = all(part.typed for part in table.parts)
+    if values.dtype == pl.String or (
+        typed and declared is None and text.str.contains(r"^-?\d+$").all()
+    ):
+        return labels
+    return None
+
+
+def read_allowed(
+    table: Table, columns: Mapping[Any, str] | list[str], space: ActionSpace
+) -> np.ndarray:
+    """(rows, actions) booleans, from a flag column for each action or one column of lists."""
+    if not isinstance(space, DiscreteActions):
+        raise InputError("allowed applies to discrete actions only.")
+    if isinstance(columns, list):
+        if len(columns) == 1 and (
+            table.is_text(columns[0]) or table.raw(columns[0]).dtype.is_nested()
+        ):
+            return _listed(table, columns[0], space)
+        columns = _by_label(columns, space)
+    return space.mask({label: table.flags(name) for label, name in columns.items()}, len(table))
+
+
+def _by_label(names: list[str], space: DiscreteActions) -> dict[Any, str]:
+    """Each action's column: the one whose name ends in its label, or else the one in its place."""
+    found: dict[Any, str] = {}
+    for label in sorted(space.labels, key=lambda each: -len(str(each))):
+        ending = re.compile(rf"(^|[_. ]){re.escape(label_key(label))}$")
+        free = (name for name in names if name not in found.values())
+        if name := next((name for name in free if ending.search(label_key(name))), None):
+            found[label] = name
+    if len(found) == len(space):
+        return found
+    if len(names) != len(space) or any(
+        names.index(n) != space.labels.index(x) for x, n in found.items()
+    ):
+        raise InputError(
+            f"allowed needs a column for each action ({listing(space.labels)}), in that order or "
+            f"with a name that ends in its label; got {listing(names)}."
+        )
+    return dict(zip(space.labels, names, strict=True))
+
+
+def _listed(table: Table, name: str, space: DiscreteActions) -> np.ndarray:
+    """From lists of labels, lists of flags, or text such as `left|right`."""
+    if table.is_text(name):
+        pieces = table.text(name).str.extract_all(r"""[^,;|\[\]"' ][^,;|\[\]"']*""")
+    else:
+        pieces = table.raw(name).cast(pl.List(pl.String))
+    lengths = pieces.list.len().fill_null(0).to_numpy().astype(int)
+    rows = np.repeat(np.arange(len(table)), lengths)
+    labels = coded(pieces.filter(pl.Series(lengths > 0)).explode())
+    keys = set(map(label_key, labels.values))
+    if keys <= {"0", "1", "true", "false"} and np.isin(lengths, (0, len(space))).all():
+        mask = np.zeros((len(table), len(space)), bool)
+        flags = labels.map(lambda cell: label_key(cell) in ("1", "true"), bool)
+        mask[lengths > 0] = flags.reshape(-1, len(space))
+        return mask
+    try:
+        codes = space.encode(labels)
+    except CellError as error:
+        raise table.fault(rows[error.row], name, error.problem) from None
+    mask = np.zeros((len(table), len(space)), bool)
+    mask[rows, codes] = True
+    return mask

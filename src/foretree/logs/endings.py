@@ -1,0 +1,123 @@
+"""How each episode ended, and which rows make a transition."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from foretree.data.cells import name_key
+from foretree.data.transitions import Reading
+from foretree.errors import InputError
+from foretree.logs.episodes import Episodes
+from foretree.logs.roles import Roles
+
+#: Names of columns that look like end flags, but do not say which kind.
+FLAG_NAMES = frozenset(
+    {"done", "dones", "is_done", "terminal", "is_terminal", "timeout", "is_last", "end", "ended"}
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Endings:
+    terminated: np.ndarray
+    truncated: np.ndarray
+    closing: np.ndarray  #: rows that only hold an episode's final observation
+
+
+def find_endings(
+    episodes: Episodes, roles: Roles, carried: bool, episode_end: str | None, time_limit: int | None
+) -> Endings:
+    """Flags come first, then `time_limit`, then `episode_end`.
+
+    `carried` says whether rows hold their own next observation.
+    """
+    table, last = episodes.table, episodes.last
+    terminated, truncated = (
+        table.flags(name).copy() if name else np.zeros(len(table), bool)
+        for name in (roles.terminated, roles.truncated)
+    )
+    closing = _closing(episodes, roles) if not carried else np.zeros(len(table), bool)
+    ends = np.flatnonzero(last)
+    at_limit = _at_limit(episodes, ends, closing, time_limit)
+    if not roles.truncated and terminated[at_limit].all():
+        terminated[at_limit] = False  # one `done` flag for both kinds of end
+    truncated[at_limit] = True
+    unflagged = ends[~(terminated | truncated)[ends]]
+    one_step = roles.keys.per_row and not carried
+    if episode_end is None and not roles.terminated:
+        if time_limit is not None or one_step:
+            episode_end = "terminal"
+        elif len(unflagged) and roles.keys.grouped and not roles.keys.per_row:
+            raise InputError(_question(episodes, int(unflagged[0])))
+    if episode_end == "terminal":
+        terminated[unflagged] = True
+    elif not (carried and roles.truncated):
+        truncated[unflagged] = True
+    rows = np.flatnonzero(closing)
+    terminated[rows - 1], terminated[rows] = terminated[rows], False
+    return Endings(terminated, truncated & ~terminated, closing)
+
+
+def usable_rows(
+    episodes: Episodes, endings: Endings, has_next: np.ndarray, reading: Reading
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows are transitions, and the truncation flags once the others are gone."""
+    usable = has_next | endings.terminated
+    lost, last = ~usable & ~endings.closing, episodes.last
+    for rows, reason in (
+        (endings.closing, "final observations, with no action"),
+        (lost & last, "last rows of cut-off episodes, with no next observation"),
+        (lost & ~last, "rows before a gap, with no next observation"),
+    ):
+        if rows.any():
+            reading.drop(int(rows.sum()), reason, episodes.table.place(int(rows.argmax())))
+    if not usable.any():
+        raise InputError(
+            f"{episodes.table.title} holds no transition: no row has a next observation or ends "
+            "an episode. Check episode and episode_end."
+        )
+    return usable, endings.truncated | (np.append(~usable[1:], False) & ~last)
+
+
+def _closing(episodes: Episodes, roles: Roles) -> np.ndarray:
+    """The last rows, if every episode has one that holds no action."""
+    last = episodes.last
+    ends = episodes.table.only(*roles.action).take(np.flatnonzero(last))
+    blank = not (last & episodes.first).any() and all(
+        not column.count() or (column.dtype.is_float() and column.is_nan().all())
+        for column in (ends.text(n) if ends.is_text(n) else ends.raw(n) for n in roles.action)
+    )
+    if blank and isinstance(roles.reward, str):
+        rewards = episodes.table.numbers(roles.reward)
+        episodes.table.refuse(
+            last & (np.abs(rewards) > 0),
+            roles.action[0],
+            "is blank, yet the row has a reward. If a row's reward is for the action in the row "
+            f"before, set reward to 'next_{roles.reward}'.",
+        )
+    return last & blank
+
+
+def _at_limit(
+    episodes: Episodes, ends: np.ndarray, closing: np.ndarray, time_limit: int | None
+) -> np.ndarray:
+    if time_limit is None:
+        return ends[:0]
+    steps = ~closing + (0 if episodes.missed is None else episodes.missed)
+    lengths = np.add.reduceat(steps, np.flatnonzero(episodes.first))
+    if (lengths > time_limit).any():
+        raise InputError(
+            f"The episode that ends at {episodes.table.place(int(ends[lengths.argmax()]))} has "
+            f"{lengths.max():,.0f} steps, more than time_limit, {time_limit:,}."
+        )
+    return np.asarray(ends[lengths == time_limit])
+
+
+def _question(episodes: Episodes, row: int) -> str:
+    flags = [name for name in episodes.table.names if name_key(name) in FLAG_NAMES]
+    hint = f" If column {flags[0]!r} marks true ends, set terminated={flags[0]!r}." if flags else ""
+    return (
+        f"Nothing says why the episode at {episodes.table.place(row)} ends. Set "
+        "episode_end='terminal' if nothing follows an episode's last row, episode_end='cutoff' if "
+        "only the recording stopped, or time_limit if episodes of that length were cut off and "
+        f"shorter ones ended.{hint}"
+    )

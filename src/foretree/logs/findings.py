@@ -1,0 +1,64 @@
+"""Faults that show in the transitions themselves, wherever they came from."""
+
+import difflib
+
+import numpy as np
+
+from foretree.data.actions import DiscreteActions
+from foretree.data.cells import label_key, listing
+from foretree.data.transitions import Transitions
+from foretree.logs.leaks import Outcomes
+from foretree.logs.overlap import overlap
+
+#: Larger fields are images, whose single pixels say little.
+_MOST_NUMBERS = 64
+_MOST_ROWS = 200_000
+
+
+class LogWarning(UserWarning):
+    """Something in a log that the user should know of. `check` gives the full account."""
+
+
+def findings(data: Transitions) -> tuple[str, list[str]]:
+    """A line on the overlap of actions, and the faults that show in the transitions themselves."""
+    varied, summary = overlap(data)
+    problems = [] if varied else [f"No policy can be learned with confidence: {summary}."]
+    if np.ptp(data.rewards) == 0 and (data.terminated.all() or not data.terminated.any()):
+        problems.append(f"Every reward is {data.rewards[0]:g}, so all actions are equally good.")
+    part = data[:_MOST_ROWS]
+    rows, first = part.observations.reshape(len(part), -1), np.ones(len(part), bool)
+    first[1:] = part.episodes[1:] != part.episodes[:-1]
+    outcomes = Outcomes(part.encoded_actions.reshape(len(part), -1), part.rewards, first)
+    categories = {field.name for field in data.schema.fields if field.categories}
+    for j, name in plain_columns(data).items():
+        if role := outcomes.given_away(rows[:, j].astype(float), labels=name in categories):
+            problems.append(
+                f"Column {name!r} gives away the {role}. Unless it is known before acting, leave "
+                "it out of observation."
+            )
+    return summary, problems + _label_problems(data)
+
+
+def plain_columns(data: Transitions) -> dict[int, str]:
+    """The place and name of each stacked column that is not part of an image."""
+    small = [field.size <= _MOST_NUMBERS for field in data.schema.fields]
+    places = np.flatnonzero(np.repeat(small, [field.size for field in data.schema.fields]))
+    return {int(j): data.schema.columns[j] for j in places}
+
+
+def _label_problems(data: Transitions) -> list[str]:
+    space = data.action_space
+    if not isinstance(space, DiscreteActions):
+        return []
+    counts = dict(
+        zip(space.labels, np.bincount(data.encoded_actions, minlength=len(space)), strict=True)
+    )
+    problems = []
+    if untried := [repr(label) for label, count in counts.items() if not count]:
+        problems.append(f"Actions never tried: {listing(untried)}.")
+    words = {label_key(x): x for x in counts if isinstance(x, str) and not any(map(str.isdigit, x))}
+    for key, label in words.items():
+        common = [k for k, other in words.items() if 0 < 10 * counts[label] < counts[other]]
+        for near in difflib.get_close_matches(key, common, n=1, cutoff=0.75):
+            problems.append(f"The rare action {label!r} may be a misspelling of {words[near]!r}.")
+    return problems

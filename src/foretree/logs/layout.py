@@ -1,0 +1,80 @@
+"""What a table cannot say by itself: the shapes and type of observations, and the action space.
+
+`write_log` stores it as JSON, in a Parquet file's metadata or in the first cell of an extra column.
+"""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from foretree.data.actions import ActionSpace, space_from_json, space_to_json
+from foretree.data.cells import name_key
+from foretree.data.names import UNNAMED
+from foretree.data.schema import Field, Schema
+from foretree.errors import InputError
+
+#: The name of the metadata entry, and of the column.
+LAYOUT = "foretree_layout"
+#: Columns that have a role without being named.
+CONVENTIONAL = ("action", "reward", "episode", "step", "terminated", "truncated", "propensity")
+_MAX_NUMBERS = 2**22
+
+
+@dataclass(frozen=True)
+class Layout:
+    schema: Schema
+    action_space: ActionSpace
+
+    @property
+    def fields(self) -> list[Field]:
+        """The schema's fields, under names that none of a log's other columns has."""
+        return [
+            replace(field, name=f"{UNNAMED}.{field.name}") if _is_taken(field.name) else field
+            for field in self.schema.fields
+        ]
+
+    def columns_in(self, names: list[str]) -> list[str] | None:
+        """The columns that hold the observation, unless some have been removed since."""
+        present = set(names)
+        wanted = [c for f in self.fields for c in ([f.name] if f.name in present else f.columns)]
+        return wanted if present.issuperset(wanted) else None
+
+    def restored(
+        self, schema: Schema, now: np.ndarray, following: np.ndarray
+    ) -> tuple[Schema, np.ndarray, np.ndarray] | None:
+        """Observations that were read by `schema` in their first shapes and type, if they fit."""
+        stored = Schema(tuple(self.fields))
+        if schema.columns != stored.columns or any(f.categories for f in schema.fields):
+            return None
+        with np.errstate(invalid="ignore"):
+            pair = [each.astype(self.schema.dtype, copy=False) for each in (now, following)]
+        if pair[0].dtype == np.uint8 != now.dtype and not all(
+            map(np.array_equal, pair, (now, following))
+        ):
+            return None
+        now, following = (each.reshape(len(each), *self.schema.shape) for each in pair)
+        return self.schema, now, following
+
+    def to_text(self) -> str:
+        bare = replace(self.schema, fills=(), flagged=())
+        return json.dumps({"schema": bare.to_json(), "actions": space_to_json(self.action_space)})
+
+    @classmethod
+    def from_text(cls, text: str, source: str) -> Self:
+        try:
+            stored = json.loads(text)
+            schema = Schema.from_json(stored["schema"])
+            if schema.dtype not in ("uint8", "float32", "float64"):
+                raise ValueError(schema.dtype)
+            if not 0 < sum(field.size for field in schema.fields) <= _MAX_NUMBERS:
+                raise ValueError("size")
+            return cls(schema, space_from_json(stored["actions"]))
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"{source}: its {LAYOUT} is damaged. Remove it.") from error
+
+
+def _is_taken(name: str) -> bool:
+    key = name_key(name)
+    return key in CONVENTIONAL or key.startswith(("next_", "allowed_", "action_", "action."))

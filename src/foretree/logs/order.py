@@ -1,0 +1,153 @@
+"""The order of a table's rows: by episode, then by time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from foretree.data.transitions import Reading
+from foretree.errors import InputError
+from foretree.logs.roles import ROW_ORDER, Keys
+from foretree.logs.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    ranks: np.ndarray  #: each row's episode, as a place in `names`
+    names: np.ndarray
+    rows: np.ndarray | None  #: the rows in order; None if they are so already
+
+
+def find_order(
+    table: Table,
+    keys: Keys,
+    times: np.ndarray | None,
+    ended: np.ndarray,
+    reading: Reading,
+    pairing: bool,
+) -> Order:
+    """Sort by episode and time, and settle what it means where an episode has a time twice."""
+    ranks, names = _ranks(table, keys)
+    ranks = _without_case(ranks, names, times, reading) if keys.episode else ranks
+    rows = _sorted(ranks, times)
+    if times is None or not len((pairs := _repeats(ranks, times, rows))[0]):
+        return Order(ranks, names, rows)
+    earlier, later = pairs
+    exact = ~table.frame.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
+    starts = np.full(len(names), times.max())
+    np.minimum.at(starts, ranks, times)
+    restarts = (table.part_of[earlier] != table.part_of[later]) & (times == starts[ranks])[later]
+    if restarts.any() and not exact[later].all():
+        reading.notes.append("The files use the same episode ids, for episodes of their own.")
+        ranks, names = _combined(_file_ranks(table), (ranks, names))
+        earlier, later = _repeats(ranks, times, rows := _sorted(ranks, times))
+    grouped = np.argsort(ranks, kind="stable")
+    rising = (np.diff(times[grouped]) > 0) | (np.diff(ranks[grouped]) > 0) | ended[grouped][:-1]
+    if rising.all() and not exact[later].all():
+        return Order(ranks, names, grouped)  # the clock restarts after each end flag
+    copies = exact[later] & (not keys.row_order)
+    if copies.any():
+        reading.drop(int(copies.sum()), "exact duplicates", table.place(int(later[copies].min())))
+        rows = np.arange(len(table)) if rows is None else rows
+        rows = rows[~np.isin(rows, later[copies])]
+    if not copies.all():
+        message = (
+            f"{(~copies).sum():,} row(s) repeat another's episode and time "
+            f"({', '.join(keys.time)}), the first at {table.place(int(earlier[~copies][0]))} and "
+            f"{table.place(int(later[~copies][0]))}."
+        )
+        if pairing and not keys.row_order:
+            raise InputError(
+                f"{message} Remove the duplicates, or add a column to episode, or add "
+                f"{ROW_ORDER!r} to time if such rows follow each other as in the file."
+            )
+        reading.problems.append(f"Duplicates: {message}")
+    return Order(ranks, names, rows)
+
+
+def _sorted(ranks: np.ndarray, times: np.ndarray | None) -> np.ndarray | None:
+    """The rows by episode and time, ties as in the file; None if they are so already."""
+    rising = ranks[1:] >= ranks[:-1]
+    if times is not None:
+        rising &= (ranks[1:] > ranks[:-1]) | (times[1:] >= times[:-1])
+    return None if rising.all() else _arg_sort([ranks] if times is None else [ranks, times])
+
+
+def _arg_sort(columns: list[np.ndarray] | list[pl.Series]) -> np.ndarray:
+    frame = pl.DataFrame(columns)
+    return frame.select(pl.arg_sort_by(frame.columns, maintain_order=True)).to_series().to_numpy()
+
+
+def _repeats(
+    ranks: np.ndarray, times: np.ndarray, rows: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The earlier and the later of each two rows with one episode and time."""
+    if rows is not None:
+        ranks, times = ranks[rows], times[rows]
+    places = np.flatnonzero((ranks[1:] == ranks[:-1]) & (times[1:] == times[:-1]))
+    return (places, places + 1) if rows is None else (rows[places], rows[places + 1])
+
+
+def _without_case(
+    ranks: np.ndarray, names: np.ndarray, times: np.ndarray | None, reading: Reading
+) -> np.ndarray:
+    """Join ids that differ only in letter case, unless their times show that they are two."""
+    if names.dtype != object:
+        return ranks
+    lower = pl.Series(names, dtype=pl.String).str.to_lowercase()
+    if lower.n_unique() == len(lower):
+        return ranks
+    firsts = pl.select(pl.int_range(len(lower)).first().over(pl.lit(lower))).to_series()
+    joined = firsts.to_numpy()[ranks]
+    if times is not None and len(_repeats(joined, times, _sorted(joined, times))[0]):
+        return ranks
+    reading.notes.append("Episode ids that differ only in letter case were taken as one.")
+    return np.asarray(joined)
+
+
+def _ranks(table: Table, keys: Keys) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's episode as a number from 0, in the natural order of the ids; and those ids."""
+    groups = [_column_ranks(table, name) for name in keys.episode]
+    if keys.per_file or not keys.grouped:
+        groups.insert(0, _file_ranks(table))
+    ranks, names = groups[0]
+    for group in groups[1:]:
+        ranks, names = _combined((ranks, names), group)
+    return ranks, names
+
+
+def _file_ranks(table: Table) -> tuple[np.ndarray, np.ndarray]:
+    return table.part_of, np.array([part.name for part in table.parts], object)
+
+
+def _combined(*groups: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    (outer, outer_names), (inner, inner_names) = groups
+    pairs, ranks = np.unique(outer.astype(np.int64) * len(inner_names) + inner, return_inverse=True)
+    names = zip(
+        outer_names[pairs // len(inner_names)], inner_names[pairs % len(inner_names)], strict=True
+    )
+    return ranks, np.array([f"{a}/{b}" for a, b in names], object)
+
+
+def _column_ranks(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
+    # An episode's rows usually come together, so only the first of each run is looked at.
+    column = table.raw(name)
+    heads = column.ne_missing(column.shift()).scatter(0, True).arg_true().to_numpy()
+    runs = table.only(name).take(heads)
+    ids = runs.values(name).fill_nan(None) if column.dtype.is_float() else runs.raw(name)
+    if not ids.dtype.is_numeric():
+        ids = runs.text(name).str.replace(r"^(-?\d+)\.0$", "$1")
+    runs.refuse(ids.is_null(), name, "is blank.")
+    whole = ids.cast(pl.Int64, strict=False)
+    if whole.cast(ids.dtype).eq_missing(ids).all():
+        ids = whole
+    distinct = ids.unique().sort()
+    if ids.dtype == pl.String:
+        padded = distinct.str.replace_all(r"\d+", "0" * 20 + "$0").str.replace_all(
+            r"0*(\d{20})", "$1"
+        )
+        distinct = distinct.gather(_arg_sort([padded]))
+        ranks = ids.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).to_numpy()
+    else:
+        ranks = distinct.search_sorted(ids).cast(pl.Int32).to_numpy()
+    return np.repeat(ranks, np.diff(heads.astype(int), append=len(table))), distinct.to_numpy()

@@ -1,0 +1,172 @@
+"""Whatever the user hands over (files, folders, patterns, frames) as one `Table`."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from foretree.data.cells import name_key
+from foretree.data.transitions import Reading
+from foretree.errors import InputError
+from foretree.logs import formats, minari
+from foretree.logs.header import NAMELESS, column_names
+from foretree.logs.layout import LAYOUT
+from foretree.logs.streams import COMPRESSED
+from foretree.logs.table import Dialect, Part, Table
+
+_READERS = {
+    **dict.fromkeys((".parquet", ".pq"), formats.read_parquet),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), formats.read_workbook),
+    **dict.fromkeys((".csv", ".tsv", ".jsonl", ".ndjson", *COMPRESSED), formats.read_text),
+    ".npz": formats.read_arrays,
+}
+
+
+def read_table(source: Any, dialect: Dialect) -> Table:
+    """All of `source`, with nested fields as columns such as `state.angle`."""
+    parts = [_tidied(part) for part in _parts(source, dialect)]
+    if not parts:
+        raise InputError("There is no log to read: the list of files is empty.")
+    if len({part.name for part in parts}) < len(parts):  # frames have no names of their own
+        parts = [replace(part, name=f"{part.name} {i}") for i, part in enumerate(parts)]
+    parts = _aligned(parts)
+    try:
+        frame = pl.concat([part.frame for part in parts], how="diagonal_relaxed")
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"The files' columns differ in kind: {error}") from error
+    starts = np.cumsum([0, *(part.frame.height for part in parts[:-1])])
+    emptied = tuple(replace(part, frame=part.frame.clear()) for part in parts)
+    return Table(frame, emptied, starts, dialect)
+
+
+def begin_reading(whole: Table, keep_blank_rows: bool = False) -> tuple[Table, Reading]:
+    """The rows of data, and an account of what was skipped to get at them."""
+    table = whole if keep_blank_rows else _without_blank_rows(whole)
+    if not len(table):
+        raise InputError(f"{table.title} has no rows of data.")
+    reading = Reading(len(table), notes=[note for part in table.parts for note in part.notes])
+    if len(table) < len(whole):
+        reading.notes.append(f"{len(whole) - len(table):,} blank row(s) were skipped.")
+    return table, reading
+
+
+def _without_blank_rows(table: Table) -> Table:
+    """The rows that hold anything. Each column looks only at the rows still in question."""
+    rows = None
+    for column in sorted(table.frame, key=lambda each: not each.dtype.is_numeric()):
+        cells = column if rows is None else column.gather(rows)
+        blank = cells.is_null()
+        if cells.dtype == pl.String:
+            blank |= cells.str.strip_chars() == ""
+        elif cells.dtype.is_float():
+            blank |= cells.is_nan()
+        rows = blank.arg_true() if rows is None else rows.filter(blank)
+        if rows.is_empty():
+            return table
+    return table.take(np.delete(np.arange(len(table)), np.asarray(rows)))
+
+
+def _parts(source: Any, dialect: Dialect) -> Iterator[Part]:
+    several = isinstance(source, list | tuple | set | Iterator)
+    sources = list(source) if several else [source]
+    if several and sources and all(_is_record(each) for each in sources):
+        names = dict.fromkeys(name for each in sources for name in each)
+        sources = [{name: [each.get(name) for each in sources] for name in names}]
+    elif isinstance(source, set | Iterator) and all(isinstance(s, str | Path) for s in sources):
+        sources.sort(key=_natural)  # the order of a folder's listing is an accident
+    seen: set[Path] = set()
+    for each in sources:
+        if not isinstance(each, str | os.PathLike):
+            yield _in_memory(each, dialect)
+        elif folder := minari.dataset_folder(os.fspath(each)):
+            yield minari.read_minari(folder)
+        else:
+            for path in _paths(Path(each).expanduser()):
+                if path.resolve() in seen:
+                    raise InputError(f"{path} is given twice.")
+                seen.add(path.resolve())
+                yield _READERS.get(path.suffix.lower(), formats.read_text)(path, dialect)
+
+
+def _is_record(row: Any) -> bool:
+    return isinstance(row, Mapping) and any(np.isscalar(cell) for cell in row.values())
+
+
+def _in_memory(source: Any, dialect: Dialect) -> Part:
+    name = "the data frame"
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        return Part(name, source.lazy().collect())
+    if hasattr(source, "iloc") and hasattr(source, "columns"):
+        return Part(name, formats.frame_of_pandas(source, name))
+    if isinstance(source, Mapping):
+        return Part(name, formats.frame_of_arrays(source, name, dialect))
+    if hasattr(source, "iterate_episodes"):
+        return minari.read_minari(source)
+    raise InputError(
+        "A log is a path, a list of paths, a data frame, arrays by name or a Minari dataset, "
+        f"not {type(source).__name__}."
+    )
+
+
+def _paths(path: Path) -> list[Path]:
+    """A file; the logs in a folder; or the files that match `*` and `?`. Brackets are literal."""
+    if path.is_dir():
+        visible = (each for each in path.iterdir() if not each.name.startswith((".", "~$")))
+        found = [each for each in visible if each.suffix.lower() in _READERS and each.is_file()]
+    elif path.exists():
+        return [path]
+    else:
+        found = list(map(Path, glob.glob(str(path).replace("[", "[[]"), recursive=True)))
+    if not found:
+        problem = "holds no logs" if path.is_dir() else "does not exist"
+        raise InputError(f"{path} {problem}.")
+    return sorted(found, key=_natural)
+
+
+def _natural(name: object) -> list[Any]:
+    """A key by which `run 10` comes after `run 9`."""
+    return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", str(name)))]
+
+
+def _tidied(part: Part) -> Part:
+    columns = [leaf for column in part.frame for leaf in _leaves(column)]
+    layout = part.layout
+    kept = []
+    for name, column in zip(
+        column_names([c.name for c in columns], part.name), columns, strict=True
+    ):
+        if name_key(name) == LAYOUT:
+            layout = next(filter(None, column.drop_nulls().cast(pl.String)), None)
+        elif not name.startswith(NAMELESS) or column.count():
+            kept.append(column.alias(name))
+    frame = pl.DataFrame(kept)
+    if not frame.height:
+        raise InputError(f"{part.name} has no rows of data.")
+    return replace(part, frame=frame, layout=layout)
+
+
+def _leaves(column: pl.Series) -> Iterator[pl.Series]:
+    if column.dtype != pl.Struct:
+        yield column
+        return
+    keys = column.struct.fields
+    for key in sorted(keys, key=int) if all(map(str.isdecimal, keys)) else keys:
+        yield from _leaves(column.struct.field(key).alias(f"{column.name}.{key}"))
+
+
+def _aligned(parts: list[Part]) -> list[Part]:
+    """The parts, with each column spelt as in the first that has it."""
+    spelling: dict[str, str] = {}
+    aligned = []
+    for part in parts:
+        names = set(part.frame.columns)
+        renamed = {name: spelling.setdefault(name_key(name), name) for name in part.frame.columns}
+        frame = part.frame.rename({old: new for old, new in renamed.items() if new not in names})
+        aligned.append(replace(part, frame=frame))
+    return aligned

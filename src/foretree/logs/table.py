@@ -1,0 +1,307 @@
+"""A frame that knows where its rows came from, and reads its text cells only when asked to."""
+
+import fnmatch
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from foretree.data.cells import MISSING, MISSING_NUMBER, TRUTH, Coded, folded, name_key, suggestion
+from foretree.errors import InputError
+from foretree.logs import numerals
+
+#: One column, or several as a list or separated by commas.
+Names = str | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the user says about how files are written. `read_log` describes each setting."""
+
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    missing: Sequence[str] | None = None
+    time_format: str | None = None
+    expected: tuple[str, ...] = ()  #: column names, by which the header row is found
+    verbatim: tuple[str, ...] = ()  #: columns whose text is never a number: 1.1 is not 1.10
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file or frame."""
+
+    name: str
+    frame: pl.DataFrame
+    first_row: int = 0  #: the number by which the user knows the frame's first row
+    folder: Path = Path()
+    typed: bool = True  #: whether the source itself tells text from numbers
+    layout: str | None = None  #: see `foretree.logs.layout`
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The rows of one or more parts. Faults in a column count only once it is used."""
+
+    frame: pl.DataFrame
+    parts: tuple[Part, ...]  #: with their columns, but not their rows
+    starts: np.ndarray  #: where each part's rows began
+    dialect: Dialect
+    origins: np.ndarray | None = None  #: each row's first position, once rows have been moved
+    labels: frozenset[str] = frozenset()  #: columns that hold categories, whatever they look like
+    whole: "Table | None" = None  #: the table that these columns were picked from
+    _read: dict[str, pl.Series] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.frame.columns
+
+    @property
+    def title(self) -> str:
+        more = len(self.parts) - 1
+        return self.parts[0].name + (f" (and {more} more)" if more else "")
+
+    @cached_property
+    def part_of(self) -> np.ndarray:
+        """Each row's index in `parts`."""
+        if self.origins is None:
+            return np.repeat(np.arange(len(self.parts)), np.diff(self.starts, append=len(self)))
+        return np.searchsorted(self.starts, self.origins, "right") - 1
+
+    def take(self, rows: np.ndarray) -> Self:
+        origins = rows if self.origins is None else self.origins[rows]
+        return replace(self, frame=self.frame[rows], origins=origins, _read={})
+
+    def only(self, *names: str) -> Self:
+        frame = pl.DataFrame([self.raw(name) for name in names])
+        return replace(self, frame=frame, _read={}, whole=self.whole or self)
+
+    def with_labels(self, names: Iterable[str]) -> Self:
+        return replace(self, labels=self.labels.union(names))
+
+    def replacing(self, columns: Iterable[pl.Series]) -> Self:
+        changed = {column.name: column for column in columns}
+        read = {name: column for name, column in self._read.items() if name not in changed}
+        return replace(self, frame=self.frame.with_columns(changed.values()), _read=read)
+
+    def place(self, row: int) -> str:
+        """A row as the user would find it."""
+        origin = row if self.origins is None else int(self.origins[row])
+        index = int(np.searchsorted(self.starts, origin, "right")) - 1
+        part = self.parts[index]
+        return f"{part.name}, row {origin - self.starts[index] + part.first_row}"
+
+    def fault(self, row: int, name: str, problem: str) -> InputError:
+        return InputError(f"{self.place(row)}, column {name!r} {problem}")
+
+    def refuse(self, wrong: pl.Series | np.ndarray, name: str, problem: str) -> None:
+        """Raise an error for the first wrong row. `{}` in `problem` stands for its cell."""
+        if wrong.any():
+            row = int(pl.Series(wrong).arg_true()[0])
+            cell = self.frame[row, name] if name in self._exact else None
+            raise self.fault(row, name, problem.replace("{}", f"{cell!r:.80}"))
+
+    @cached_property
+    def _exact(self) -> dict[str, pl.Series]:
+        return self.frame.to_dict()
+
+    @cached_property
+    def _loose(self) -> dict[str, list[str]]:
+        loose: dict[str, list[str]] = {}
+        for name in self.names:
+            loose.setdefault(name_key(name), []).append(name)
+        return loose
+
+    def find(self, name: str) -> str | None:
+        """The column of this name, whatever its letter case and spacing."""
+        if name in self._exact:
+            return name
+        found = self._loose.get(name_key(name), [])
+        if len(found) > 1:
+            raise InputError(f"{self.title}: {name!r} could be any of the columns {found}.")
+        return found[0] if found else None
+
+    def matching(self, name: str) -> list[str]:
+        """The column of this name; else its parts (`name.x`, `name_0`); else a pattern's."""
+        if found := self.find(name):
+            return [found]
+        key = name_key(name)
+        pattern = fnmatch.translate(key) if "*" in key else re.escape(key) + r"(\..+|_\d+)$"
+        return [each for each in self.names if re.match(pattern, name_key(each))]
+
+    def select(self, names: Names, option: str) -> list[str]:
+        """The columns that the user gave for `option`."""
+        chosen = []
+        for name in listed(names):
+            found = self.matching(name)
+            if not found and "," in name:
+                found = self.select([piece.strip() for piece in name.split(",")], option)
+            if not found:
+                raise self.lacks(name, option)
+            chosen += found
+        if not chosen:
+            raise InputError(f"{option} must name at least one column.")
+        return list(dict.fromkeys(chosen))
+
+    def lacks(self, name: str, option: str) -> InputError:
+        hint = suggestion(name, self.names)
+        return InputError(f"{self.title} has no column {name!r} for {option}. {hint}")
+
+    def raw(self, name: str) -> pl.Series:
+        """A column as it was stored."""
+        for part, columns in zip(self.parts, self._part_columns, strict=True):
+            if name not in columns:
+                raise InputError(f"{part.name} has no column {name!r}, unlike the other files.")
+        return self._exact[name]
+
+    @cached_property
+    def _part_columns(self) -> list[set[str]]:
+        return [set(part.frame.columns) for part in self.parts]
+
+    def is_text(self, name: str) -> bool:
+        return self.raw(name).dtype in (pl.String, pl.Categorical, pl.Enum)
+
+    def text(self, name: str) -> pl.Series:
+        """A column as trimmed text, with null for each spelling of a blank."""
+        column = self.raw(name)
+        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
+            raise InputError(f"{self.title}: column {name!r} must hold one label in each row.")
+        return _blanked(column.cast(pl.String), self._missing(MISSING))
+
+    def values(self, name: str) -> pl.Series:
+        """A column as numbers or booleans if that is what it holds, with null for blanks."""
+        if name not in self._read:
+            column = self.raw(name)
+            if column.dtype == pl.String:
+                column = self._interpreted(name)
+            elif column.dtype in (pl.Categorical, pl.Enum):
+                column = self.text(name)
+            elif column.dtype in (pl.Null, pl.Decimal):
+                column = column.cast(pl.Float64)
+            elif column.dtype == pl.Duration:
+                column = column.dt.total_microseconds() / 1e6
+            if self.dialect.missing and column.dtype.is_numeric():
+                marks = pl.Series(list(self._missing(MISSING))).cast(pl.Float64, strict=False)
+                column = column.set(column.cast(pl.Float64).is_in(marks.implode()), None)
+            self._read[name] = column
+        return self._read[name]
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A column that must hold numbers, with NaN for blanks."""
+        column = self.values(name)
+        if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+            self.refuse(column.is_not_null(), name, "holds {}, which is not a number.")
+        return column.cast(pl.Float64).to_numpy()
+
+    def flags(self, name: str) -> np.ndarray:
+        """A column that must hold true or false."""
+        column = self.raw(name)
+        if column.dtype.is_numeric():
+            column = (column == 1).set((column != 0) & (column != 1), None)
+        elif column.dtype != pl.Boolean:
+            column = _truths(self.text(name))
+        self.refuse(self.raw(name).is_null(), name, "is blank, but must be true or false.")
+        self.refuse(column.is_null(), name, "holds {}, but must be true or false.")
+        return column.to_numpy()
+
+    def _missing(self, usual: frozenset[str]) -> frozenset[str]:
+        given = self.dialect.missing
+        return usual if given is None else frozenset(map(folded, ["", *listed(given)]))
+
+    def _interpreted(self, name: str) -> pl.Series:
+        text = self.text(name)
+        distinct = _blanked(text.unique(), self._missing(MISSING_NUMBER)).drop_nulls()
+        point, comma = numerals.readings(distinct)
+        if (point.is_null() & comma.is_null()).any():
+            # A lone letter, such as N or F, is more likely a category that has not varied yet.
+            worded = len(distinct) > 1 or len(distinct[0]) > 1
+            if worded and not _truths(distinct).has_nulls():
+                return _truths(text)
+            if not point.count() and not comma.count() and not numerals.has_units(distinct):
+                return text
+        return self._numeric(name, text)
+
+    def _numeric(self, name: str, labels: pl.Series) -> pl.Series:
+        """A column as numbers; or as `labels`, if few of its cells are numbers."""
+        text = _blanked(labels, self._missing(MISSING_NUMBER))
+        point, comma = numerals.readings(text)
+        value = comma.fill_null(point) if self.dialect.decimal == "," else point.fill_null(comma)
+        if (other := value.is_null() & text.is_not_null()).any():
+            if not numerals.is_mostly(value.is_not_null(), text) and not numerals.has_units(text):
+                return labels
+            remedy = (
+                "If it holds labels, list it in categorical (or, for actions, set action_space)."
+            )
+            self.refuse(other, name, f"holds {{}}, which is not a number. {remedy}")
+        either = (point != comma).fill_null(False) & point.is_not_nan()
+        if self.dialect.decimal is None and either.any():
+            points, commas = (self.whole or self)._decimal_marks[:, self.part_of]
+            has_comma = text.str.contains(",", literal=True).fill_null(False)
+            doubted = commas | (~points & numerals.looks_grouped(text))
+            self.refuse(
+                either & pl.Series(np.where(has_comma.to_numpy(), points == commas, doubted)),
+                name,
+                "holds {}, whose mark could be a decimal one or part thousands. "
+                "Set decimal to '.' or ','.",
+            )
+            value = comma.zip_with(either & pl.Series(commas), value)
+        return value
+
+    @cached_property
+    def _decimal_marks(self) -> np.ndarray:
+        """For each part, whether it surely has decimal points, and decimal commas."""
+        seen = np.zeros((2, len(self.parts)), bool)
+        for column in self.frame.select(pl.col(pl.String)):
+            text = column.str.strip_chars()
+            point, comma = (each.is_not_null() for each in numerals.readings(text))
+            if numerals.is_mostly(point | comma, text.filter(text.str.contains(r"\d"))):
+                for row, only in enumerate((point & ~comma, comma & ~point)):
+                    seen[row, self.part_of[only.to_numpy()]] = True
+        return seen
+
+
+def listed(names: Any) -> list[str]:
+    """An option that is one name, several or none, as a list."""
+    if names is None:
+        return []
+    several = isinstance(names, Iterable) and not isinstance(names, str)
+    return [str(name) for name in names] if several else [str(names)]
+
+
+def coded(text: pl.Series) -> Coded:
+    """A text column as its different labels, with None for a blank."""
+    labels = text.unique().drop_nulls()
+    places = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int32).fill_null(len(labels))
+    return Coded([*labels, None] if text.has_nulls() else labels.to_list(), places.to_numpy())
+
+
+def _blanked(text: pl.Series, missing: frozenset[str]) -> pl.Series:
+    """Trimmed text, with null for `missing`. Looking at distinct cells spares a clean column."""
+    distinct = text.unique().drop_nulls()
+    trimmed = _trimmed(distinct)
+    blanks = trimmed.filter(trimmed.str.to_lowercase().is_in(list(missing)))
+    if (trimmed != distinct).any():
+        text = _trimmed(text)
+    return text.set(text.is_in(blanks.implode()), None) if len(blanks) else text
+
+
+def _trimmed(text: pl.Series) -> pl.Series:
+    """Without spaces at either end, or the apostrophe that keeps a spreadsheet from running it."""
+    return text.str.strip_chars().str.replace(r"^'('*[=+\-@])", "$1")
+
+
+def _truths(text: pl.Series) -> pl.Series:
+    return text.str.to_lowercase().replace_strict(TRUTH, default=None, return_dtype=pl.Boolean)
