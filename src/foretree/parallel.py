@@ -5,8 +5,10 @@ entered from several Python threads.
 """
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 from foretree.errors import InputError
@@ -38,16 +40,30 @@ def map_threads(
     """
     if threads == 0:
         return [function(item) for item in items]
-    pool = ThreadPoolExecutor(threads)
-    try:
-        futures = [pool.submit(function, item) for item in items]
-        # Short waits, because an endless one cannot be interrupted on Windows.
-        while (state := wait(futures, timeout=0.2, return_when="FIRST_EXCEPTION")).not_done:
-            for future in state.done:
-                future.result()
-        return [future.result() for future in futures]
-    except BaseException:
-        abort()
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)
+    queue, results = deque(enumerate(items)), dict[int, Result]()
+
+    def work() -> None:
+        while True:
+            try:
+                index, item = queue.popleft()
+            except IndexError:
+                return
+            try:
+                results[index] = function(item)
+            except BaseException:
+                queue.clear()
+                raise
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for worker in [pool.submit(work) for _ in range(min(threads, len(queue)))]:
+                # Short waits, because an endless one cannot be interrupted on Windows.
+                while not worker.done():
+                    with suppress(TimeoutError):
+                        worker.exception(timeout=0.2)
+                worker.result()
+        except BaseException:
+            queue.clear()
+            abort()
+            raise
+    return [results[index] for index in range(len(results))]

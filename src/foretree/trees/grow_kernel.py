@@ -32,7 +32,7 @@ _inline = njit(
 )
 f32 = np.float32
 
-# A cut's rank is one uint32: its score's leading bits, then random bits that break ties, then its lane.
+# A cut's rank is one uint32: its score's leading bits, random bits that break ties, then its lane.
 _SCORE_BITS, _TIE_BITS, _LANE_BITS = 0xFFFFF000, 0xFFF, 0x3F
 # Past this many rows float32 sums need targets centred on the mean, not just on one of the targets.
 _LARGE_NODE = 2048
@@ -282,6 +282,7 @@ def grow_trees(
                 packs = may_pack and weight < 1 << _COUNT_BITS
                 if packs:
                     unit = _pack(terms, means[0], weights, rows, n, words)
+                spin = _random(state)  # shuffles lane and block numbers, which settle the last ties
                 best, seen, varies = 0, 0, False
                 while seen < n_features and not varies:  # draw again only if all were constant
                     first, seen = seen, min(seen + n_drawn, n_features)
@@ -344,16 +345,16 @@ def grow_trees(
                         balance = part - part * part
                         score = square / where(balance > 1e-7, balance, 1e-7)
                         ties = ((noise >> 4) & (_TIE_BITS - _LANE_BITS)) | (
-                            lane_ids ^ (node & (width - 1))
+                            lane_ids ^ (spin & (width - 1))
                         )
                         rank = (bits(score + 1e-30) & _SCORE_BITS) | ties
                         rank = where(valid, rank, 0)
-                        best = max(best, (np.int64(largest(rank)) << 32) | b)
+                        best = max(best, (np.int64(largest(rank)) << 32) | (b ^ spin >> 6))
                         if n > _LARGE_NODE and poll(halt):
                             break
 
                     if best >> 32:
-                        slot = (best & 0xFFFFFFFF) * width + (((best >> 32) ^ node) & (width - 1))
+                        slot = ((best & 0xFFFFFFFF) ^ spin >> 6) * width + (((best >> 32) ^ spin) & (width - 1))
                         cut = cuts[slot]
                         improvement = (
                             np.uint32(best >> 32).view(f32) / np.float64(unit) ** 2 / weight
