@@ -1,7 +1,6 @@
 """Steering a vehicle of constant speed onto a target (Maire, end of section 4)."""
 
 import math
-from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -40,10 +39,11 @@ class Thruster(gym.Env[np.ndarray, np.ndarray]):
     metadata = {"render_modes": RENDER_MODES, "render_fps": 20}  # noqa: RUF012
 
     def __init__(self, speed: float | str = "fast", render_mode: str | None = None) -> None:
-        step = SPEEDS.get(speed) if isinstance(speed, str) else speed
-        if isinstance(step, bool) or not isinstance(step, Real) or not 0 < step < math.inf:
+        if isinstance(speed, str) and speed in SPEEDS:
+            speed = SPEEDS[speed]
+        if not isinstance(speed, int | float | np.floating) or not 0 < speed < math.inf:
             raise InputError(f"speed must be 'fast', 'slow' or a number above 0, not {speed!r}.")
-        self.speed = float(step)
+        self.speed = float(speed)
         self.render_mode = checked_render_mode(render_mode)
         self._range = START_DISTANCES[1] + MAX_STEPS * self.speed
         self.observation_space = gym.spaces.Box(

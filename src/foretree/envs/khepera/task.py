@@ -1,12 +1,15 @@
 """The task: episodes, rewards, and the subsumption of the actor by the reflexes."""
 
+import warnings
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from foretree.atomic import PathLike
 from foretree.envs.drawing import RENDER_MODES, SIZE, checked_render_mode
 from foretree.envs.khepera.behaviours import SPIN, Target, Wheels, avoid, shows_pole
+from foretree.envs.khepera.link import SerialRobot
 from foretree.envs.khepera.robot import PIXELS, STEP_SECONDS, Robot
 from foretree.envs.khepera.simulator import SimulatedRobot
 from foretree.envs.steering import MAX_STEPS, STEP_REWARD, SUCCESS_REWARD, clipped_action
@@ -33,24 +36,47 @@ class Khepera(gym.Env[np.ndarray, np.ndarray]):
     Reward: 1 for the 0.1 s step that ends in success; -0.01 for any other, the reflexes' too.
     Ending: success terminates an episode; 150 steps, the reflexes' included, truncate it.
     Info: `success`, and `steps` used so far.
+
+    Args:
+        port: The serial port of a real robot. By default the robot is simulated.
+        baudrate: The rate that the real robot is set to.
+        timeout: Seconds to wait for each of its replies.
+        target: The 64 grey levels to drive to. By default a picture is taken now, so put a real
+            robot close to the pole first, facing it.
     """
 
     metadata = {"render_modes": RENDER_MODES, "render_fps": round(1 / STEP_SECONDS)}  # noqa: RUF012
 
-    def __init__(self, render_mode: str | None = None) -> None:
+    def __init__(
+        self,
+        render_mode: str | None = None,
+        *,
+        port: PathLike | None = None,
+        baudrate: int = 9600,
+        timeout: float = 1.0,
+        target: Any = None,
+    ) -> None:
         self.render_mode = checked_render_mode(render_mode)
         self.observation_space = gym.spaces.Box(0, 255, (PIXELS,), np.uint8)
         self.action_space = gym.spaces.Box(-1, 1, (2,), np.float32)
-        self.robot: Robot = SimulatedRobot(np.random.default_rng(0), -TARGET_DISTANCE, 0, 0)
-        self._picture = self.robot.picture()
-        self.target = Target(self._picture)
+        self.robot: Robot = (
+            SimulatedRobot(np.random.default_rng(0), -TARGET_DISTANCE, 0, 0)
+            if port is None
+            else SerialRobot(port, baudrate, timeout)
+        )
+        try:
+            self._picture = self.robot.picture()
+            self.target = Target(self._picture if target is None else target)
+        except BaseException:
+            self.robot.close()  # or the next attempt would find the port taken
+            raise
         self._steps, self._success, self._running = 0, False, False
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._running = False
+        self._steps, self._success, self._running = 0, False, False
         if isinstance(self.robot, SimulatedRobot) and self.robot.rng is not self.np_random:
             # A new seed must erase the past. Otherwise the robot goes on from where it stopped.
             self.robot.rng = self.np_random
@@ -69,6 +95,9 @@ class Khepera(gym.Env[np.ndarray, np.ndarray]):
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         wheels = _wheels(*clipped_action(action, 2))
+        if self._success or self._steps >= MAX_STEPS:
+            warnings.warn("The episode is over, so the robot stays put. Call reset.", stacklevel=2)
+            return self._picture.copy(), 0.0, self._success, not self._success, self._info()
         if not self._running:
             raise gym.error.ResetNeeded("No episode is running. Call reset first.")
         before, self._running = self._steps, False
