@@ -25,3 +25,31 @@ def pixels(output: Folder = Path("results/pixels"), seeds: Seeds = 5, json: Json
     from foretree.experiments import pixels
 
     emit(*pixels.reproduce(output, seeds), json)
+
+
+@app.command()
+def anticipation(
+    output: Folder = Path("results/anticipation"),
+    seeds: Seeds = 10,
+    episodes: Annotated[int, typer.Option(help="Episodes a run, the warm-up included.")] = 130,
+    warmup: Annotated[int, typer.Option(help="Episodes before the actor may learn.")] = 50,
+    horizon: Annotated[
+        list[int] | None, typer.Option(help="A horizon to try; repeat it. Default: 1, 2, 4, 8, 16.")
+    ] = None,
+    n_jobs: Annotated[int | None, typer.Option(help="Processes. Default: all cores.")] = None,
+    json: Json = False,
+) -> None:
+    """Figures 3 to 5 of Maire, and the thruster's speed against the horizon."""
+    from foretree.experiments.anticipation import HORIZONS, reproduce
+
+    emit(
+        *reproduce(
+            output,
+            seeds,
+            episodes=episodes,
+            warmup=warmup,
+            horizons=horizon or HORIZONS,
+            n_jobs=n_jobs,
+        ),
+        json,
+    )

@@ -1,0 +1,116 @@
+"""Running the published algorithm over a grid of settings, and scoring the runs."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from foretree.envs.experience import Env
+from foretree.errors import DivergenceError
+
+#: Each task's environment and its options.
+TASKS: dict[str, tuple[str, dict[str, Any]]] = {
+    "Khepera": ("foretree/Khepera-v0", {}),
+    "Thruster, fast": ("foretree/Thruster-v0", {"speed": "fast"}),
+    "Thruster, slow": ("foretree/Thruster-v0", {"speed": "slow"}),
+}
+OPTIMIZERS = {"sgd": "SGD", "adam": "Adam"}
+BLOCK = 10  #: episodes over which the paper averages each point of a curve
+
+
+class Trial(NamedTuple):
+    """The settings of one run. All others are the defaults of `anticipative_rl`."""
+
+    task: str
+    optimizer: str
+    horizon: int
+    seed: int
+    warmup: int
+    episodes: int  #: the warm-up's included
+
+
+class Run(NamedTuple):
+    """A trial's outcome. Episodes that a blow-up prevented count as failures."""
+
+    trial: Trial
+    successes: list[bool]  #: of each episode after the warm-up
+    warmup_rate: float
+    blew_up: bool
+
+
+class Successes(gym.Wrapper[Any, Any, Any, Any]):
+    """Notes whether each finished episode was a success."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self.outcomes: list[bool] = []
+
+    def step(self, action: Any) -> Any:
+        *_, terminated, truncated, info = result = self.env.step(action)
+        if terminated or truncated:
+            self.outcomes.append(bool(info["success"]))
+        return result
+
+
+def run(trial: Trial) -> Run:
+    """Learn once."""
+    from foretree.arl.published import anticipative_rl
+
+    settings = trial._asdict()
+    name, options = TASKS[settings.pop("task")]
+    env, blew_up = Successes(gym.make(name, **options)), False
+    with env:
+        try:
+            anticipative_rl(env, progress=False, **settings)
+        except DivergenceError:
+            blew_up = True
+    outcomes = env.outcomes + [False] * (trial.episodes - len(env.outcomes))
+    return Run(trial, outcomes[trial.warmup :], float(np.mean(outcomes[: trial.warmup])), blew_up)
+
+
+def run_all(trials: Sequence[Trial], processes: int) -> Iterator[Run]:
+    """Each trial's run, in order. The number of processes does not change them."""
+    if processes == 1:
+        return map(run, trials)
+    from joblib import Parallel, delayed
+
+    pool = Parallel(processes, backend="loky", return_as="generator")
+    return iter(pool(delayed(_run_in_worker)(trial) for trial in trials))
+
+
+def _run_in_worker(trial: Trial) -> Run:
+    # Otherwise the first worker to start JAX would reserve most of a GPU's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    return run(trial)
+
+
+def by_horizon(runs: Sequence[Run], task: str, optimizer: str) -> dict[int, list[Run]]:
+    """The runs of one task and optimizer: for each horizon, those of all seeds."""
+    groups: dict[int, list[Run]] = {}
+    for each in runs:
+        if (each.trial.task, each.trial.optimizer) == (task, optimizer):
+            groups.setdefault(each.trial.horizon, []).append(each)
+    return groups
+
+
+def success_rates(runs: Sequence[Run]) -> np.ndarray:
+    """Each run's percentage of successes after the warm-up."""
+    return np.asarray(100 * np.mean([each.successes for each in runs], axis=1))
+
+
+def success_curve(runs: Sequence[Run]) -> tuple[np.ndarray, np.ndarray]:
+    """The middle episode of each block, and the block's percentage of successes over all runs."""
+    rates = 100 * np.mean([each.successes for each in runs], axis=0)
+    blocks = np.split(np.arange(len(rates)), range(BLOCK, len(rates), BLOCK))
+    return np.array([b.mean() + 1 for b in blocks]), np.array([rates[b].mean() for b in blocks])
+
+
+def regression_line(runs: Sequence[Run]) -> tuple[float, float]:
+    """The slope (points an episode) and intercept of the least-squares line through the curve."""
+    episodes, rates = success_curve(runs)
+    if len(rates) == 1:
+        return 0.0, float(rates[0])
+    slope, intercept = np.polyfit(episodes, rates, 1)
+    return float(slope), float(intercept)
