@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,8 @@ class Log:
             episodes.breaks,
             endings.terminated,
         )
-        has_next = ~self._blank_ends() if carried else ~self.breaks
+        self.closing = endings.closing
+        has_next = ~(self._blank_ends() if carried else self.breaks)
         usable, self.truncated = usable_rows(episodes, endings, has_next, reading)
         self.places = None if usable.all() else np.flatnonzero(usable)
         self.rows = slice(None) if self.places is None else usable
@@ -79,7 +81,6 @@ class Log:
     def transitions(
         self,
         observed: list[str] | None,
-        ignored: list[str],
         action_space: Any,
         clip_actions: bool,
         layout: Layout | None,
@@ -91,7 +92,7 @@ class Log:
             numbers = actions.places[:, None] if isinstance(actions, Coded) else actions
             outcomes = Outcomes(numbers, rewards, self.episodes.first[rows])
             observed = choice.default_columns(
-                self.episodes, roles, list(self.twins), ignored, outcomes, rows, self.reading
+                self.episodes, roles, list(self.twins), outcomes, self.places, self.reading
             )
         schema, now, following = self._observations(observed)
         if layout is not None and (restored := layout.restored(schema, now, following)):
@@ -143,6 +144,13 @@ class Log:
     def _fault(self, row: int, name: str, problem: str) -> InputError:
         return self.table.fault(row if self.places is None else self.places[row], name, problem)
 
+    def _unexcused(self, blank: np.ndarray) -> np.ndarray:
+        """Blank cells, but for those that the log always leaves where there is no transition."""
+        unused = np.ones(len(blank), bool)
+        unused[self.rows] = False
+        always = blank[unused & self.episodes.last].all() or self.closing.any()
+        return np.asarray(blank & ~(unused & always))
+
     def _next_places(self) -> np.ndarray:
         """For each usable row, the one that follows it; at a break, itself."""
         places = np.arange(len(self.table)) if self.places is None else self.places
@@ -154,7 +162,7 @@ class Log:
         for name in self.twins.values():
             if not len(rows):
                 break
-            cells = observations.column_values(self.table.only(name).take(rows), name)
+            cells = self.table.only(name).take(rows).column(name)
             rows = rows[
                 (cells.fill_nan(None) if cells.dtype.is_float() else cells).is_null().to_numpy()
             ]
@@ -165,10 +173,15 @@ class Log:
     def _actions(self, declared: Any, clip: bool) -> tuple[Any, Any]:
         names = self.roles.action
         table = self.table.only(*names)
+        for name in names:
+            if table.raw(name).has_nulls():
+                table.refuse(
+                    self._unexcused(table.raw(name).is_null().to_numpy()), name, "is blank."
+                )
         if is_declared(declared):
             declared = declared_space(declared, tuple(names))
         actions = read_actions(
-            table if self.places is None else table.take(self.places), names, declared
+            table if self.places is None else table.take(np.asarray(self.rows)), names, declared
         )
         try:
             space = infer_space(actions, declared, tuple(names))
@@ -189,9 +202,7 @@ class Log:
             rewards, name = self.table.numbers(source), source
         known = rewards
         if not all_finite(rewards):
-            # A row that is no transition needs no reward.
-            wrong = np.isinf(rewards)
-            wrong[self.rows] |= np.isnan(rewards[self.rows])
+            wrong = np.isinf(rewards) | self._unexcused(np.isnan(rewards))
             self.table.refuse(wrong, name, "is blank or infinite, but it is the reward.")
             known = np.nan_to_num(rewards)
         self.reading.returns = np.add.reduceat(known, np.flatnonzero(self.episodes.first))
@@ -203,22 +214,19 @@ class Log:
         columns = [observations.read_column(table, name) for name in names]
         later = [observations.read_column(table, name) for name in twins]
         schema = observations.learn_schema(names, columns, later)
-        now = observations.stack(table, schema, names, columns)
-        observations.refuse_infinite(table, schema, names, now)
-        own = np.array([name in self.twins for name in names])
-        if twins:
-            part = replace(schema, fields=tuple(f for f in schema.fields if f.name in self.twins))
-            carried = self._used(observations.stack(table, part, twins, later))
-        if own.all():
-            return schema, self._used(now), carried
-        following = observations.gather(now, self._next_places())
-        if twins:
-            numbers = np.repeat(own, [field.size for field in schema.fields])
-            following[:, numbers] = carried.reshape(len(carried), -1)
-        return schema, self._used(now), following
-
-    def _used(self, rows: np.ndarray) -> np.ndarray:
-        return rows if self.places is None else observations.gather(rows, self.places)
+        own = [name in self.twins for name in names]
+        picks = [self.places] if all(own) else [self.places, self._next_places()]
+        now, *following = observations.stack(table, schema, names, columns, *picks)
+        if not twins:
+            return schema, now, following[0]
+        part = replace(schema, fields=tuple(compress(schema.fields, own)))
+        # A terminal row's next observation may be anything; `Transitions` checks the others.
+        (carried,) = observations.stack(table, part, twins, later, self.places, finite=False)
+        if all(own):
+            return schema, now, carried
+        numbers = np.repeat(own, [field.size for field in schema.fields])
+        following[0][:, numbers] = carried.reshape(len(carried), -1)
+        return schema, now, following[0]
 
     def _without_padding(self, names: list[str]) -> Table:
         """The table with categories' twins marked, and no filler where no next state is needed."""
@@ -229,7 +237,7 @@ class Log:
             following = table.raw(self.twins[name])
             if following.dtype.is_numeric() and table.raw(name).dtype.is_numeric():
                 continue
-            own = observations.column_values(table, name)
+            own = table.column(name)
             if own.dtype == pl.String or own.dtype.is_nested():
                 filler = following.is_null()
             else:

@@ -13,14 +13,14 @@ from foretree.logs.endings import FLAG_NAMES
 from foretree.logs.episodes import Episodes, is_clock, may_count
 from foretree.logs.images import holds_images
 from foretree.logs.layout import CONVENTIONAL
-from foretree.logs.leaks import Outcomes, persists
-from foretree.logs.observations import column_values
+from foretree.logs.leaks import Cells, Outcomes, persists
 from foretree.logs.rewards import Formula
 from foretree.logs.roles import Roles, is_next, twin
 from foretree.logs.table import Table, coded
 
 #: With fewer rows, values that count up or never repeat say nothing about a column.
 ENOUGH_ROWS = 30
+_SAMPLE = 10_000
 _INDEX = re.compile(
     r"unnamed:_\d+|index|idx|row|row_?(number|no|nr|id)|#|level_0|__index_level_\d+__"
 )
@@ -28,9 +28,9 @@ _ID = re.compile(r"(.+[_.])?(id|uuid)")
 _PROPENSITY = re.compile(r".*propensity.*|action_prob(ability)?|pscore")
 
 
-def twinned(table: Table, roles: Roles, ignored: list[str]) -> list[str]:
+def twinned(table: Table, roles: Roles) -> list[str]:
     """The columns with a `next_` twin and no other role."""
-    taken = roles.columns.union(ignored)
+    taken = roles.columns
     free = [n for n in table.names if n not in taken and name_key(n) not in CONVENTIONAL]
     twins = {name: found for name in free if not is_next(name) and (found := twin(table, name))}
     single = {name_key(n): n for n in free if n not in twins and not is_next(n)}
@@ -50,14 +50,13 @@ def default_columns(
     episodes: Episodes,
     roles: Roles,
     twins: list[str],
-    ignored: list[str],
     outcomes: Outcomes,
-    rows: slice | np.ndarray,
+    rows: np.ndarray | None,
     reading: Reading,
 ) -> list[str]:
     """The twinned columns; without any, all that describe the state. `outcomes` are of `rows`."""
     table = episodes.table
-    taken = roles.columns.union(ignored, filter(None, (twin(table, name) for name in twins)))
+    taken = roles.columns.union(filter(None, (twin(table, name) for name in twins)))
     formula = roles.reward if isinstance(roles.reward, Formula) else None
     operands = set(formula.now.values()) | set(formula.ahead.values()) if formula else set()
     kept, leaks, weak, paired = [], {}, {}, set(twins)
@@ -68,24 +67,17 @@ def default_columns(
             reading.left_out[name] = "no next_ twin"
         elif not twins and (reason := _bookkeeping(episodes, name)):
             reading.left_out[name] = reason
-        elif (column := _comparable(table, name)) is None:
+        elif (cells := _comparable(table, name, rows)) is None:
             kept.append(name)
-        elif twins:
-            # A twin marks a column as state, which may well fix the action or the reward.
-            copy = np.array_equal(column[rows][:99], outcomes.actions[:99, 0]) or any(
-                name_key(role) in name_key(name) for role in (*roles.action, "reward")
+        elif (not twins or _is_suspect(name, cells, roles, outcomes)) and (
+            role := outcomes.given_away(
+                cells,
+                labels=table.column(name).dtype == pl.String,
+                reward=name not in operands,
             )
-            if copy and (role := outcomes.given_away(column[rows])):
-                leaks[name] = f"gives away the {role}"
-            else:
-                kept.append(name)
-        elif role := outcomes.given_away(
-            column[rows],
-            labels=column_values(table, name).dtype == pl.String,
-            reward=name not in operands,
         ):
             leaks[name] = f"gives away the {role}"
-        elif _numbers_rows(episodes, column):
+        elif not twins and _numbers_rows(table, cells, rows):
             weak[name] = "index"
         else:
             kept.append(name)
@@ -140,29 +132,41 @@ def _bookkeeping(episodes: Episodes, name: str) -> str | None:
     return None
 
 
-def _comparable(table: Table, name: str) -> np.ndarray | None:
-    """A column as one number for each row, if it can be; labels as codes."""
-    column = column_values(table, name)
-    if column.dtype == pl.String:
-        labels = coded(column)
-        return None if len(labels.values) > len(column) / 2 else labels.places.astype(float)
-    return None if column.dtype.is_nested() else table.numbers(name)
+def _comparable(table: Table, name: str, rows: np.ndarray | None) -> Cells | None:
+    """A column's numbers in `rows`, with labels as codes; None if there is no such view of it."""
+    column = table.column(name)
+    if column.dtype == pl.String and len((labels := coded(column)).values) <= len(column) / 2:
+        column = pl.Series(labels.places)
+    if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        return None
+
+    def cells(count: int) -> np.ndarray:
+        part = column.head(count) if rows is None else column.head(rows[:count][-1] + 1)
+        numbers = part.cast(pl.Float64).to_numpy()
+        return numbers if rows is None else numbers[rows[:count]]
+
+    return cells
 
 
-def _numbers_rows(episodes: Episodes, column: np.ndarray) -> bool:
-    """Whether a column counts the rows of the file, whatever it is called."""
-    if len(column) < ENOUGH_ROWS:
-        return False
-    origins = episodes.table.origins
-    for count in (len(column[:99]), len(column)):
-        places = [np.arange(count)] + ([] if origins is None else [origins[:count].astype(int)])
-        if not any(np.ptp(column[:count] - each) == 0 for each in places):
-            return False
-    return bool(column[0] % 1 == 0)
+def _is_suspect(name: str, cells: Cells, roles: Roles, outcomes: Outcomes) -> bool:
+    """A twin marks a column as state, which may well fix the action; so it takes more to doubt."""
+    words = f"_{name_key(name)}_"
+    return any(np.array_equal(cells(99), each) for each in outcomes.actions[:99].T) or any(
+        f"_{name_key(role)}_" in words for role in (*roles.action, "reward")
+    )
+
+
+def _numbers_rows(table: Table, cells: Cells, rows: np.ndarray | None) -> bool:
+    """Whether a column counts the rows, in the file or in order, whatever it is called."""
+    column = cells(_SAMPLE)
+    places = np.arange(len(column)) if rows is None else rows[:_SAMPLE]
+    orders = [places] if table.origins is None else [places, table.origins[places]]
+    counts = any(np.ptp(column - each) == 0 for each in orders)
+    return bool(counts and len(column) >= ENOUGH_ROWS and column[0] % 1 == 0)
 
 
 def _outcome_operands(
-    table: Table, roles: Roles, formula: Formula, outcomes: Outcomes, rows: slice | np.ndarray
+    table: Table, roles: Roles, formula: Formula, outcomes: Outcomes, rows: np.ndarray | None
 ) -> set[str]:
     """The columns in the reward's formula that are results of the action rather than state.
 
@@ -172,9 +176,9 @@ def _outcome_operands(
     names = set(formula.now.values())
     if roles.keys.per_row and names.isdisjoint(roles.action):
         return names
-    columns = {name: _comparable(table, name) for name in names}
-    terms = {name: each[rows][:10_000] for name, each in columns.items() if each is not None}
-    rewards, first = outcomes.rewards[:10_000], outcomes.first[:10_000]
+    columns = {name: _comparable(table, name, rows) for name in names}
+    terms = {name: cells(_SAMPLE) for name, cells in columns.items() if cells}
+    rewards, first = outcomes.rewards[:_SAMPLE], outcomes.first[:_SAMPLE]
     design = np.nan_to_num(np.column_stack([*terms.values(), np.ones(len(rewards))]))
     fitted = design @ np.linalg.lstsq(design, rewards)[0]
     if len(rewards) < 2 * design.shape[1] or np.ptp(rewards - fitted) >= 1e-6 * np.ptp(rewards):

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from foretree.data.actions import ActionSpace, DiscreteActions
+from foretree.data.actions import MAX_GUESSED_LABELS, ActionSpace, DiscreteActions
 from foretree.data.cells import CellError, Coded, label_key, listing
 from foretree.errors import InputError
+from foretree.logs import numerals
 from foretree.logs.observations import nested_numbers
 from foretree.logs.table import Table, coded
 
@@ -48,16 +49,17 @@ def _labels(table: Table, name: str, declared: ActionSpace | str | None) -> Code
         return labels
     if set(map(label_key, labels.values)) <= {"true", "false"}:
         return Coded([label_key(label) == "true" for label in labels.values], labels.places)
-    if not any(re.search(r"\d", label) for label in labels.values[:1000]):
-        return labels
-    if declared == "discrete" and text.str.contains(r"[\p{L}--[eE]]").any():
-        return labels
-    values = table.values(name)
+    distinct = pl.Series(labels.values)
+    point, comma = numerals.readings(distinct)
+    numeric = point.is_not_null() | comma.is_not_null()
+    if not numeric.all():
+        # A few odd cells among numbers are slips, and many amounts with units are no labels.
+        amounts = len(distinct) > MAX_GUESSED_LABELS and numerals.has_units(distinct)
+        doubtful = amounts or numerals.is_mostly(numeric, distinct)
+        return None if doubtful and declared is None else labels
     # Where the source has types, text such as "007" is meant as text.
     typed = all(part.typed for part in table.parts)
-    if values.dtype == pl.String or (
-        typed and declared is None and text.str.contains(r"^-?\d+$").all()
-    ):
+    if typed and declared is None and distinct.str.contains(r"^-?\d+$").all():
         return labels
     return None
 

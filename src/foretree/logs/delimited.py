@@ -2,8 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 import polars as pl
@@ -12,6 +12,7 @@ from foretree.data.cells import name_key
 from foretree.errors import InputError
 from foretree.logs import numerals
 from foretree.logs.header import NAMELESS, SEARCHED_ROWS, Header, column_names, find_header
+from foretree.logs.layout import LAYOUT, Layout
 from foretree.logs.streams import MAX_LINE
 from foretree.logs.table import Dialect, Part
 
@@ -41,7 +42,7 @@ def read_delimited(path: Path, first: str, rest: Iterator[str], dialect: Dialect
     return Part(str(path), frame, header.data_row + 1, path.parent, typed=False, notes=notes)
 
 
-def _rows(lines: io.StringIO, separator: str) -> Iterator[list[str]]:
+def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
@@ -75,7 +76,7 @@ class _Parser:
         self.nulls = ["NA"] if dialect.missing is None else []  # as R writes a blank
 
     def choose_types(self, sample: str) -> None:
-        """Parse as numbers the columns that start with plain ones, unless the mark is in doubt."""
+        """Give a type to the columns that start plainly, unless the decimal mark is in doubt."""
         frame = self._by_polars(sample)
         if frame is None or frame.is_empty() or self.dialect.decimal == ",":
             return
@@ -87,11 +88,20 @@ class _Parser:
         ):
             return
         cell, verbatim = pl.col("cell"), set(map(name_key, self.dialect.verbatim))
-        other = cell.cast(pl.Float64, strict=False).is_null() & ~cell.is_in(self.nulls)
-        texts = set(cells.filter(other)["column"])
-        for name in self.names:
-            if name not in texts and name_key(name) not in verbatim:
-                self.types[name] = pl.Float64
+        if LAYOUT in frame.columns and (layout := frame[LAYOUT].drop_nulls().first()):
+            labels = Layout.from_text(str(layout), str(self.path)).labels
+            verbatim |= {"action", *map(name_key, labels)}
+        counts = (
+            cells.filter(~cell.is_in(self.nulls))
+            .group_by("column")
+            .agg(
+                number=cell.cast(pl.Float64, strict=False).is_not_null().all(),
+                flag=cell.str.to_lowercase().is_in(["true", "false"]).all(),
+            )
+        )
+        for name, number, flag in counts.iter_rows():
+            if (number or flag) and name_key(name) not in verbatim:
+                self.types[name] = pl.Float64 if number else pl.Boolean
 
     def parse(self, text: str) -> pl.DataFrame:
         frame = self._by_polars(text)
@@ -102,7 +112,7 @@ class _Parser:
 
     def _by_polars(self, text: str) -> pl.DataFrame | None:
         """The block, unless it is one that Polars refuses or would misread."""
-        if '"' in text and (f'{self.separator} "' in text or '\n "' in text):
+        if '"' in text and (f'{self.separator} "' in text or '\n "' in text or text.count('"') % 2):
             return None
         try:
             frame = pl.read_csv(
@@ -128,14 +138,21 @@ class _Parser:
         columns = []
         for (name, kind), values in zip(self.types.items(), cells, strict=True):
             column = pl.Series(name, values, pl.String).replace("", None)
-            typed = column.cast(kind, strict=False)
+            typed = column if kind == pl.Boolean else column.cast(kind, strict=False)
             columns.append(typed if typed.null_count() == column.null_count() else column)
         return pl.DataFrame(columns)
 
     def _checked_rows(self, text: str) -> Iterator[list[str]]:
         width, number = len(self.names), self.row - 1
+        lines = io.StringIO(text)
+        # `csv` lets a quote that is never closed swallow the rest, and with it this last line.
+        rows = _rows(chain(lines, ["\n"]), self.separator)
         try:
-            for number, row in enumerate(_rows(io.StringIO(text), self.separator), self.row):
+            for number, (row, following) in enumerate(pairwise(chain(rows, [None])), self.row):
+                if following is None and row:
+                    raise InputError(f"{self.path}, row {number} has a quote left open.")
+                if following is None or row is None:
+                    return
                 if len(row) != width:
                     short = len(row) < self.needed and "".join(row).strip()
                     if short or "".join(row[width:]).strip():
@@ -147,4 +164,6 @@ class _Parser:
                     row = (row + [""] * width)[:width]
                 yield row
         except csv.Error as error:
-            raise InputError(f"{self.path}, row {number + 1} has a quote left open.") from error
+            raise InputError(
+                f"{self.path}, near row {number + 1}, has a quote left open."
+            ) from error

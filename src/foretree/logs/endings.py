@@ -1,5 +1,6 @@
 """How each episode ended, and which rows make a transition."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,8 @@ def find_endings(
     `carried` says whether rows hold their own next observation.
     """
     table, last = episodes.table, episodes.last
+    if roles.keys.per_row and not carried:
+        return Endings(last, ~last, ~last)
     terminated, truncated = (
         table.flags(name).copy() if name else np.zeros(len(table), bool)
         for name in (roles.terminated, roles.truncated)
@@ -42,12 +45,10 @@ def find_endings(
         terminated[at_limit] = False  # one `done` flag for both kinds of end
     truncated[at_limit] = True
     unflagged = ends[~(terminated | truncated)[ends]]
-    one_step = roles.keys.per_row and not carried
-    if episode_end is None and not roles.terminated:
-        if time_limit is not None or one_step:
-            episode_end = "terminal"
-        elif len(unflagged) and roles.keys.grouped and not roles.keys.per_row:
-            raise InputError(_question(episodes, int(unflagged[0])))
+    if episode_end is None and not roles.terminated and time_limit is not None:
+        episode_end = "terminal"
+    if not roles.terminated:
+        _ask(episodes, roles, unflagged, explained=episode_end is not None)
     if episode_end == "terminal":
         terminated[unflagged] = True
     elif not (carried and roles.truncated):
@@ -81,13 +82,15 @@ def usable_rows(
 def _closing(episodes: Episodes, roles: Roles) -> np.ndarray:
     """The last rows, if every episode has one that holds no action."""
     last = episodes.last
-    ends = episodes.table.only(*roles.action).take(np.flatnonzero(last))
+    ends = episodes.table.only(*roles.action).take(last)
     blank = not (last & episodes.first).any() and all(
         not column.count() or (column.dtype.is_float() and column.is_nan().all())
         for column in (ends.text(n) if ends.is_text(n) else ends.raw(n) for n in roles.action)
     )
     if blank and isinstance(roles.reward, str):
         rewards = episodes.table.numbers(roles.reward)
+        if len(ends) == 1 and rewards[-1] == 0:
+            return np.zeros_like(last)  # one blank is no pattern
         episodes.table.refuse(
             last & (np.abs(rewards) > 0),
             roles.action[0],
@@ -112,12 +115,26 @@ def _at_limit(
     return np.asarray(ends[lengths == time_limit])
 
 
-def _question(episodes: Episodes, row: int) -> str:
-    flags = [name for name in episodes.table.names if name_key(name) in FLAG_NAMES]
-    hint = f" If column {flags[0]!r} marks true ends, set terminated={flags[0]!r}." if flags else ""
-    return (
-        f"Nothing says why the episode at {episodes.table.place(row)} ends. Set "
-        "episode_end='terminal' if nothing follows an episode's last row, episode_end='cutoff' if "
-        "only the recording stopped, or time_limit if episodes of that length were cut off and "
-        f"shorter ones ended.{hint}"
-    )
+def _ask(episodes: Episodes, roles: Roles, unflagged: np.ndarray, explained: bool) -> None:
+    """Refuse to guess why episodes end, or what a column such as `done` means."""
+    table, hint, row = episodes.table, "", None
+    if len(unflagged) and not explained and roles.keys.grouped and not roles.keys.per_row:
+        row = int(unflagged[0])
+    for name in table.names:
+        if name_key(name) not in FLAG_NAMES or name in roles.columns:
+            continue
+        with suppress(InputError):
+            unknown = table.flags(name) & ~(episodes.last & explained)
+            if unknown.any():
+                row = int(unknown.argmax())
+                hint = (
+                    f" Column {name!r} looks like an end flag: set terminated={name!r} if nothing "
+                    f"follows its rows, or truncated={name!r}, or list it in ignore."
+                )
+    if row is not None:
+        raise InputError(
+            f"Nothing says why the episode at {table.place(row)} ends. Set episode_end='terminal' "
+            "if nothing follows an episode's last row, episode_end='cutoff' if only the recording "
+            "stopped, or time_limit if episodes of that length were cut off and shorter ones "
+            f"ended.{hint}"
+        )

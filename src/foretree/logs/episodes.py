@@ -9,10 +9,10 @@ import polars as pl
 from foretree.data.cells import name_key
 from foretree.data.transitions import Reading
 from foretree.errors import InputError
-from foretree.logs.gaps import missed_rows
+from foretree.logs.gaps import DAY, missed_rows
 from foretree.logs.order import find_order
 from foretree.logs.roles import ROW_ORDER, Keys
-from foretree.logs.table import Table
+from foretree.logs.table import Table, blank_where
 from foretree.logs.times import is_timestamp, moments
 
 #: Names of columns that are clocks whatever they hold, and of those that are if they count up.
@@ -85,7 +85,7 @@ def arrange(
     first[1:] |= ended[:-1]
     if not keys.grouped:
         for name, following in (twins or {}).items():
-            first[1:] |= _differ(table.values(name)[1:], table.values(following)[:-1])
+            first[1:] |= _jumps(table, name, following, ended)
     if keys.grouped and first.sum() == given:
         ids = order.names[ranks]
     else:
@@ -109,10 +109,16 @@ def may_count(name: str) -> bool:
     return name == "t" or COUNTER.fullmatch(name_key(name)) is not None  # T is a temperature
 
 
-def _differ(a: pl.Series, b: pl.Series) -> np.ndarray:
-    if a.dtype != b.dtype and pl.String in (a.dtype, b.dtype):
-        a, b = a.cast(pl.String), b.cast(pl.String)
-    return a.ne_missing(b).to_numpy()
+def _jumps(table: Table, name: str, following: str, ended: np.ndarray) -> np.ndarray:
+    """For each row but the first, whether it starts somewhere else than the last one arrived."""
+    now = table.column(name)
+    if now.dtype == pl.String:
+        arrived = table.text(following)
+    else:  # what stands after an end may be anything
+        arrived = table.replacing([blank_where(table.raw(following), ended)]).values(following)
+    if not arrived.count():
+        return np.ones(len(now) - 1, bool)
+    return now[1:].ne_missing(arrived[:-1]).to_numpy()
 
 
 def _times(table: Table, keys: Keys) -> tuple[np.ndarray | None, bool]:
@@ -142,6 +148,8 @@ def _check_file_order(
         if (changes >= 0).all() and (changes > 0).any():
             return
         distinct = pl.DataFrame([np.cumsum(first), times]).n_unique() == len(times)
+        of_day = is_timestamp(table.raw(name)) and times.max() < DAY
+        changes[(changes < -DAY / 2) & of_day] = 0  # midnight
         if (changes < 0).any() and (clock or (distinct and (times % 1 == 0).all())):
             against.append((name, int(np.flatnonzero(inner)[(changes < 0).argmax()]) + 1))
     remedy = f"or time={ROW_ORDER!r} if the rows are in order as they are."

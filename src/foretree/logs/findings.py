@@ -1,6 +1,7 @@
 """Faults that show in the transitions themselves, wherever they came from."""
 
 import difflib
+from functools import partial
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def findings(data: Transitions) -> tuple[str, list[str]]:
     outcomes = Outcomes(part.encoded_actions.reshape(len(part), -1), part.rewards, first)
     categories = {field.name for field in data.schema.fields if field.categories}
     for j, name in plain_columns(data).items():
-        if role := outcomes.given_away(rows[:, j].astype(float), labels=name in categories):
+        if role := outcomes.given_away(partial(_head, rows[:, j]), labels=name in categories):
             problems.append(
                 f"Column {name!r} gives away the {role}. Unless it is known before acting, leave "
                 "it out of observation."
@@ -44,6 +45,10 @@ def plain_columns(data: Transitions) -> dict[int, str]:
     small = [field.size <= _MOST_NUMBERS for field in data.schema.fields]
     places = np.flatnonzero(np.repeat(small, [field.size for field in data.schema.fields]))
     return {int(j): data.schema.columns[j] for j in places}
+
+
+def _head(column: np.ndarray, count: int) -> np.ndarray:
+    return column[:count].astype(float)
 
 
 def _label_problems(data: Transitions) -> list[str]:

@@ -16,7 +16,7 @@ from foretree.data.names import flattened
 from foretree.errors import InputError
 from foretree.logs.delimited import read_delimited
 from foretree.logs.header import SEARCHED_ROWS, column_names, find_header
-from foretree.logs.layout import LAYOUT
+from foretree.logs.layout import CONVENTIONAL, LAYOUT
 from foretree.logs.streams import check_archive, text_blocks
 from foretree.logs.table import Dialect, Part
 
@@ -75,6 +75,8 @@ def frame_of_arrays(arrays: Mapping[Any, Any], source: str, dialect: Dialect) ->
         head, dot, tail = name.partition(".")
         if head not in expected and (usual := _ARRAY_NAMES.get(head)) and usual not in named:
             name = usual + dot + tail
+        if name in CONVENTIONAL and getattr(values, "shape", ())[1:] == (1,):
+            values = values[:, 0]
         columns.append(series(name, values, source))
     if len({len(column) for column in columns}) > 1:
         lengths = listing(f"{column.name} {len(column):,}" for column in columns)
@@ -100,9 +102,11 @@ def series(name: str, values: Any, source: str) -> pl.Series:
 
 
 def frame_of_pandas(frame: Any, source: str) -> pl.DataFrame:
-    """A pandas frame, with its index as columns if that has names. Needs no PyArrow."""
+    """A pandas frame, with its index as columns if that has names or dates. Needs no PyArrow."""
+    if frame.index.name is None and frame.index.dtype.kind == "M":
+        frame = frame.rename_axis("index")
     if any(name is not None and name not in frame.columns for name in frame.index.names):
-        frame = frame.reset_index()
+        frame = frame.reset_index(allow_duplicates=True)
     columns = []
     for name, (_, column) in zip(column_names(frame.columns, source), frame.items(), strict=True):
         if getattr(column.dtype, "tz", None):
@@ -170,9 +174,26 @@ def read_text(path: Path, dialect: Dialect) -> Part:
     whole = start.startswith("[")
     try:
         frames = list(_json_frames(path, iter(["".join(texts)]) if whole else texts, whole))
-        return Part(str(path), pl.concat(frames, how="diagonal_relaxed"), 1, path.parent)
+        frame = pl.concat(frames, how="diagonal_relaxed")
+        like = None
+        with suppress(ValueError):  # Polars does not keep the order of keys
+            like = json.JSONDecoder().raw_decode(first, first.index("{"))[0]
+        return Part(str(path), pl.DataFrame(leaves(frame.to_dict(), like)), 1, path.parent)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, RecursionError) as error:
         raise InputError(f"{path}: the records differ in form: {_brief(error)}") from error
+
+
+def leaves(
+    columns: dict[str, pl.Series], like: Any = None, prefix: str = ""
+) -> Iterator[pl.Series]:
+    """Nested columns as flat ones such as `state.angle`, in the order of the record `like`."""
+    like = like if isinstance(like, dict) else {}
+    keys = [key for key in {**like, **columns} if key in columns]
+    for key in sorted(keys, key=int) if prefix and all(map(str.isdecimal, keys)) else keys:
+        if (column := columns[key]).dtype == pl.Struct:
+            yield from leaves(column.struct.unnest().to_dict(), like.get(key), f"{prefix}{key}.")
+        else:
+            yield column.alias(prefix + key)
 
 
 def _json_frames(path: Path, texts: Iterator[str], whole: bool) -> Iterator[pl.DataFrame]:

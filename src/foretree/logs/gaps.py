@@ -4,9 +4,11 @@ import numpy as np
 
 from foretree.data.cells import name_key
 from foretree.data.transitions import Reading
-from foretree.logs.roles import Keys
+from foretree.logs.roles import ROW_ORDER, Keys
 from foretree.logs.table import Table
 from foretree.logs.times import SECOND
+
+DAY = 86_400 * SECOND
 
 
 def missed_rows(
@@ -20,13 +22,20 @@ def missed_rows(
 ) -> np.ndarray | None:
     """How many rows are missing after each. Only a regular clock, or `max_gap`, can tell."""
     waits, inner = np.diff(times), ~first[1:]
-    sample = waits[:1_000_000][inner[:1_000_000]]
+    sample = waits[:100_000][inner[:100_000]]
     if not len(sample := sample[sample > 0]):
         return None
     usual, unit = np.quantile(sample, 0.5, method="lower"), SECOND if stamped else 1
     long = inner & (waits > (1.5 * usual if max_gap is None else max_gap * unit))
     if not long.any():
         return None
+    if stamped and 0 <= times.min() <= times.max() < DAY and waits[long].max() > DAY / 2:
+        raise table.fault(
+            int(np.where(long, waits, 0).argmax()) + 1,
+            keys.time[0],
+            "is a time of day, and its episode seems to pass midnight. Add a date column to time, "
+            f"or set time={ROW_ORDER!r}.",
+        )
     counts_steps = usual == 1 and name_key(keys.time[0]) == "step"
     regular = counts_steps or (
         usual % 1 == 0 and (sample % 1 == 0).all() and (sample == usual).mean() >= 0.75

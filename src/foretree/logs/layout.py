@@ -35,6 +35,12 @@ class Layout:
             for field in self.schema.fields
         ]
 
+    @property
+    def labels(self) -> list[str]:
+        """The columns of categories, whose text must not be taken for numbers."""
+        names = [field.name for field in self.fields if field.categories is not None]
+        return [*names, *(f"next_{name}" for name in names)]
+
     def columns_in(self, names: list[str]) -> list[str] | None:
         """The columns that hold the observation, unless some have been removed since."""
         present = set(names)
@@ -47,7 +53,7 @@ class Layout:
         """Observations that were read by `schema` in their first shapes and type, if they fit."""
         stored = Schema(tuple(self.fields))
         if schema.columns != stored.columns or any(f.categories for f in schema.fields):
-            return None
+            return None  # categories are coded by what was read, which may have been edited
         with np.errstate(invalid="ignore"):
             pair = [each.astype(self.schema.dtype, copy=False) for each in (now, following)]
         if pair[0].dtype == np.uint8 != now.dtype and not all(

@@ -10,6 +10,8 @@ import numpy as np
 MIN_RUNS = 8
 _FEW_VALUES = 50
 _SAMPLE = 4_000
+#: Gives as many of a column's first rows as are asked for.
+Cells = Callable[[int], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,26 +22,22 @@ class Outcomes:
     rewards: np.ndarray
     first: np.ndarray  #: true on each episode's first row
 
-    def given_away(
-        self, column: np.ndarray, *, labels: bool = False, reward: bool = True
-    ) -> str | None:
-        """'action' or 'reward' if `column` is a copy of it: rescaled, renamed, split or summed.
+    def given_away(self, cells: Cells, *, labels: bool = False, reward: bool = True) -> str | None:
+        """'action' or 'reward' if a column is a copy of it: rescaled, renamed, split or summed.
 
-        `labels` says that the column holds codes, whose order means nothing.
+        `labels` says that its cells are codes, whose order means nothing.
         """
         tests: list[tuple[str, np.ndarray, Callable[..., bool]]]
         tests = [("action", each, test) for each in self.actions.T for test in (_copies, _marks)]
         if reward:
             kinds = (_copies, _renames) if labels else (_copies, _sums)
             tests += [("reward", self.rewards, test) for test in kinds]
-        head = slice(_SAMPLE)
+        # Nearly every column fails on the first rows, which spares reading the rest.
+        head = cells(_SAMPLE)
+        tests = [each for each in tests if each[2](head, each[1][:_SAMPLE], self.first[:_SAMPLE])]
+        column = cells(len(self.rewards)) if tests else head
         for name, target, test in tests:
-            # Nearly every column fails on the first rows, which spares a pass over the rest.
-            if (
-                test(column[head], target[head], self.first[head])
-                and self._is_telling(column, target)
-                and test(column, target, self.first)
-            ):
+            if self._is_telling(column, target) and test(column, target, self.first):
                 return name
         return None
 
@@ -99,9 +97,10 @@ def _sums(column: np.ndarray, rewards: np.ndarray, first: np.ndarray) -> bool:
     if len(steps) < MIN_RUNS:
         return False
     same = partial(np.allclose, rtol=1e-6, atol=1e-6 * np.abs(rewards).max())
+    if same(steps, rewards[1:][inner]) and same(column[first], rewards[first]):
+        return True
     ends = np.append(first[1:], False)
-    so_far = same(steps, rewards[1:][inner]) and same(column[first], rewards[first])
-    return bool(so_far or (same(steps, -rewards[:-1][inner]) and same(column[ends], rewards[ends])))
+    return bool(same(steps, -rewards[:-1][inner]) and same(column[ends], rewards[ends]))
 
 
 def _filled(column: np.ndarray) -> np.ndarray:

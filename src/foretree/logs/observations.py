@@ -1,6 +1,7 @@
 """A table's columns as stacked observations."""
 
 import math
+from bisect import bisect
 from collections.abc import Iterable
 
 import numpy as np
@@ -18,12 +19,8 @@ from foretree.parallel import map_threads, thread_count
 #: A column of plain numbers, which stays with Polars; arrays or images; or labels.
 Column = pl.Series | np.ndarray | Coded
 _TYPES: dict[object, str] = {pl.UInt8: "uint8", pl.Float32: "float32"}
-_BLOCK = 2**17  # numbers: few enough to be turned from columns to rows within the cache
-
-
-def column_values(table: Table, name: str) -> pl.Series:
-    """A column that is to be observed or compared: labels if the user says so."""
-    return table.text(name) if name in table.labels else table.values(name)
+_BLOCKS = 32  # for each task
+_BLOCK = 2**16  # numbers: few enough to be turned from columns to rows within the cache
 
 
 def read_column(table: Table, name: str) -> Column:
@@ -32,7 +29,7 @@ def read_column(table: Table, name: str) -> Column:
             f"{table.title}: column {name!r} holds dates or times, which cannot be observed. "
             "Derive a number from it, such as the hour."
         )
-    values = column_values(table, name)
+    values = table.column(name)
     if values.dtype.is_nested():
         return nested_numbers(table, name)
     if values.dtype != pl.String:
@@ -80,8 +77,53 @@ def learn_schema(names: list[str], columns: list[Column], following: Iterable[Co
     return Schema(fields, stacked_type(map(_type, [*columns, *following])))
 
 
-def stack(table: Table, schema: Schema, names: list[str], columns: list[Column]) -> np.ndarray:
-    """`Schema.stack` for columns of a table, with no copy of them in between."""
+def stack(
+    table: Table,
+    schema: Schema,
+    names: list[str],
+    columns: list[Column],
+    *picks: np.ndarray | None,
+    finite: bool = True,
+) -> list[np.ndarray]:
+    """`Schema.stack` for columns of a table, once for each of `picks`.
+
+    A pick is rows in rising order, or None for all. Blocks go from the columns to the results
+    while still in the cache, so the whole table is never copied in between. Unless `finite` is
+    false, an infinite cell is refused.
+    """
+    parts = _parts(table, schema, names, columns)
+    width = math.prod(schema.shape)
+    sizes = [len(table) if pick is None else len(pick) for pick in picks]
+    results = [np.empty((size, width), schema.dtype) for size in sizes]
+    edges = np.cumsum([0, *(field.size for field in schema.fields)]).tolist()
+    step = max(_BLOCK // width, min(64 * len(parts), 4096))
+
+    def fill(start: int) -> None:
+        pieces = [_numbers(part[start : start + _BLOCKS * step]) for part in parts]
+        scratch = np.empty((step, width), schema.dtype)
+        for at in range(0, len(pieces[0]), step):
+            block, first = scratch[: len(pieces[0]) - at], start + at
+            for piece, left, right in zip(pieces, edges, edges[1:], strict=False):
+                block[:, left:right] = piece[at : at + step]
+            if finite and (infinite := np.isinf(block)).any():
+                row, column = divmod(int(infinite.argmax()), width)
+                raise table.fault(first + row, names[bisect(edges, column) - 1], "is infinite.")
+            for pick, result in zip(picks, results, strict=True):
+                if pick is None:
+                    result[first : first + step] = block
+                else:
+                    low, high = pick.searchsorted([first, first + step])
+                    block.take(pick[low:high] - first, axis=0, out=result[low:high], mode="clip")
+
+    starts = range(0, len(table), _BLOCKS * step)
+    map_threads(fill, starts, thread_count(None) if len(starts) > 1 else 0)
+    return [result.reshape(len(result), *schema.shape) for result in results]
+
+
+def _parts(
+    table: Table, schema: Schema, names: list[str], columns: list[Column]
+) -> list[pl.Series | np.ndarray]:
+    """Each field's numbers."""
     parts: list[pl.Series | np.ndarray] = []
     for field, name, column in zip(schema.fields, names, columns, strict=True):
         if isinstance(column, pl.Series) and field.categories is None and not field.shape:
@@ -95,33 +137,7 @@ def stack(table: Table, schema: Schema, names: list[str], columns: list[Column])
             parts.append(field.numbers(values).reshape(len(table), -1))
         except CellError as error:
             raise table.fault(error.row, name, error.problem) from None
-    if len(parts) == 1 and isinstance(parts[0], np.ndarray):
-        return np.ascontiguousarray(parts[0], schema.dtype).reshape(len(table), *schema.shape)
-    rows = np.empty((len(table), math.prod(schema.shape)), schema.dtype)
-    edges = np.cumsum([0, *(field.size for field in schema.fields)])
-    step = max(_BLOCK // rows.shape[1], 4096)
-
-    def fill(start: int) -> None:
-        block = rows[start : start + 16 * step]
-        pieces = [_numbers(part[start : start + len(block)]) for part in parts]
-        for at in range(0, len(block), step):
-            for piece, left, right in zip(pieces, edges, edges[1:], strict=False):
-                block[at : at + step, left:right] = piece[at : at + step]
-
-    map_threads(fill, range(0, len(table), 16 * step), thread_count(None))
-    return rows.reshape(len(table), *schema.shape)
-
-
-def gather(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """`rows[places]`, on all cores."""
-    taken = np.empty((len(places), *rows.shape[1:]), rows.dtype)
-
-    def fill(start: int) -> None:
-        block = slice(start, start + _BLOCK)
-        rows.take(places[block], axis=0, out=taken[block], mode="clip")
-
-    map_threads(fill, range(0, len(places), _BLOCK), thread_count(None))
-    return taken
+    return parts
 
 
 def stack_for(table: Table, schema: Schema, names: list[str] | None = None) -> np.ndarray:
@@ -143,18 +159,7 @@ def stack_for(table: Table, schema: Schema, names: list[str] | None = None) -> n
     table = table.with_labels(name for name, field in pairs if field.categories is not None)
     columns = [read_column(table, name) for name in names]
     flat = Schema(tuple(fields), stacked_type([schema.dtype, *map(_type, columns)]))
-    rows = stack(table, flat, names, columns)
-    refuse_infinite(table, flat, names, rows)
-    return rows.reshape(len(table), *schema.shape)
-
-
-def refuse_infinite(table: Table, schema: Schema, names: list[str], rows: np.ndarray) -> None:
-    try:
-        schema.refuse_infinite(rows)
-    except CellError as error:
-        pairs = zip(names, schema.fields, strict=True)
-        name = next(name for name, field in pairs if error.column in field.columns)
-        raise table.fault(error.row, name, error.problem) from None
+    return stack(table, flat, names, columns, None)[0].reshape(len(table), *schema.shape)
 
 
 def _find(table: Table, name: str) -> str | None:

@@ -97,8 +97,8 @@ def _without_case(
     lower = pl.Series(names, dtype=pl.String).str.to_lowercase()
     if lower.n_unique() == len(lower):
         return ranks
-    firsts = pl.select(pl.int_range(len(lower)).first().over(pl.lit(lower))).to_series()
-    joined = firsts.to_numpy()[ranks]
+    _, firsts, groups = np.unique(lower.to_numpy(), return_index=True, return_inverse=True)
+    joined = firsts[groups][ranks]
     if times is not None and len(_repeats(joined, times, _sorted(joined, times))[0]):
         return ranks
     reading.notes.append("Episode ids that differ only in letter case were taken as one.")
@@ -132,7 +132,7 @@ def _combined(*groups: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.nd
 def _column_ranks(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
     # An episode's rows usually come together, so only the first of each run is looked at.
     column = table.raw(name)
-    heads = column.ne_missing(column.shift()).scatter(0, True).arg_true().to_numpy()
+    heads = column.ne_missing(column.shift()).scatter(0, True).to_numpy()
     runs = table.only(name).take(heads)
     ids = runs.values(name).fill_nan(None) if column.dtype.is_float() else runs.raw(name)
     if not ids.dtype.is_numeric():
@@ -150,4 +150,4 @@ def _column_ranks(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
         ranks = ids.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).to_numpy()
     else:
         ranks = distinct.search_sorted(ids).cast(pl.Int32).to_numpy()
-    return np.repeat(ranks, np.diff(heads.astype(int), append=len(table))), distinct.to_numpy()
+    return np.repeat(ranks, np.diff(np.flatnonzero(heads), append=len(table))), distinct.to_numpy()

@@ -41,8 +41,12 @@ def overlap(data: Transitions) -> tuple[bool, str]:
         fixed = agreed.mean() > 0.4 and surprises.mean() < 0.05 * (1 - agreed.mean()) + 1e-9
     else:
         design = np.column_stack([features[:, : count // 10], np.ones(count)])
-        guesses = (design @ np.linalg.lstsq(design, actions)[0], near[:, :2].mean(axis=1))
-        errors = [np.median((actions - guess) ** 2, axis=0).max() for guess in guesses]
+        low, high = actions.min(axis=0), actions.max(axis=0)
+        # A controller is often linear between the limits at which it saturates.
+        free = ((actions > low) & (actions < high)).any(axis=1)
+        linear = design @ np.linalg.lstsq(design[free], actions[free])[0]
+        guesses = (linear.clip(low, high), near[:, :2].mean(axis=1))
+        errors = [np.quantile((actions - guess) ** 2, 0.9, axis=0).max() for guess in guesses]
         fixed = min(errors) < 0.002 * actions.var(axis=0).max()
     return (False, _NEVER) if fixed else (True, _TRIED)
 

@@ -100,6 +100,7 @@ def read_log(
         verbatim=(
             *listed("episode" if episode is None else episode),
             *listed(categorical),
+            *(f"next_{name}" for name in listed(categorical)),
             *(listed(action or "action") if _has_text_labels(action_space) else ()),
         ),
     )
@@ -108,6 +109,7 @@ def read_log(
         chosen = table.select(categorical, "categorical")
         table = table.with_labels([*chosen, *filter(None, (twin(table, name) for name in chosen))])
     layout = _layout(table)
+    table = table.with_labels(layout.labels if layout else ())
     if allowed is None and layout is not None and table.matching("allowed_*"):
         allowed = "allowed_*"
     masks = assembly.mask_columns(table, allowed, next_allowed)
@@ -119,15 +121,15 @@ def read_log(
         one_column(table, truncated, "truncated"),
         one_column(table, propensity, "propensity"),
         [name for mask in masks if mask for name in listed(_columns_of(mask))],
+        [] if ignore is None else table.select(ignore, "ignore"),
     )
-    ignored = [] if ignore is None else table.select(ignore, "ignore")
     if observation is None:
-        observed = layout.columns_in(table.names) if layout and not ignored else None
+        observed = layout.columns_in(table.names) if layout and not roles.ignored else None
     else:
         observed = table.select(observation, "observation")
     if observed and (both := set(observed) & set(roles.action)):
         raise InputError(f"Column {both.pop()!r} is the action, so it cannot be observed too.")
-    candidates = observed or choice.twinned(table, roles, ignored)
+    candidates = observed or choice.twinned(table, roles)
     twins = {name: found for name in candidates if (found := twin(table, name))}
     carried = bool(twins) and len(twins) == len(candidates)
     if not roles.keys.grouped and not carried:
@@ -149,7 +151,7 @@ def read_log(
     log = assembly.Log(episodes, roles, endings, twins, carried, reading)
     if action_space is None and layout is not None and action is None:
         action_space = layout.action_space
-    data = log.transitions(observed, ignored, action_space, clip_actions, layout)
+    data = log.transitions(observed, action_space, clip_actions, layout)
     if masks[0] or history:
         data = log.extended(data, masks, history)
     _warn(reading)

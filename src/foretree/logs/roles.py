@@ -40,6 +40,7 @@ class Roles:
     truncated: str | None
     propensity: str | None
     allowed: list[str]  #: with `next_allowed`
+    ignored: list[str]
 
     def __post_init__(self) -> None:
         if self.reward in self.action:
@@ -48,7 +49,7 @@ class Roles:
     @property
     def columns(self) -> set[str]:
         single = (self.reward, self.terminated, self.truncated, self.propensity)
-        several = self.action + self.allowed + self.keys.episode + self.keys.time
+        several = self.action + self.allowed + self.ignored + self.keys.episode + self.keys.time
         return {name for name in (*single, *several) if isinstance(name, str)}
 
 

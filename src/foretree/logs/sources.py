@@ -135,7 +135,7 @@ def _natural(name: object) -> list[Any]:
 
 
 def _tidied(part: Part) -> Part:
-    columns = [leaf for column in part.frame for leaf in _leaves(column)]
+    columns = list(formats.leaves(part.frame.to_dict()))
     layout = part.layout
     kept = []
     for name, column in zip(
@@ -149,15 +149,6 @@ def _tidied(part: Part) -> Part:
     if not frame.height:
         raise InputError(f"{part.name} has no rows of data.")
     return replace(part, frame=frame, layout=layout)
-
-
-def _leaves(column: pl.Series) -> Iterator[pl.Series]:
-    if column.dtype != pl.Struct:
-        yield column
-        return
-    keys = column.struct.fields
-    for key in sorted(keys, key=int) if all(map(str.isdecimal, keys)) else keys:
-        yield from _leaves(column.struct.field(key).alias(f"{column.name}.{key}"))
 
 
 def _aligned(parts: list[Part]) -> list[Part]:

@@ -1,9 +1,7 @@
 """A file's text, in blocks, whatever its compression, encoding and line ends."""
 
 import io
-import lzma
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -57,7 +55,9 @@ def text_blocks(path: Path, encoding: str | None) -> Iterator[str]:
             f"{path} is not text in the encoding that it seemed to have ({error}). "
             "Set encoding, for example to 'cp1252'."
         ) from error
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # each decompressor has errors of its own
         raise InputError(f"Cannot read {path}: {error}") from error
 
 

@@ -82,8 +82,12 @@ class Table:
         return np.searchsorted(self.starts, self.origins, "right") - 1
 
     def take(self, rows: np.ndarray) -> Self:
-        origins = rows if self.origins is None else self.origins[rows]
-        return replace(self, frame=self.frame[rows], origins=origins, _read={})
+        """Some rows, by position or (which is quicker) by a mask."""
+        is_mask = rows.dtype == bool
+        frame = self.frame.filter(pl.Series(rows)) if is_mask else self.frame[rows]
+        places = np.flatnonzero(rows) if is_mask else rows
+        origins = places if self.origins is None else self.origins[places]
+        return replace(self, frame=frame, origins=origins, _read={})
 
     def only(self, *names: str) -> Self:
         frame = pl.DataFrame([self.raw(name) for name in names])
@@ -199,6 +203,10 @@ class Table:
             self._read[name] = column
         return self._read[name]
 
+    def column(self, name: str) -> pl.Series:
+        """`values`, or `text` for a column that is known to hold labels."""
+        return self.text(name) if name in self.labels else self.values(name)
+
     def numbers(self, name: str) -> np.ndarray:
         """A column that must hold numbers, with NaN for blanks."""
         column = self.values(name)
@@ -242,9 +250,7 @@ class Table:
         if (other := value.is_null() & text.is_not_null()).any():
             if not numerals.is_mostly(value.is_not_null(), text) and not numerals.has_units(text):
                 return labels
-            remedy = (
-                "If it holds labels, list it in categorical (or, for actions, set action_space)."
-            )
+            remedy = "If the column holds labels, list it in categorical or set action_space."
             self.refuse(other, name, f"holds {{}}, which is not a number. {remedy}")
         either = (point != comma).fill_null(False) & point.is_not_nan()
         if self.dialect.decimal is None and either.any():
@@ -279,6 +285,10 @@ def listed(names: Any) -> list[str]:
         return []
     several = isinstance(names, Iterable) and not isinstance(names, str)
     return [str(name) for name in names] if several else [str(names)]
+
+
+def blank_where(column: pl.Series, rows: np.ndarray) -> pl.Series:
+    return pl.select(pl.when(~pl.Series(rows)).then(column).alias(column.name)).to_series()
 
 
 def coded(text: pl.Series) -> Coded:

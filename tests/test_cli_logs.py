@@ -1,0 +1,129 @@
+"""The commands that read and write tables."""
+
+import inspect
+import io
+import json
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import polars as pl
+import pytest
+
+import foretree as ft
+from foretree.cli import main
+from foretree.cli.logs import LOG_OPTIONS
+
+LOG = (
+    "grade;temp;valve;gain\n" + "A;1,5;=open();1\nA;1,5;shut;0\nB;2,5;=open();0\nB;2,5;shut;3\n" * 2
+)
+OPTIONS = ("--action", "valve", "--reward", "gain", "--episode", "per-row")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder with a log, and gives what it printed or its error."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("warnings.showwarning", print)
+    (tmp_path / "log.csv").write_text(LOG)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["foretree", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code or capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def policy(run):
+    data = ft.read_log("log.csv", action="valve", reward="gain", episode="per-row")
+    ft.fitted_q_iteration(data, discount=0, iterations=1).save("p")
+
+
+def test_every_keyword_of_read_log_is_an_option():
+    assert list(LOG_OPTIONS) == list(inspect.signature(ft.read_log).parameters)[1:]
+
+
+def test_check(run):
+    assert "discrete: =open() (4), shut (4)" in run("check", "log.csv", *OPTIONS)
+    report = json.loads(run("check", "log.csv", *OPTIONS, "--observation", "temp,grade", "--json"))
+    assert (report["observation"], report["returns"]["mean"]) == (["temp", "grade"], 1)
+    assert "Did you mean 'valve'" in run("check", "log.csv", "--action", "vlave")
+    assert run("check", "absent.csv") == "Error: absent.csv does not exist."
+
+
+@pytest.mark.parametrize(
+    ("space", "actions"),
+    [
+        ("3,1,0", {"3": 2, "1": 2, "0": 4}),
+        ("-1:5", {"gain": [-1, 5]}),
+        ("continuous", {"gain": [0, 3]}),
+    ],
+)
+def test_action_spaces(run, space, actions):
+    options = ("--action", "gain", "--reward", "temp", "--episode", "per-row", "--json")
+    assert (
+        json.loads(run("check", "log.csv", *options, "--action-space", space))["actions"] == actions
+    )
+
+
+def test_fit_prints_what_it_took_and_checks_choices(run):
+    command = ("fit", "log.csv", *OPTIONS, "--discount", "0.9", "--output")
+    assert "grade (2 categories), temp" in run(*command, "p")
+    assert ft.load("p").actions == ["=open()", "shut"]
+    assert "'horizn' is not a setting" in run(*command, "p", "--set", "horizn=1")
+    assert "NAME=VALUE" in run(*command, "p", "--set", "horizon")
+    assert "the log itself" in run(*command, "log.csv")
+
+
+def test_act_matches_columns_by_name_and_keeps_text_as_text(run, policy, tmp_path):
+    (tmp_path / "new.csv").write_text("Temp,id,GRADE\n2.5,007,b\n1.5,@x,A\n")
+    printed = run("act", "p", "new.csv", "--keep", "id")
+    assert printed == "id,action,q_=open(),q_shut\n007,shut,0.0,3.0\n'@x,'=open(),1.0,0.0\n"
+    assert json.loads(run("act", "p", "new.csv", "--json"))[1]["action"] == "=open()"
+    run("act", "p", "new.csv", "--output", "out.xlsx")
+    sheet = zipfile.ZipFile("out.xlsx").read("xl/worksheets/sheet1.xml").decode()
+    assert "<t>=open()</t>" in sheet
+    assert "<f>" not in sheet
+    (tmp_path / "new.csv").write_text("temp,grade\n2.5,b\nwarm,A\n")
+    assert "row 3, column 'temp'" in run("act", "p", "new.csv")
+    (tmp_path / "new.csv").write_text("tmp,grade\n2.5,b\n")
+    assert "Did you mean 'tmp'" in run("act", "p", "new.csv")
+
+
+def test_act_builds_history_and_answers_in_the_order_of_the_table(run):
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame({"episode": np.arange(40) // 8, "step": np.arange(40) % 8})
+    frame = frame.with_columns(
+        x=rng.normal(size=40), action=rng.integers(2, size=40), reward=rng.normal(size=40)
+    )
+    data = ft.read_log(frame, history=2, episode_end="terminal")
+    policy = ft.fitted_q_iteration(data, discount=0.5, iterations=1)
+    policy.save("p")
+    order = rng.permutation(40)
+    frame[order].write_csv("new.csv")
+    answers = pl.read_csv(io.StringIO(run("act", "p", "new.csv")))
+    np.testing.assert_allclose(answers[:, 1:], policy.q_values(data.observations)[order])
+
+
+def test_collect(run):
+    assert "50 rows" in run("collect", "CartPole-v1", "--steps", "50", "--output", "c.csv")
+    expected = ft.collect("CartPole-v1", steps=50, seed=0).observations
+    np.testing.assert_array_equal(ft.read_log("c.csv").observations, expected, strict=True)
+    assert ".parquet" in run("collect", "CartPole-v1", "--steps", "50", "--output", "c.txt")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "heavy"),
+    [
+        (["--help"], {"polars", "numba", "jax", "sklearn"}),
+        (["act", "p", "log.csv"], {"jax", "sklearn"}),
+    ],
+)
+def test_commands_import_only_what_they_need(policy, arguments, heavy):
+    command = [sys.executable, "-X", "importtime", "-m", "foretree", *arguments]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    assert heavy.isdisjoint(line.rpartition("|")[2].strip() for line in lines)
