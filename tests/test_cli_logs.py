@@ -52,6 +52,7 @@ def test_check(run):
     report = json.loads(run("check", "log.csv", *OPTIONS, "--observation", "temp,grade", "--json"))
     assert (report["observation"], report["returns"]["mean"]) == (["temp", "grade"], 1)
     assert "Did you mean 'valve'" in run("check", "log.csv", "--action", "vlave")
+    assert "--episode-end" in run("check", "log.csv", *OPTIONS[:4], "--episode", "per-file")
     assert run("check", "absent.csv") == "Error: absent.csv does not exist."
 
 
@@ -109,7 +110,9 @@ def test_act_builds_history_and_answers_in_the_order_of_the_table(run):
     np.testing.assert_allclose(answers[:, 1:], policy.q_values(data.observations)[order])
 
 
-def test_collect(run):
+def test_collect(run, policy):
+    command = ("collect", "CartPole-v1", "--steps", "5", "--output", "c.csv", "--policy", "p")
+    assert "takes Discrete(2)" in run(*command)
     assert "50 rows" in run("collect", "CartPole-v1", "--steps", "50", "--output", "c.csv")
     expected = ft.collect("CartPole-v1", steps=50, seed=0).observations
     np.testing.assert_array_equal(ft.read_log("c.csv").observations, expected, strict=True)

@@ -157,7 +157,7 @@ def test_a_last_row_may_hold_only_the_final_observation():
 def test_a_done_column_is_not_passed_over():
     frame = log(x=[1, 2, 7], next_x=[2, 3, 8], done=[0, 1, 0])
     for options in ({}, {"episode": "per-file", "episode_end": "cutoff"}):
-        with pytest.raises(InputError, match="row 1.*terminated='done'"):
+        with pytest.raises(InputError, match=r"row 1.*terminated='done'"):
             read(frame, **options)
     assert not read(frame, ignore="done").terminated.any()
 

@@ -118,3 +118,9 @@ def test_a_minari_dataset(tmp_path, monkeypatch):
     )
     with pytest.raises(InputError, match="would run the code"):
         read("sampled-v0")
+
+
+def test_thousands_of_columns(tmp_path):
+    data = ft.collect(Sampled(spaces.Box(0, 255, (30, 30), np.uint8), THREE), steps=5)
+    ft.write_log(data, tmp_path / "log.csv")
+    assert_same(read(tmp_path / "log.csv"), data)

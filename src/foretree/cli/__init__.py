@@ -1,5 +1,6 @@
 """The `foretree` command. Commands import what they need when they run, so `--help` is quick."""
 
+import io
 import sys
 import warnings
 
@@ -23,6 +24,8 @@ app.add_typer(reproduce.app, name="reproduce")
 def main() -> None:
     """Run the command, and report foreseeable failures without a traceback."""
     warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (ForetreeError, OSError, MemoryError) as error:

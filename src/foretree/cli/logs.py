@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from foretree.errors import InputError
 
 if TYPE_CHECKING:
     from foretree.data.transitions import Transitions
+    from foretree.policy.policy import Policy
 
 Logs = Annotated[
     list[str], typer.Argument(metavar="LOG...", help="Files, folders, patterns or a Minari id.")
@@ -51,6 +53,10 @@ LOG_OPTIONS: dict[str, tuple[Any, str]] = {
 }
 
 
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def with_log_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command these of `LOG_OPTIONS` (by default all). Those set arrive as `**options`."""
 
@@ -60,7 +66,7 @@ def with_log_options(*names: str) -> Callable[[Callable[..., None]], Callable[..
                 name,
                 inspect.Parameter.KEYWORD_ONLY,
                 default=False if kind is bool else None,
-                annotation=Annotated[kind, typer.Option("--" + name.replace("_", "-"), help=text)],
+                annotation=Annotated[kind, typer.Option(_flag(name), help=text)],
             )
             for name, (kind, text) in LOG_OPTIONS.items()
             if name in names or not names
@@ -87,7 +93,13 @@ def read(logs: list[str], options: dict[str, Any]) -> "Transitions":
     warnings.simplefilter("ignore", LogWarning)
     if "action_space" in options:
         options = options | {"action_space": _action_space(options["action_space"])}
-    return read_log(logs, **options)
+    try:
+        return read_log(logs, **options)
+    except InputError as error:
+        words = set(re.findall(r"\w+_\w+|(?<=[Ss]et )\w+", str(error)))
+        if flags := [_flag(name) for name in LOG_OPTIONS if name in words]:
+            raise InputError(f"{error} (Options: {', '.join(flags)})") from None
+        raise
 
 
 @with_log_options()
@@ -109,10 +121,15 @@ def collect(
 ) -> None:
     """Record a log from an environment."""
     import foretree as ft
+    from foretree.envs.experience import opened
     from foretree.logs.write import check_output
 
     check_output(output, (".parquet", ".csv", ".tsv", ".jsonl"))  # a workbook would round numbers
-    data = ft.collect(env, steps=steps, policy=policy and ft.load(policy), seed=seed)
+    loaded = None if policy is None else ft.load(policy)
+    with opened(env) as made:
+        if loaded is not None:
+            _check_actions(loaded, made.action_space, env)
+        data = ft.collect(made, steps=steps, policy=loaded, seed=seed)
     ft.write_log(data, output)
     episodes = int(data.episodes[-1]) + 1
     result = {"output": str(output), "rows": len(data), "episodes": episodes}
@@ -152,6 +169,18 @@ def act(
     else:
         text = frame.write_json() + "\n" if json else for_spreadsheet(frame).write_csv()
         sys.stdout.buffer.write(text.encode())
+
+
+def _check_actions(policy: "Policy", space: Any, env: str) -> None:
+    from foretree.data.actions import DiscreteActions, declared_space
+
+    ours, theirs = policy.action_space, declared_space(space)
+    if isinstance(ours, DiscreteActions) and isinstance(theirs, DiscreteActions):
+        fits = set(ours.labels) <= set(theirs.labels)
+    else:
+        fits = type(ours) is type(theirs) and len(ours) == len(theirs)
+    if not fits:
+        raise InputError(f"The policy's actions are {policy.actions}, but {env} takes {space}.")
 
 
 def _action_space(text: str) -> Any:

@@ -22,10 +22,7 @@ class DiscreteActions:
     labels: tuple[Label, ...]
 
     def __post_init__(self) -> None:
-        if not 0 < len(self.labels) <= MAX_ACTIONS:
-            raise InputError(
-                f"There are {len(self.labels):,} actions; 1 to {MAX_ACTIONS:,} are allowed."
-            )
+        _check_count(len(self.labels))
         if not all(isinstance(label, Label) and not is_blank(label) for label in self.labels):
             raise InputError("Action labels must be text, numbers or booleans, and not blank.")
         if len(set(self.labels)) < len(self.labels):
@@ -190,7 +187,11 @@ def infer_space(
     if isinstance(actions, Coded) or actions.dtype.kind not in "iuf":
         if declared == "continuous" or (not isinstance(actions, Coded) and actions.shape[1] > 1):
             raise InputError("Continuous actions, and actions in several columns, must be numbers.")
-        return _sorted([label for label, _ in Coded.of(actions).tally()])
+        column = Coded.of(actions)
+        # Comparing spellings is slow, and cannot bring this many within the limit.
+        if len(column.values) > 10 * MAX_ACTIONS:
+            _check_count(len(column.values))
+        return _sorted([label for label, _ in column.tally()])
     fractions = actions.dtype.kind == "f" and bool((actions != np.floor(actions)).any())
     if declared == "continuous" or (declared is None and fractions):
         return bounded(map(np.min, actions.T), map(np.max, actions.T), names)
@@ -206,6 +207,11 @@ def infer_space(
             "amounts. Set action_space to 'discrete' or 'continuous', or to the labels or bounds."
         )
     return _sorted(labels if fractions else [int(label) for label in labels])
+
+
+def _check_count(count: int) -> None:
+    if not 0 < count <= MAX_ACTIONS:
+        raise InputError(f"There are {count:,} actions; 1 to {MAX_ACTIONS:,} are allowed.")
 
 
 def _sorted(labels: list[Any]) -> DiscreteActions:

@@ -152,8 +152,10 @@ def read_workbook(path: Path, dialect: Dialect) -> Part:
     source = str(path) if len(sheets) == 1 else f"{path}, sheet {name!r}"
     rows = sheets[name][header.data_row :]
     frame = pl.DataFrame(
-        series(column, [None if row[i] == "" else row[i] for row in rows], source)
-        for i, column in enumerate(column_names(header.cells, source))
+        [
+            series(column, [None if row[i] == "" else row[i] for row in rows], source)
+            for i, column in enumerate(column_names(header.cells, source))
+        ]
     )
     notes = header.notes(source)
     return Part(source, frame, header.data_row + 1, path.parent, typed=False, notes=notes)
@@ -178,7 +180,7 @@ def read_text(path: Path, dialect: Dialect) -> Part:
         like = None
         with suppress(ValueError):  # Polars does not keep the order of keys
             like = json.JSONDecoder().raw_decode(first, first.index("{"))[0]
-        return Part(str(path), pl.DataFrame(leaves(frame.to_dict(), like)), 1, path.parent)
+        return Part(str(path), pl.DataFrame([*leaves(frame.to_dict(), like)]), 1, path.parent)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, RecursionError) as error:
         raise InputError(f"{path}: the records differ in form: {_brief(error)}") from error
 

@@ -65,7 +65,8 @@ class Layout:
 
     def to_text(self) -> str:
         bare = replace(self.schema, fills=(), flagged=())
-        return json.dumps({"schema": bare.to_json(), "actions": space_to_json(self.action_space)})
+        stored = {"schema": bare.to_json(), "actions": space_to_json(self.action_space)}
+        return json.dumps(stored, separators=(",", ":"))
 
     @classmethod
     def from_text(cls, text: str, source: str) -> Self:

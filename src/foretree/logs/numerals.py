@@ -2,7 +2,18 @@
 
 import polars as pl
 
+_EITHER = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 _GROUPED = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
+
+
+def plain(text: pl.Series) -> pl.Series | None:
+    """The numbers, if every cell is one as programs write it and no mark is in doubt."""
+    if text.head(8).cast(pl.Float64, strict=False).null_count() > text.head(8).null_count():
+        return None
+    numbers = text.cast(pl.Float64, strict=False)
+    if numbers.null_count() > text.null_count() or text.str.contains(_EITHER).any():
+        return None
+    return numbers
 
 
 def readings(text: pl.Series) -> tuple[pl.Series, pl.Series]:

@@ -45,16 +45,17 @@ def find_order(
     rising = (np.diff(times[grouped]) > 0) | (np.diff(ranks[grouped]) > 0) | ended[grouped][:-1]
     if rising.all() and not exact[later].all():
         return Order(ranks, names, grouped)  # the clock restarts after each end flag
-    copies = exact[later] & (not keys.row_order)
-    if copies.any():
-        reading.drop(int(copies.sum()), "exact duplicates", table.place(int(later[copies].min())))
+    # Where different rows share a time, it is too coarse to show that equal ones are copies.
+    if len(later) and exact[later].all() and not keys.row_order:
+        reading.drop(len(later), "exact duplicates", table.place(int(later.min())))
         rows = np.arange(len(table)) if rows is None else rows
-        rows = rows[~np.isin(rows, later[copies])]
-    if not copies.all():
+        rows = rows[~np.isin(rows, later)]
+    elif len(later):
+        first = int(exact[later].argmin())
         message = (
-            f"{(~copies).sum():,} row(s) repeat another's episode and time "
-            f"({', '.join(keys.time)}), the first at {table.place(int(earlier[~copies][0]))} and "
-            f"{table.place(int(later[~copies][0]))}."
+            f"{len(later):,} row(s) repeat another's episode and time "
+            f"({', '.join(keys.time)}), the first at {table.place(int(earlier[first]))} and "
+            f"{table.place(int(later[first]))}."
         )
         if pairing and not keys.row_order:
             raise InputError(

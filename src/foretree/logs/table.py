@@ -230,6 +230,8 @@ class Table:
         return usual if given is None else frozenset(map(folded, ["", *listed(given)]))
 
     def _interpreted(self, name: str) -> pl.Series:
+        if (plain := numerals.plain(self.raw(name))) is not None:
+            return plain
         text = self.text(name)
         distinct = _blanked(text.unique(), self._missing(MISSING_NUMBER)).drop_nulls()
         point, comma = numerals.readings(distinct)

@@ -46,10 +46,8 @@ def write_table(frame: pl.DataFrame, path: PathLike, layout: str | None = None) 
 def for_spreadsheet(frame: pl.DataFrame) -> pl.DataFrame:
     """`frame` with an apostrophe before any text or name that a spreadsheet would run."""
     names = _defused(pl.Series(frame.columns))
-    return pl.DataFrame(
-        (_defused(column) if column.dtype == pl.String else column).alias(name)
-        for name, column in zip(names, frame, strict=True)
-    )
+    cells = [_defused(column) if column.dtype == pl.String else column for column in frame]
+    return pl.DataFrame(dict(zip(names, cells, strict=True)))
 
 
 def write_log(data: Transitions, path: PathLike) -> None:
