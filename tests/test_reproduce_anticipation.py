@@ -50,7 +50,7 @@ def test_a_blow_up_is_counted_and_ends_the_successes(monkeypatch):
 
 
 def test_the_command_writes_figures_tables_and_every_run(tmp_path):
-    options = "--seeds 1 --episodes 6 --warmup 2 --horizon 1 --n-jobs 1 --json"
+    options = "--seeds 1 --episodes 8 --horizon 1 --n-jobs 1 --json"
     done = invoke(tmp_path, *options.split())
     assert done.exit_code == 0, done.output
     printed = json.loads(done.stdout)
@@ -71,7 +71,7 @@ def test_the_command_writes_figures_tables_and_every_run(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("option", "value"), [("episodes", 50), ("warmup", 0), ("horizon", 0), ("n-jobs", 0)]
+    ("option", "value"), [("episodes", 1), ("warmup", 0), ("horizon", 0), ("n-jobs", 0)]
 )
 def test_a_bad_option_is_named_before_anything_is_written(tmp_path, option, value):
     error = invoke(tmp_path / "new", f"--{option}", str(value)).exception

@@ -32,7 +32,9 @@ def anticipation(
     output: Folder = Path("results/anticipation"),
     seeds: Seeds = 10,
     episodes: Annotated[int, typer.Option(help="Episodes a run, the warm-up included.")] = 130,
-    warmup: Annotated[int, typer.Option(help="Episodes before the actor may learn.")] = 50,
+    warmup: Annotated[
+        int | None, typer.Option(help="Episodes before learning. Default: half, at most 50.")
+    ] = None,
     horizon: Annotated[
         list[int] | None, typer.Option(help="A horizon to try; repeat it. Default: 1, 2, 4, 8, 16.")
     ] = None,

@@ -21,6 +21,7 @@ from foretree.policy.networks import MAX_HORIZON
 from foretree.progress import progress_bar
 
 HORIZONS = (1, 2, 4, 8, 16)
+WARMUP = 50
 
 
 def reproduce(
@@ -28,12 +29,13 @@ def reproduce(
     seeds: int,
     *,
     episodes: int,
-    warmup: int,
+    warmup: int | None = None,
     horizons: Sequence[int] = HORIZONS,
     n_jobs: int | None = None,
 ) -> tuple[dict[str, Any], str]:
     """Run each task, optimizer, horizon and seed, and report. `episodes` includes the warm-up."""
     require_whole("seeds", seeds)
+    warmup = min(max(1, episodes // 2), WARMUP) if warmup is None else warmup
     require_whole("warmup", warmup)
     if episodes <= warmup:
         raise InputError(f"episodes ({episodes}) includes warmup ({warmup}), so must be larger.")

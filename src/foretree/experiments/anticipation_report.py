@@ -115,7 +115,7 @@ def _draw_learning(path: Path, runs: Sequence[Run]) -> None:
             warmup = np.mean([run.warmup_rate for group in groups.values() for run in group])
             axes.axhline(100 * warmup, color="grey", linestyle="--", linewidth=1, label="Warm-up")
             axes.set(title=f"Khepera, {label}", xlabel="Episodes after the warm-up", ylim=_PERCENT)
-            axes.set_ylabel(f"Success (%) over {BLOCK} episodes, and its regression line")
+            axes.set_ylabel(f"Success (%) per {BLOCK} episodes, with regression")
             axes.legend(loc="lower right", ncols=2 + len(groups) // 10, fontsize="small")
 
 
