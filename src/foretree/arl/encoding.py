@@ -55,11 +55,11 @@ def encoded(encoder: Encoder, features: np.ndarray) -> np.ndarray:
 
 
 def _components(rows: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """A basis of the leading principal subspace, by subspace iteration, that gives unit variance."""
+    """A basis of the leading principal subspace, by iteration, scaled to give unit variance."""
     basis = np.linalg.qr(start)[0].astype(np.float32)
     for _ in range(6):
         basis = np.linalg.qr(rows.T @ (rows @ basis) + 1e-3 * basis)[0]
-    # Of all bases of this subspace, take the nearest to `start`: the networks have learned that one.
+    # Of all bases of this subspace, take the nearest to `start`, which the networks have learned.
     left, _, right = np.linalg.svd(basis.T @ start)
     basis = basis @ left @ right
     return np.asarray(basis / ((rows @ basis).std() or 1.0))

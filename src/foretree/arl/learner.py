@@ -11,6 +11,9 @@ from foretree.arl import trust
 from foretree.arl.fitting import is_finite, to_numpy
 from foretree.arl.replay import Replay
 from foretree.arl.updates import (
+    IMAGINED,
+    SCATTERED,
+    STORED,
     Control,
     Starts,
     World,
@@ -22,18 +25,20 @@ from foretree.arl.updates import (
 from foretree.bellman import value_bounds
 from foretree.data.transitions import Transitions
 from foretree.errors import DivergenceError, InputError, require_whole
-from foretree.networks import Agent, rescaled
+from foretree.networks import Agent, Encoder, rescaled
 from foretree.policy.networks import MAX_HORIZON, NetworkCore, within_reach
 from foretree.policy.policy import Policy
 
 MEMBERS = 4
 BURST = 25  #: updates in one compiled call; Ctrl-C is heard between calls
-MODEL_ROWS, START_ROWS, IMAGINED_ROWS = 64, 32, 12  #: for each member in one update
+MODEL_ROWS = 64  #: for each member in one update
 LONGEST_HORIZON = 8
 DECISION_HORIZON = 2  #: each further step would add a quarter to the time of a decision
 #: Above this, a loop that the model wrongly finds rewarding could be worth any amount.
 HIGHEST_DISCOUNT = 0.999
-FIRST_ACTION_NOISE = 0.3
+#: The deviation of the noise on a scenario's first state. Without it, the actor and critic would
+#: learn only the thin trails that the data has left.
+START_NOISE = 0.2
 
 
 def check_choices(horizon: int | None, candidates: int, width: int | None) -> None:
@@ -53,6 +58,7 @@ class Learner:
     Args:
         caution: The score lost for each unit of deviation among the members' scores.
         reach: The part of the action space to keep to, as `NetworkCore` takes it.
+        curious: Whether to seek new states instead of the data's rewards.
     """
 
     def __init__(
@@ -66,28 +72,36 @@ class Learner:
         width: int | None,
         caution: float = 0.0,
         reach: np.ndarray | None = None,
+        curious: bool = False,
     ) -> None:
         self.rng = np.random.default_rng([seed, 2])
         self.schema, self.action_space = data.schema, data.action_space
         self.asked_discount, self.discount = discount, min(float(discount), HIGHEST_DISCOUNT)
         self.fixed_horizon, self.caution, self.reach = horizon, caution, reach
         self.longest = int(horizon or LONGEST_HORIZON)
-        self.replay = Replay(data, self.schema, self._actions(data), None)
+        self.curious = curious
+        self.replay = self._replay(data, None)
         sizes = self.replay.states.shape[1], len(data.action_space)
         width = int(width or (64 if sum(sizes) <= 32 else 128))
-        self.settings = {"seed": seed, "candidates": candidates, "width": width, "members": MEMBERS}
+        self.settings = {
+            "seed": int(seed),
+            "candidates": int(candidates),
+            "width": width,
+            "members": MEMBERS,
+        }
         agent = Agent.new(self.rng, *sizes, (width, width), MEMBERS)
         self.model, self.memory = agent.model, _new_memory(agent.model)
+        rewards = self.replay.rewards
         steps = 1 / (1 - self.discount * (1 - data.terminated.mean()))
         with np.errstate(over="ignore"):
-            shift, scale = np.float32([data.rewards.mean(), data.rewards.std()]) * np.float32(steps)
+            shift, scale = np.array([rewards.mean() * steps, rewards.std() * steps], np.float32)
         self.control = Control(
             agent.actor,
             agent.critic,
             _new_memory((agent.actor, agent.critic)),
             shift,
             np.float32(max(scale, 1e-3 * abs(shift)) or 1),
-            np.zeros((MEMBERS, IMAGINED_ROWS, sizes[0]), np.float32),
+            np.zeros((MEMBERS, IMAGINED.stop, sizes[0]), np.float32),
             np.float32(0),
         )
         # Evenly spaced in each number and paired at random: a Latin hypercube, bounds included.
@@ -96,13 +110,20 @@ class Learner:
         self.errors = np.zeros(self.longest)
 
     def show(self, data: Transitions) -> None:
-        """Learn from `data` from now on."""
-        self.replay = Replay(data, self.schema, self._actions(data), self.replay.encoder)
+        """Learn from `data`, which is the old data and more. The new rows first test the model."""
+        agent, older = self.agent, self.replay
+        self.replay = self._replay(data, older.encoder)
+        fresh = np.arange(len(older), len(data))
+        with np.errstate(all="ignore"):
+            translate = self.replay.translation(older.encoder)
+            errors = trust.drift(agent, self.replay, fresh, self.longest, translate)
+        self.errors = (self.errors + errors) / 2  # one round's rows are too few to go by
 
     def learn_model(self, bursts: int, held_out: np.ndarray | None = None) -> Iterator[None]:
-        """Fit the model and measure its drift, yielding after each burst of updates.
+        """Fit the model, yielding after each burst of updates.
 
-        With a mask of `held_out` rows, each member keeps the weights that did best on those.
+        With a mask of `held_out` rows, each member keeps the weights that did best on those, and
+        the model's drift is measured on them.
         """
         replay, rows = self.replay, np.arange(len(self.replay))
         learned, tested = (rows, rows) if held_out is None else (rows[~held_out], rows[held_out])
@@ -120,17 +141,23 @@ class Learner:
             self.model = kept
         with np.errstate(all="ignore"):
             self._require_finite("model", self.agent.model)
-            self.errors = trust.drift(self.agent, replay, tested, self.longest)
+            if test is not None or not self.errors.any():  # else `show` has measured it
+                self.errors = trust.drift(self.agent, replay, tested, self.longest)
 
     def learn_control(self, bursts: int) -> Iterator[None]:
         """Improve the actor and critic in the model, yielding after each burst of updates."""
         replay, world = self.replay, self.world
         # Members can only be compared on the same states; else, more states are better.
-        shape = BURST, 1 if self.caution else MEMBERS, START_ROWS
+        shape = BURST, 1 if self.caution else MEMBERS, STORED.stop
         for pace in _paces(bursts):
             rows = self.rng.integers(len(replay), size=shape)
-            noise = self.rng.normal(0, FIRST_ACTION_NOISE, (*shape, replay.actions.shape[1]))
-            columns = replay.states[rows], noise, *replay.returns(rows, self.longest, self.discount)
+            noise = pace * self.rng.uniform(-0.5, 0.5, (*shape, replay.actions.shape[1]))
+            states = replay.states[rows]
+            states[:, :, : SCATTERED.stop] = replay.scattered(
+                self.rng, (*shape[:2], SCATTERED.stop)
+            )
+            states = states + self.rng.normal(0, START_NOISE, states.shape)
+            columns = states, noise, *replay.returns(rows, self.longest, self.discount)
             starts = Starts(*(np.float32(c).repeat(MEMBERS // shape[1], axis=1) for c in columns))
             self.control = improve_control(self.control, world, starts, pace, self.longest)
             self._require_finite("actor and critic", self.control._replace(memory=None))
@@ -144,7 +171,8 @@ class Learner:
     def agent(self) -> Agent:
         """The networks as they are now, in NumPy and in the data's units."""
         actor, critic, _, shift, scale, *_ = to_numpy(self.control._replace(memory=None))
-        model = self.replay.in_units(to_numpy(self.model))
+        with np.errstate(all="ignore"):  # `_require_finite` reports an overflow, with its cause
+            model = self.replay.in_units(to_numpy(self.model))
         return Agent(actor, rescaled(critic, scale, shift), model)
 
     @property
@@ -153,6 +181,7 @@ class Learner:
         low, high = states.min(axis=0), states.max(axis=0)
         low = np.minimum(low, self.replay.next_states.min(axis=0))
         high = np.maximum(high, self.replay.next_states.max(axis=0))
+        # A little room beyond the data lets the actor aim for what is just out of reach.
         slack = 0.1 * (high - low)
         numbers = (
             [low - slack, high + slack],
@@ -161,7 +190,7 @@ class Learner:
             self.discount,
             self.horizon,
             self.caution,
-            1.0 * trust.actual_share(self.errors),
+            trust.actual_share(self.errors),
         )
         return World(self.agent.model, *(np.array(each, np.float32) for each in numbers))
 
@@ -174,7 +203,7 @@ class Learner:
             self.candidates,
             min(horizon, DECISION_HORIZON),
             self.discount,
-            1.0 * float(self.control.error),  # a smaller gain could be the critic's own error
+            float(self.control.error),  # a smaller gain could be the critic's own error
             self.reach,
             np.array(value_bounds(self.replay.rewards, self.discount)),
         )
@@ -183,7 +212,7 @@ class Learner:
             "transitions": len(self.replay),
             "horizon": horizon,
             "decision_horizon": core.horizon,
-            "model_errors": [float(f"{min(error, 1e9):.3g}") for error in self.errors],
+            "model_errors": [float(f"{error:.3g}") for error in self.errors],
             "actual_share": round(share, 4),
             **self.settings,
         }
@@ -202,9 +231,10 @@ class Learner:
             notes += (f"Principal components reduce {features:,} features to {size}.",)
         return Policy(core, self.schema, self.action_space, self.asked_discount, settings, notes)
 
-    def _actions(self, data: Transitions) -> np.ndarray:
+    def _replay(self, data: Transitions, previous: Encoder | None) -> Replay:
         actions = data.encoded_actions
-        return actions if self.reach is None else within_reach(actions, self.reach)
+        actions = actions if self.reach is None else within_reach(actions, self.reach)
+        return Replay(data, self.schema, actions, previous, self.curious)
 
     def _require_finite(self, part: str, numbers: Any) -> None:
         if not is_finite(numbers):

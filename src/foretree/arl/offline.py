@@ -10,7 +10,7 @@ from foretree.progress import progress_bar
 
 METHOD = "anticipative RL from a log"
 CONTROL_BURSTS = 80
-CAUTION = 1.0
+CAUTION = 1.0  #: the score lost for each unit of deviation among the members' scores
 _RUN = 10  # rows held out together, so that errors over several steps can be measured on them
 
 
@@ -68,10 +68,12 @@ def fit_continuous(
 
 
 def _held_out(data: Transitions, rng: np.random.Generator) -> np.ndarray | None:
-    """A mask of a tenth of the rows, to stop the model before it learns noise; if there are enough."""
+    """A tenth of the rows, if there are enough, to stop the model before it learns noise."""
     runs = len(data) // _RUN
     if runs < 10:
         return None
     held = np.isin(np.arange(len(data)) // _RUN, rng.choice(runs, runs // 10, replace=False))
     # A few endings are too precious to hold out: they may be all that the log says of the goal.
-    return held & ~data.terminated if data.terminated.sum() < 50 else held
+    if data.terminated.sum() < 50:
+        held &= ~data.terminated
+    return held if held.any() else None

@@ -2,23 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import chain
+from typing import cast
 
 import numpy as np
 
 from foretree.arl import trust
-from foretree.arl.exploration import Explorer
+from foretree.arl.exploration import Noise
 from foretree.arl.learner import Learner, check_choices
 from foretree.arl.retention import has_regressed
 from foretree.bellman import check_discount
+from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, Experience
 from foretree.errors import keeping
+from foretree.policy.networks import NetworkCore
 from foretree.policy.policy import Policy
 from foretree.progress import progress_bar
 
 METHOD = "anticipative RL with replay"
-MODEL_BURSTS, CONTROL_BURSTS = 12, 6  #: in each of the early rounds; later ones get twice that
+#: In each round of the first `EARLY_STEPS` steps. Later rounds are longer, and get twice as many.
+MODEL_BURSTS, CONTROL_BURSTS = 12, 6
 EARLY_STEPS = 1_000
+_AIMLESS = (
+    "No episode has terminated and the reward has not depended on the state, so training was "
+    "still seeking new states. If there is a goal, it has not been found: train for more steps."
+)
 
 
 def round_length(steps_so_far: int) -> int:
@@ -41,57 +50,61 @@ def train_continuous(
     """Learn by trial and error. The arguments are those of `train` and `fit_continuous`."""
     check_choices(horizon, candidates, width)
     experience, rng = Experience(env, seed), np.random.default_rng([seed, 1])
-    explorer = Explorer(rng, len(experience.action_space))
+    noise = Noise(rng, len(experience.action_space))
+    new_learner = partial(
+        Learner, discount=discount, seed=seed, horizon=horizon, candidates=candidates, width=width
+    )
     learner: Learner | None = None
+    scout: Learner | None = None  # seeks new states, while rewards give nothing to aim for
+    guide: Policy | None = None  # takes the steps
     kept: Policy | None = None
-    guide: Policy | None = None  # the newest policy, once it has anything to aim for
+    regressed = False
 
     def best_so_far() -> Policy | None:
-        return kept and replace(kept, learning_curve=experience.learning_curve())
+        if kept is None:
+            return None
+        note = (
+            f"This is the policy learned from the first {kept.settings['transitions']:,} of "
+            f"{len(experience):,} steps; no later one did as well in the model."
+        )
+        notes = (*kept.notes, note) if regressed else kept.notes
+        return replace(kept, notes=notes, learning_curve=experience.learning_curve())
 
     with keeping(best_so_far), progress_bar("Training", steps, progress) as advance:
         while (done := len(experience)) < steps:
             for _ in range(min(round_length(done), steps - done)):
-                _take_step(experience, guide, explorer)
+                _take_step(experience, guide, noise)
                 advance(note=f"return {experience.curve[-1][1]:.4g}" if experience.curve else "")
             data = experience.transitions()
-            if learner is None:
-                learner = Learner(
-                    data,
-                    discount=discount,
-                    seed=seed,
-                    horizon=horizon,
-                    candidates=candidates,
-                    width=width,
-                )
-            else:
-                learner.show(data)
-            effort = 1 if done < EARLY_STEPS else 2
-            for _ in chain(
-                learner.learn_model(effort * MODEL_BURSTS),
-                learner.learn_control(effort * CONTROL_BURSTS),
-            ):
-                pass
+            learner = _study(learner or new_learner(data), data)
             aimless = trust.ignores_state(learner.agent, learner.replay, rng)
-            newest = learner.policy(METHOD, (_AIMLESS,) if aimless else ())
-            guide = None if aimless else newest
-            if kept is None or not 1 or not has_regressed(learner, kept.core):
-                kept = newest
-            if callback is not None and callback(len(experience), best_so_far()):
+            guide = learner.policy(METHOD, (_AIMLESS,) if aimless else ())
+            regressed = kept is not None and has_regressed(learner, cast(NetworkCore, kept.core))
+            kept = kept if regressed else guide
+            if callback is not None and callback(len(data), cast(Policy, best_so_far())):
                 break
+            if aimless and len(data) < steps:
+                scout = _study(scout or new_learner(data, curious=True), data)
+                guide = scout.policy(METHOD)
         check_discount(discount, bool(data.terminated.any()) or not experience.curve)
-    return best_so_far()
+    return cast(Policy, best_so_far())
 
 
-_AIMLESS = (
-    "No episode has terminated and the reward has not depended on the state, so training was "
-    "still searching at random. If there is a goal, it has not been found: train for more steps."
-)
-
-
-def _take_step(experience: Experience, guide: Policy | None, explorer: Explorer) -> None:
-    proposal = None
+def _take_step(experience: Experience, guide: Policy | None, noise: Noise) -> None:
+    action = np.zeros(len(experience.action_space))
     if guide is not None:
-        proposal = guide.core.choose(guide.schema.features(experience.stacked), None)[0]
-    action = explorer.action(proposal, experience.episode_steps == 0)
+        action = guide.core.choose(guide.schema.features(experience.stacked), None)[0]
+    action = noise.added_to(action, experience.episode_steps == 0)
     experience.step(experience.action_space.decode(action)[0])
+
+
+def _study(learner: Learner, data: Transitions) -> Learner:
+    """One round of learning from all the data so far."""
+    if len(data) > len(learner.replay):
+        learner.show(data)
+    effort = 1 if len(data) <= EARLY_STEPS else 2
+    for _ in chain(
+        learner.learn_model(effort * MODEL_BURSTS), learner.learn_control(effort * CONTROL_BURSTS)
+    ):
+        pass
+    return learner

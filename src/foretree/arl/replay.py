@@ -1,8 +1,11 @@
 """Stored transitions in the networks' units, and batches of fixed shapes drawn from them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from foretree.arl.encoding import encoded, fit_encoder, pixel_mask
+from foretree.arl.exploration import novelty
 from foretree.arl.fitting import Steps
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
@@ -19,10 +22,16 @@ class Replay:
     Args:
         actions: The data's actions as the agent sees them.
         previous: The last encoder, which the new one stays close to.
+        curious: Whether to replace the rewards by the novelty of the states reached.
     """
 
     def __init__(
-        self, data: Transitions, schema: Schema, actions: np.ndarray, previous: Encoder | None
+        self,
+        data: Transitions,
+        schema: Schema,
+        actions: np.ndarray,
+        previous: Encoder | None,
+        curious: bool = False,
     ) -> None:
         ended = data.terminated
         self.features = schema.features(data.observations)
@@ -31,7 +40,8 @@ class Replay:
         self.next_states = self.states.copy()  # what follows an ending may be padding
         following = schema.features(data.next_observations[~ended])
         self.next_states[~ended] = encoded(self.encoder, following)
-        self.actions, self.rewards, self.ended = actions.astype(np.float32), data.rewards, ended
+        self.actions, self.ended = actions.astype(np.float32), ended
+        self.rewards = novelty(self.next_states) if curious else data.rewards
         continued = np.isclose(self.next_states[:-1], self.states[1:], atol=1e-5).all(axis=1)
         #: Whether the next row carries on from this one.
         self.linked = np.append(continued & ~(ended | data.truncated)[:-1], False)
@@ -64,6 +74,13 @@ class Replay:
         """A model that learned from `batches`, with its outputs in the data's units."""
         return rescaled(model, self._scale.astype(np.float32), self._shift.astype(np.float32))
 
+    def translation(self, older: Encoder) -> Callable[[np.ndarray], np.ndarray]:
+        """The affine map from these states to those of an older encoder."""
+        rows = slice(None, None, 1 + len(self) // 1024)
+        design = np.column_stack([self.states[rows], np.ones_like(self.states[rows, 0])])
+        solution = np.linalg.lstsq(design, older(self.features[rows]), rcond=1e-5)[0]
+        return lambda states: states @ solution[:-1] + solution[-1]
+
     def batches(self, rng: np.random.Generator, rows: np.ndarray, shape: tuple[int, ...]) -> Steps:
         """Random ones of `rows` for a model to learn from, with rare endings oversampled."""
         endings, others = rows[self.ended[rows]], rows[~self.ended[rows]]
@@ -72,6 +89,17 @@ class Replay:
         parts = zip((endings, others), counts, strict=True)
         chosen = np.concat([rng.choice(part, (*shape[:-1], n)) for part, n in parts if n], axis=-1)
         return Steps(*(column[chosen] for column in self._steps))
+
+    def scattered(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Rare stored states, with some of their numbers taken from other states.
+
+        Good control makes the data narrow. These keep the way back from elsewhere in practice.
+        """
+        pool = self.states[rng.integers(len(self), size=512)]
+        weights = novelty(pool) + 1e-9
+        rare = pool[rng.choice(len(pool), shape, p=weights / weights.sum())]
+        others = pool[rng.integers(len(pool), size=shape)]
+        return np.where(rng.random(rare.shape) < 1 / 3, others, rare)
 
     def returns(
         self, rows: np.ndarray, length: int, discount: float

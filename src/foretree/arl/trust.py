@@ -1,5 +1,7 @@
 """How far to trust the model, from its errors over several steps."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from foretree.arl.replay import Replay
@@ -10,24 +12,34 @@ TOLERANCE = 0.5
 _MOST_ROWS = 256
 
 
-def drift(agent: Agent, replay: Replay, rows: np.ndarray, longest: int) -> np.ndarray:
+def drift(
+    agent: Agent,
+    replay: Replay,
+    rows: np.ndarray,
+    longest: int,
+    translate: Callable[[np.ndarray], np.ndarray] = np.asarray,
+) -> np.ndarray:
     """The model's squared error 1 to `longest` steps after `rows`, under the stored actions.
 
-    It is a share of the states' variance. Where no record is long enough, errors are taken to add up.
+    It is a share of the states' variance. Where no record is long enough, errors are taken to add
+    up. `translate` maps the replay's states to those that `agent` knows.
     """
     rows = rows[~replay.ended[rows]]
     rows = rows[:: 1 + len(rows) // _MOST_ROWS]
-    states, variance = replay.states[rows], float(replay.states.var(axis=0).sum()) or 1.0
+    states = translate(replay.states[rows])
+    variance = float(translate(replay.states).var(axis=0).sum()) or 1.0
     errors = np.zeros(longest)
     for step in range(longest):
         if not len(rows):
             errors[step] = errors[step - 1] + errors[0]
             continue
         states = agent.predict(states, replay.actions[rows])[0]
-        errors[step] = ((states - replay.next_states[rows]) ** 2).sum(axis=1).mean() / variance
+        misses = states - translate(replay.next_states[rows])
+        errors[step] = (misses**2).sum(axis=1).mean() / variance
         more = replay.linked[rows] & ~replay.ended[rows + replay.linked[rows]]
         rows, states = rows[more] + 1, states[more]
-    return np.maximum.accumulate(np.nan_to_num(errors, nan=np.inf))
+    # Twice the variance is the error of a random guess; beyond that, size means nothing.
+    return np.maximum.accumulate(np.fmin(errors, 2.0))
 
 
 def trusted_horizon(errors: np.ndarray) -> int:
@@ -54,4 +66,4 @@ def ignores_state(agent: Agent, replay: Replay, rng: np.random.Generator) -> boo
     own, swapped = (
         agent.predict(replay.states[r], replay.actions[rows])[1] for r in (rows, others)
     )
-    return bool(np.ptp(replay.rewards) == 0 or (own - swapped).std() < 0.1 * replay.rewards.std())
+    return bool(np.ptp(replay.rewards) == 0 or (own - swapped).std() < 0.04 * replay.rewards.std())

@@ -5,14 +5,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from foretree.arl.fitting import Steps, descend, minimize, model_errors
 from foretree.lookahead import Array, Step, look_ahead
-from foretree.networks import Agent, Network, forward, rescaled
+from foretree.networks import ENDING, REWARD, Agent, Network, forward, rescaled
 
 #: Beyond this size before its tanh, an action is pulled back, or its gradient would vanish.
 SATURATION = 2.0
+#: Where each member's scenarios start: at the ends of earlier ones, near the data, and in it.
+IMAGINED, SCATTERED, STORED = slice(0, 10), slice(10, 18), slice(18, 32)
 
 
 def optimizer(pace: Array = 1.0, decay: float = 0.0) -> optax.GradientTransformation:
@@ -24,7 +27,9 @@ def optimizer(pace: Array = 1.0, decay: float = 0.0) -> optax.GradientTransforma
 def model_losses(model: Network, steps: Steps) -> Array:
     """Each member's loss. Roots keep a noisy output from drowning those that can be exact."""
     errors = model_errors(model, steps, jnp.ones_like(steps.rewards))
-    return jnp.sqrt(errors[:, :-1] + 1e-4).sum(axis=1) + errors[:, -1]
+    roots = jnp.sqrt(errors[:, :ENDING] + 1e-4)
+    # The reward is one output among many, but its errors go straight into every score.
+    return roots.sum(axis=1) + 0.3 * steps.states.shape[-1] * roots[:, REWARD] + errors[:, ENDING]
 
 
 @jax.jit
@@ -59,7 +64,7 @@ class Starts(NamedTuple):
     """Stored states to look ahead from (updates, members, rows), and what really followed."""
 
     states: Array
-    noise: Array  #: added to the first action, before its tanh
+    noise: Array  #: on the first action; from -0.5 to 0.5, which keeps it within bounds
     returns: Array
     discounts: Array
     last_states: Array
@@ -91,7 +96,7 @@ def improve_control(
         # One scenario through an unstable part of the model must not swamp Adam's averages.
         limited = optax.clip_by_global_norm(1.0).update(gradients[0], optax.EmptyState())[0]
         (actor, critic), memory = descend(
-            optimizer(pace * 0.8), networks, now.memory, (limited, gradients[1])
+            optimizer(0.8 * pace), networks, now.memory, (limited, gradients[1])
         )
         return now._replace(actor=actor, critic=critic, memory=memory, imagined=imagined), summary
 
@@ -114,20 +119,23 @@ def _loss(
     """The actor climbs the look-ahead's score, and the critic learns it.
 
     Only `networks` is differentiated. The critic that ends each scenario is `now`'s, held fixed.
+    Beside the loss come the next imagined starts, and the targets' mean, variance and error.
     """
     actor, critic = networks
     agent = Agent(actor, rescaled(now.critic, now.scale, now.shift), world.model)
-    count = now.imagined.shape[1]
-    states = jnp.concat([now.imagined, batch.states[:, count:]], axis=1)
+    states = jnp.concat([now.imagined, batch.states[:, IMAGINED.stop :]], axis=1)
 
     def value(states: Array) -> Array:
         return _clipped(agent.value(states), world.value_bounds)
 
     raw = forward(actor, states)
+    # The noise is symmetric, so it does not move the best action, and it fades at the bounds.
+    action = jnp.tanh(raw)
+    action += batch.noise * jax.lax.stop_gradient(1 - action**2)
     scenarios = look_ahead(
         states,
-        jnp.tanh(raw + batch.noise)[..., None, :],
-        actor=(lambda s: jnp.tanh(forward(actor, s[..., 0, :]) + 0.0 * batch.noise)[..., None, :]),
+        action[..., None, :],
+        actor=agent.act,
         critic=value,
         model=partial(world.predict, agent),
         horizon=longest,
@@ -139,7 +147,7 @@ def _loss(
     saturation = (jax.nn.relu(jnp.abs(raw) - SATURATION) ** 2).mean()
 
     actual = (batch.returns + batch.discounts * value(batch.last_states) - now.shift) / now.scale
-    share = world.actual_share * (jnp.arange(states.shape[1]) >= count)
+    share = world.actual_share * (jnp.arange(states.shape[1]) >= STORED.start)
     targets = jax.lax.stop_gradient(scores + share * (actual - scores))
     squared_error = ((forward(critic, states)[..., 0] - targets) ** 2).mean()
 
@@ -149,7 +157,7 @@ def _loss(
     last = jnp.where(world.caution > 0, last[:1], last)  # members compare scores of the same states
     summary = jnp.stack([targets.mean(), targets.var(), squared_error])
     loss = 0.01 * saturation - scores.mean() + squared_error
-    return loss, (last[:, count // 2 : count // 2 + count], summary)
+    return loss, (last[:, 2::3], summary)
 
 
 def _as_one_step(
@@ -164,8 +172,6 @@ def _as_one_step(
         return jax.tree.map(partial(jnp.where, index < horizon), moved, carry), None
 
     zeros = jnp.zeros_like(states[..., 0])
-    if 0:
-        body = jax.checkpoint(body, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
     states, total, weight = jax.lax.scan(body, (states, zeros, zeros + 1), jnp.arange(count) + 1)[0]
     return states, [total], [weight]
 
@@ -173,8 +179,6 @@ def _as_one_step(
 def _clipped(values: Array, bounds: Array) -> Array:
     """Values within `bounds`, with the slope of the unclipped: a plateau would teach nothing."""
     clipped = values.clip(*bounds)
-    return (
-        values + jax.lax.stop_gradient(clipped - values)
-        if isinstance(values, jax.Array)
-        else clipped
-    )
+    if isinstance(values, np.ndarray):
+        return clipped
+    return jax.lax.stop_gradient(clipped) + (values - jax.lax.stop_gradient(values))
