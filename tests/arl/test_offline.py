@@ -88,6 +88,7 @@ def test_ctrl_c_keeps_the_policy_so_far(monkeypatch):
     assert -1 <= caught.value.policy.act([0.0]) <= 1
 
 
+@pytest.mark.filterwarnings("ignore:.*gives away the reward")
 def test_rewards_that_overflow_are_named():
     x = np.linspace(-1, 1, 20)[:, None]
     with pytest.raises(DivergenceError, match=r"reward has size 1e\+60"):

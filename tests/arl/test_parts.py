@@ -10,7 +10,7 @@ from foretree.arl import trust
 from foretree.arl.encoding import IMAGE_COMPONENTS, fit_encoder, pixel_mask
 from foretree.arl.exploration import Noise, novelty
 from foretree.arl.replay import Replay
-from foretree.arl.retention import has_regressed
+from foretree.arl.retention import Keeper
 from foretree.data.schema import Schema
 from foretree.networks import ENDING, Layer, forward
 
@@ -85,10 +85,8 @@ def test_novelty_is_the_distance_to_the_tenth_neighbour():
     np.testing.assert_allclose(novelty(states), expected)
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "error", "expected"), [(-1, 1, 0, True), (1, -1, 0, False), (-1, 1, 0.9, False)]
-)
-def test_a_worse_actor_is_noticed_if_the_model_is_trusted(old, new, error, expected):
+@pytest.mark.parametrize(("old", "new"), [(-1, 1), (1, -1)])
+def test_a_trusted_model_keeps_the_actor_that_steers_to_the_goal(old, new):
     def steering(gain):
         return SimpleNamespace(act=lambda x: np.tanh(gain * x))
 
@@ -101,8 +99,21 @@ def test_a_worse_actor_is_noticed_if_the_model_is_trusted(old, new, error, expec
         agent=steering(new),
         world=SimpleNamespace(predict=predict),
         rng=np.random.default_rng(0),
-        errors=[error],
+        errors=[0],
         discount=0.9,
     )
-    kept = SimpleNamespace(encoder=replay.encoder, agent=steering(old))
-    assert has_regressed(learner, kept) is expected
+    keeper = Keeper()
+    for gain in (old, new):
+        core = SimpleNamespace(encoder=replay.encoder, agent=steering(gain))
+        keeper.offer(SimpleNamespace(core=core, gain=gain), learner, [])
+    assert keeper.policy.gain == -1
+
+
+def test_real_episodes_judge_when_the_model_cannot():
+    keeper, learner, kept = Keeper(), SimpleNamespace(errors=[0.9]), []
+    # Each policy comes with the returns of the one before: b did well, c badly, d about as well.
+    offers = {"a": [], "b": [1], "c": [1, 1, 1, 0], "d": [-1, 1, -1, -1], "e": [1, 1, 0, 0.9]}
+    for policy, returns in offers.items():
+        keeper.offer(policy, learner, returns)
+        kept.append(keeper.policy)
+    assert kept == list("abbbd")

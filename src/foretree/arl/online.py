@@ -11,12 +11,11 @@ import numpy as np
 from foretree.arl import trust
 from foretree.arl.exploration import Noise
 from foretree.arl.learner import Learner, check_choices
-from foretree.arl.retention import has_regressed
+from foretree.arl.retention import Keeper
 from foretree.bellman import check_discount
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, Experience
 from foretree.errors import keeping
-from foretree.policy.networks import NetworkCore
 from foretree.policy.policy import Policy
 from foretree.progress import progress_bar
 
@@ -57,17 +56,18 @@ def train_continuous(
     learner: Learner | None = None
     scout: Learner | None = None  # seeks new states, while rewards give nothing to aim for
     guide: Policy | None = None  # takes the steps
-    kept: Policy | None = None
-    regressed = False
+    keeper = Keeper()
 
     def best_so_far() -> Policy | None:
-        if kept is None:
+        if (kept := keeper.policy) is None:
             return None
         note = (
             f"This is the policy learned from the first {kept.settings['transitions']:,} of "
-            f"{len(experience):,} steps; no later one did as well in the model."
+            f"{len(experience):,} steps; no later one was shown to be as good."
         )
-        notes = (*kept.notes, note) if regressed else kept.notes
+        notes = (
+            (*kept.notes, note) if kept.settings["transitions"] < len(experience) else kept.notes
+        )
         return replace(kept, notes=notes, learning_curve=experience.learning_curve())
 
     with keeping(best_so_far), progress_bar("Training", steps, progress) as advance:
@@ -79,8 +79,9 @@ def train_continuous(
             learner = _study(learner or new_learner(data), data)
             aimless = trust.ignores_state(learner.agent, learner.replay, rng)
             guide = learner.policy(METHOD, (_AIMLESS,) if aimless else ())
-            regressed = kept is not None and has_regressed(learner, cast(NetworkCore, kept.core))
-            kept = kept if regressed else guide
+            # Early on, learning is too fast to wait a round for a policy's real episodes.
+            returns = [total for end, total in experience.curve if end > done >= EARLY_STEPS]
+            keeper.offer(guide, learner, returns)
             if callback is not None and callback(len(data), cast(Policy, best_so_far())):
                 break
             if aimless and len(data) < steps:

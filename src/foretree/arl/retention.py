@@ -1,6 +1,8 @@
-"""Not forgetting: a new policy replaces the last only if the model does not find it worse."""
+"""Not forgetting: a new policy replaces the last only if the evidence does not find it worse."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -8,19 +10,44 @@ from foretree.arl.learner import MEMBERS, Learner
 from foretree.arl.trust import TOLERANCE
 from foretree.lookahead import Actor, look_ahead
 from foretree.policy.networks import NetworkCore
+from foretree.policy.policy import Policy
 
 STARTS = 16  #: for each member
 MOST_STEPS = 300
+FEWEST_EPISODES = 4  #: that can vouch for a policy
+
+
+class Keeper:
+    """Holds the policy to return. The model judges each new one if it can, else real episodes."""
+
+    def __init__(self) -> None:
+        self.policy: Policy | None = None
+        self._returns: Sequence[float] = ()  # of `policy`, if real episodes chose it
+        self._previous: Policy | None = None
+
+    def offer(self, newest: Policy, learner: Learner, returns: Sequence[float]) -> None:
+        """Consider `newest`. `returns` are those that the policy offered before has just earned."""
+        tried, self._previous = self._previous, newest
+        if self.policy is not None and learner.errors[-1] <= TOLERANCE:
+            if not has_regressed(learner, cast(NetworkCore, self.policy.core)):
+                self.policy, self._returns = newest, ()
+        elif tried is None or len(returns) < FEWEST_EPISODES:
+            self.policy, self._returns = newest, ()
+        elif not self._returns or not _is_lower(returns, self._returns):
+            self.policy, self._returns = tried, returns
+
+
+def _is_lower(new: Sequence[float], old: Sequence[float]) -> bool:
+    """Whether the mean of `new` is below that of `old` by over a standard error."""
+    error = np.sqrt(np.var(new) / len(new) + np.var(old) / len(old))
+    return bool(np.mean(new) < np.mean(old) - error)
 
 
 def has_regressed(learner: Learner, kept: NetworkCore) -> bool:
     """Whether the learner's actor does worse than `kept`'s, by over a standard error.
 
     Both run in the newest model, from the same states, for much longer than the look-ahead.
-    A model that cannot be trusted for the whole look-ahead is no judge, and then the answer is no.
     """
-    if learner.errors[-1] > TOLERANCE:
-        return False
     replay, agent, world = learner.replay, learner.agent, learner.world
     translate = replay.translation(kept.encoder)
     shape = MEMBERS, STARTS // 2
