@@ -38,14 +38,15 @@ def fit(
     check_discount(discount, bool(data.terminated.any()))
     require_whole("seed", seed, 0)
     if isinstance(data.action_space, DiscreteActions):
-        from foretree.fqi.offline import fit_discrete
+        from foretree.fqi.offline import Choices, fit_discrete
 
         method: Callable[..., Policy] = fit_discrete
+        _check_choices(Choices, choices)
     else:
         from foretree.arl.offline import fit_continuous
 
         method = fit_continuous
-    _check_choices(method, choices)
+        _check_choices(method, choices)
     for problem in findings(data)[1]:
         warnings.warn(problem, LogWarning, stacklevel=2)
     return method(data, discount=discount, seed=seed, progress=progress, **choices)
@@ -76,14 +77,16 @@ def train(
     require_whole("seed", seed, 0)
     with opened(env) as made:
         if isinstance(declared_space(made.action_space), DiscreteActions):
+            from foretree.fqi.offline import Choices
             from foretree.fqi.online import train_discrete
 
             method: Callable[..., Policy] = train_discrete
+            _check_choices(Choices, choices)
         else:
             from foretree.arl.online import train_continuous
 
             method = train_continuous
-        _check_choices(method, choices)
+            _check_choices(method, choices)
         return method(
             made,
             steps=steps,
@@ -95,7 +98,7 @@ def train(
         )
 
 
-def _check_choices(method: Callable[..., Policy], choices: dict[str, Any]) -> None:
+def _check_choices(method: Callable[..., object], choices: dict[str, Any]) -> None:
     known = [
         name for name, p in inspect.signature(method).parameters.items() if p.default is not p.empty
     ]

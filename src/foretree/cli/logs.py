@@ -16,7 +16,6 @@ from foretree.errors import InputError
 
 if TYPE_CHECKING:
     from foretree.data.transitions import Transitions
-    from foretree.policy.policy import Policy
 
 Logs = Annotated[
     list[str], typer.Argument(metavar="LOG...", help="Files, folders, patterns or a Minari id.")
@@ -121,15 +120,11 @@ def collect(
 ) -> None:
     """Record a log from an environment."""
     import foretree as ft
-    from foretree.envs.experience import opened
     from foretree.logs.write import check_output
 
     check_output(output, (".parquet", ".csv", ".tsv", ".jsonl"))  # a workbook would round numbers
     loaded = None if policy is None else ft.load(policy)
-    with opened(env) as made:
-        if loaded is not None:
-            _check_actions(loaded, made.action_space, env)
-        data = ft.collect(made, steps=steps, policy=loaded, seed=seed)
+    data = ft.collect(env, steps=steps, policy=loaded, seed=seed)
     ft.write_log(data, output)
     episodes = int(data.episodes[-1]) + 1
     result = {"output": str(output), "rows": len(data), "episodes": episodes}
@@ -169,18 +164,6 @@ def act(
     else:
         text = frame.write_json() + "\n" if json else for_spreadsheet(frame).write_csv()
         sys.stdout.buffer.write(text.encode())
-
-
-def _check_actions(policy: "Policy", space: Any, env: str) -> None:
-    from foretree.data.actions import DiscreteActions, declared_space
-
-    ours, theirs = policy.action_space, declared_space(space)
-    if isinstance(ours, DiscreteActions) and isinstance(theirs, DiscreteActions):
-        fits = set(ours.labels) <= set(theirs.labels)
-    else:
-        fits = type(ours) is type(theirs) and len(ours) == len(theirs)
-    if not fits:
-        raise InputError(f"The policy's actions are {policy.actions}, but {env} takes {space}.")
 
 
 def _action_space(text: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from foretree.data.actions import DiscreteActions, declared_space
+from foretree.data.actions import ActionSpace, DiscreteActions, declared_space
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
 from foretree.errors import InputError, require_whole
@@ -173,6 +173,11 @@ def collect(
 def _chooser(experience: Experience, policy: Any, seed: int) -> Callable[[], tuple[Any, float]]:
     """A function that gives the next action and its propensity (NaN if unknown)."""
     space = experience.action_space
+    if (theirs := getattr(policy, "action_space", None)) is not None and not _fits(theirs, space):
+        raise InputError(
+            f"The policy's actions are {policy.actions}, but the environment takes "
+            f"{experience.env.action_space}."
+        )
     rng = np.random.default_rng([seed, 1])  # not the stream that the environment gets from `seed`
 
     def choose() -> tuple[Any, float]:
@@ -187,3 +192,9 @@ def _chooser(experience: Experience, policy: Any, seed: int) -> Callable[[], tup
         return space.labels[codes[rng.integers(len(codes))]], 1 / len(codes)
 
     return choose
+
+
+def _fits(given: ActionSpace, taken: ActionSpace) -> bool:
+    if isinstance(given, DiscreteActions) and isinstance(taken, DiscreteActions):
+        return set(given.labels) <= set(taken.labels)
+    return type(given) is type(taken) and len(given) == len(taken)

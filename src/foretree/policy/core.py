@@ -27,12 +27,8 @@ class Core(ABC):
         """
 
     def choose(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
-        """Each row's encoded action; by default the first of the best that is allowed, else -1."""
-        values = self.q_values(features)
-        if allowed is None:
-            return np.asarray(values.argmax(axis=1))
-        values = np.where(allowed, values, -np.inf)
-        return np.where(values.max(axis=1) > -np.inf, values.argmax(axis=1), -1)
+        """Each row's encoded action."""
+        return first_best(self.q_values(features), allowed)
 
     @abstractmethod
     def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -48,6 +44,14 @@ class Core(ABC):
         n_actions: int,
     ) -> Self:
         """The inverse of `to_parts`. Raises ValueError for parts that do not fit together."""
+
+
+def first_best(values: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+    """For each row, the first of the best allowed actions, or -1 if all are ruled out."""
+    if allowed is None:
+        return np.asarray(values.argmax(axis=1))
+    values = np.where(allowed, values, -np.inf)
+    return np.where(values.max(axis=1) > -np.inf, values.argmax(axis=1), -1)
 
 
 def core_class(kind: str) -> type[Core]:

@@ -354,7 +354,9 @@ def grow_trees(
                             break
 
                     if best >> 32:
-                        slot = ((best & 0xFFFFFFFF) ^ spin >> 6) * width + (((best >> 32) ^ spin) & (width - 1))
+                        slot = ((best & 0xFFFFFFFF) ^ spin >> 6) * width + (
+                            ((best >> 32) ^ spin) & (width - 1)
+                        )
                         cut = cuts[slot]
                         improvement = (
                             np.uint32(best >> 32).view(f32) / np.float64(unit) ** 2 / weight

@@ -1,0 +1,156 @@
+"""A log as the default learner sees it: distinct states, compact action codes and folds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from foretree.bellman import backup, best_values, value_bounds
+from foretree.data.transitions import Transitions
+from foretree.fqi.averaging import Smoothing
+from foretree.policy.anticipating import View, held_back
+from foretree.trees.forest import Forest
+from foretree.trees.grow import Limits, Table, distinct_rows
+
+FOLDS = 4
+ROUNDS = 3  # growths of the trees
+_FEW_ROWS = 50
+
+
+class Round(NamedTuple):
+    """The Q-function after growing trees once more and iterating on them to convergence."""
+
+    q_forest: Forest
+    smoothing: Smoothing | None  #: None where a model filled in the rows
+    caution: float  #: in units of reward
+    iterations: int
+    converged: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Row i goes from `states[here[i]]` to `states[there[i]]`; for a terminal row they are equal."""
+
+    data: Transitions
+    discount: float
+    tried: np.ndarray
+    view: View
+    states: np.ndarray
+    here: np.ndarray
+    there: np.ndarray
+    actions: np.ndarray  #: each row's place among the tried actions
+    episodes: np.ndarray  #: numbered from 0
+    folds: np.ndarray  #: whole episodes, or long stretches of them, share a fold
+
+    @classmethod
+    def of(
+        cls, data: Transitions, discount: float, tried: np.ndarray, rng: np.random.Generator
+    ) -> Self:
+        features, following = data.features()
+        view = _log_scales(features)
+        both = np.concatenate([features, following[~data.terminated]])
+        first, places = distinct_rows(both)
+        here = places[: len(data)]
+        there = here.copy()
+        there[~data.terminated] = places[len(data) :]
+        episodes = np.unique(data.episodes, return_inverse=True)[1]
+        stretches = np.unique(
+            episodes * 64 + np.arange(len(data)) * 40 // len(data) * (episodes.max() < 20),
+            return_inverse=True,
+        )[1]
+        folds = rng.permutation(stretches.max() + 1)[stretches] % FOLDS
+        actions = (np.cumsum(tried) - 1)[data.encoded_actions]
+        return cls(
+            data, discount, tried, view, view(both[first]), here, there, actions, episodes, folds
+        )
+
+    @property
+    def n_actions(self) -> int:
+        return int(self.tried.sum())
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        return value_bounds(self.data.rewards, self.discount)
+
+    @cached_property
+    def is_table(self) -> bool:
+        """Whether states mostly repeat, as they do when there are few of them."""
+        return bool((np.bincount(self.here)[self.here] > 1).mean() > 0.5)
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether to take every row at face value: none disagree, and that is all we can test."""
+        _, first, cells = np.unique(self.here * self.n_actions + self.actions, True, True)
+        outcomes = self.there, self.data.rewards, self.data.terminated
+        agree = all((outcome == outcome[first][cells]).all() for outcome in outcomes)
+        return agree and (len(cells) < _FEW_ROWS or len(first) < 0.75 * len(cells))
+
+    @cached_property
+    def tie_break(self) -> float:
+        """A difference in value too small to matter, yet larger than rounding errors."""
+        return 1e-9 * float(np.abs(self.data.rewards).max() or 1e-30)
+
+    @staticmethod
+    def jittered(targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A trace of noise, which makes trees go on splitting where values have yet to arrive."""
+        return np.asarray(targets + 1e-4 * (targets.std() or 1.0) * rng.normal(size=len(targets)))
+
+    def targets(self, next_values: np.ndarray) -> np.ndarray:
+        """Each row's backup, given the value of its next state."""
+        return backup(self.data.rewards, self.data.terminated, next_values, self.discount)
+
+    def next_values(
+        self, q_values: np.ndarray, shares: np.ndarray | None, caution: float
+    ) -> np.ndarray:
+        """Each row's best allowed next value, given Q-values and logged shares for `states`."""
+        if shares is not None:
+            q_values = held_back(q_values, shares, caution)
+        if self.data.next_allowed is None:
+            return best_values(q_values, None)[self.there].clip(*self.bounds)
+        return best_values(q_values[self.there], self.data.next_allowed[:, self.tried]).clip(
+            *self.bounds
+        )
+
+    def practice(self, rng: np.random.Generator) -> Forest:
+        """Trees that give how often the log took each action in states like a given one."""
+        rows = some_rows(
+            len(self.here), (20_000_000 if self.is_table else 400_000) // self.n_actions, rng
+        )
+        size = (
+            2
+            if self.is_table and self.is_exact
+            else max(20, 4 * self.n_actions, int(len(rows) ** 0.5) * (not self.is_table))
+        )
+        taken = self.actions[rows, None] == np.arange(self.n_actions)
+        table = Table(self.states[self.here[rows]])
+        return table.grow(
+            taken.astype(float), n_trees=20, rng=rng, limits=Limits(min_samples_split=size)
+        )[0]
+
+
+def some_rows(count: int, most: int, rng: np.random.Generator) -> np.ndarray:
+    """All of `count` row numbers or, if that is more than `most`, so many at random; in order."""
+    return np.arange(count) if count <= most else np.sort(rng.choice(count, most, replace=False))
+
+
+def spread_rows(states: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """At most `most` row numbers, in order, dropping rows where the states are most crowded."""
+    if len(states) <= most:
+        return np.arange(len(states))
+    low, span = states.min(axis=0), np.ptp(states, axis=0)
+    bins = min(max(2.0, most ** (1 / states.shape[1])), 255.0)
+    cells = distinct_rows(((states - low) * (bins / np.where(span > 0, span, 1))).astype(np.uint8))[
+        1
+    ]
+    return np.sort(np.argpartition(np.bincount(cells)[cells] * rng.random(len(cells)), most)[:most])
+
+
+def _log_scales(features: np.ndarray) -> View:
+    """Compress columns that span orders of magnitude, where random cuts would miss the low end."""
+    if features.dtype == np.uint8:
+        return View(np.zeros(0, int), np.zeros(0))
+    sizes = np.abs(features[:: 1 + features.size // 2**20].astype(float))
+    low, middle, high = np.quantile(sizes, [0.02, 0.25, 0.995], axis=0)
+    skewed = np.flatnonzero((high > 30 * middle) & (middle > 0) & (features.min(axis=0) >= 0))
+    return View(skewed, np.maximum(low, middle / 100)[skewed])
