@@ -8,7 +8,7 @@ import pytest
 import foretree as ft
 from foretree.arl import trust
 from foretree.arl.encoding import IMAGE_COMPONENTS, fit_encoder, pixel_mask
-from foretree.arl.exploration import Noise, novelty
+from foretree.arl.exploration import Noise, novelty, rank_scores
 from foretree.arl.replay import Replay
 from foretree.arl.retention import Keeper
 from foretree.data.schema import Schema
@@ -77,6 +77,11 @@ def test_noise_is_correlated_in_time_and_within_bounds():
     actions = np.concatenate([noise.added_to(np.zeros(1), False) for _ in range(5000)])
     assert np.abs(actions).max() == 1
     assert np.corrcoef(actions[1:], actions[:-1])[0, 1] > 0.3
+
+
+def test_rank_scores_ignore_skew_and_constant_columns():
+    scores = rank_scores(np.array([[1000.0, 5], [0, 5], [1, 5]]))
+    np.testing.assert_allclose(scores, [[np.log(5), 0], [-np.log(5), 0], [0, 0]])
 
 
 def test_novelty_is_the_distance_to_the_tenth_neighbour():

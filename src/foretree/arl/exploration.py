@@ -28,6 +28,19 @@ class Noise:
         return np.asarray((action + noise).clip(-1, 1))
 
 
+def rank_scores(states: np.ndarray) -> np.ndarray:
+    """Each number as the log-odds of its rank in its column, which makes both tails equally long.
+
+    Without this, a number that can grow without limit would be the only novelty worth seeking.
+    """
+    ranks = [
+        np.searchsorted(ordered, column, "left") + np.searchsorted(ordered, column, "right")
+        for ordered, column in zip(np.sort(states.T), states.T, strict=True)
+    ]
+    shares = np.column_stack(ranks) / (2 * len(states))
+    return np.asarray(np.log(shares / (1 - shares)))
+
+
 def novelty(states: np.ndarray) -> np.ndarray:
     """How far each state is from its tenth nearest: large where few have been."""
     landmarks = states[:: 1 + len(states) // _MOST_LANDMARKS]

@@ -56,7 +56,7 @@ def train_continuous(
     learner: Learner | None = None
     scout: Learner | None = None  # seeks new states, while rewards give nothing to aim for
     guide: Policy | None = None  # takes the steps
-    keeper = Keeper()
+    keeper, aimless = Keeper(), False
 
     def best_so_far() -> Policy | None:
         if (kept := keeper.policy) is None:
@@ -73,7 +73,9 @@ def train_continuous(
     with keeping(best_so_far), progress_bar("Training", steps, progress) as advance:
         while (done := len(experience)) < steps:
             for _ in range(min(round_length(done), steps - done)):
-                _take_step(experience, guide, noise)
+                # A scout can keep missing a goal that is straight ahead, so it takes turns.
+                resting = aimless and len(experience.curve) % 2 == 1
+                _take_step(experience, None if resting else guide, noise)
                 advance(note=f"return {experience.curve[-1][1]:.4g}" if experience.curve else "")
             data = experience.transitions()
             learner = _study(learner or new_learner(data), data)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from foretree.arl.encoding import encoded, fit_encoder, pixel_mask
-from foretree.arl.exploration import novelty
+from foretree.arl.exploration import novelty, rank_scores
 from foretree.arl.fitting import Steps
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
@@ -41,7 +41,7 @@ class Replay:
         following = schema.features(data.next_observations[~ended])
         self.next_states[~ended] = encoded(self.encoder, following)
         self.actions, self.ended = actions.astype(np.float32), ended
-        self.rewards = novelty(self.next_states) if curious else data.rewards
+        self.rewards = novelty(rank_scores(self.next_states)) if curious else data.rewards
         continued = np.isclose(self.next_states[:-1], self.states[1:], atol=1e-5).all(axis=1)
         #: Whether the next row carries on from this one.
         self.linked = np.append(continued & ~(ended | data.truncated)[:-1], False)
