@@ -130,3 +130,11 @@ def test_commands_import_only_what_they_need(policy, arguments, heavy):
     command = [sys.executable, "-X", "importtime", "-m", "foretree", *arguments]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     assert heavy.isdisjoint(line.rpartition("|")[2].strip() for line in lines)
+
+
+@pytest.mark.parametrize("source", [".", "*.csv"])
+def test_a_log_given_by_folder_or_pattern_is_not_overwritten(run, tmp_path, source):
+    run("fit", "log.csv", *OPTIONS, "--discount", "0", "--output", "p.foretree")
+    assert "itself" in run("fit", source, *OPTIONS, "--discount", "0", "--output", "log.csv")
+    assert "itself" in run("act", "p.foretree", source, "--output", "log.csv")
+    assert (tmp_path / "log.csv").read_text() == LOG

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from hypothesis import given
@@ -56,3 +57,32 @@ def test_decoded_actions_stay_inside_a_stored_box(u, v):
     action = space.decode(np.array([u, v]))[0]
     assert action in box
     np.testing.assert_allclose(space.encode(action)[0], np.clip([u, v], -1, 1), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "allowed",
+    [
+        [0, 1, 1],
+        np.float32([0, 1, 1]),
+        iter([2, 1]),
+        {2: None, 1: None}.keys(),
+        pd.DataFrame({2: [True], 1: [True], 0: [False]}),
+        pd.Series({"2": True, "1": True, "0": False}),
+    ],
+)
+def test_flags_are_not_mistaken_for_labels_nor_names_for_places(allowed):
+    assert declared_space([0, 1, 2]).mask(allowed, 1).tolist() == [[False, True, True]]
+
+
+def test_zeros_and_ones_are_labels_where_they_can_be():
+    assert declared_space([0, 1]).mask([0, 1], 1).tolist() == [[True, True]]
+    assert declared_space(["a", "b"]).mask([0, 1], 1).tolist() == [[False, True]]
+    assert declared_space([False, True]).mask([True], 1).tolist() == [[False, True]]
+
+
+@pytest.mark.parametrize(
+    "allowed", [[False, True], [[np.nan, 1, 0]], [[2, 1, 2]], {0: "no"}, {0: [True, False]}]
+)
+def test_masks_that_are_no_flags(allowed):
+    with pytest.raises(InputError, match="allowed"):
+        declared_space([0, 1, 2]).mask(allowed, 1)

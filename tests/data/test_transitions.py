@@ -1,3 +1,5 @@
+from collections import namedtuple
+
 import numpy as np
 import pytest
 
@@ -60,3 +62,38 @@ def test_a_selection_keeps_the_actions():
     part = made()[1:2]
     assert (part.actions.tolist(), part.encoded_actions.tolist()) == (["b"], [1])
     assert part.action_space.labels == ("a", "b")
+
+
+def test_a_read_only_view_does_not_let_its_owner_change_the_rows():
+    owner = np.zeros((3, 1))
+    view = owner.view()
+    view.flags.writeable = False
+    data = made(observations=view)
+    owner[:] = 7
+    assert not data.observations.any()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"episodes": ["a", None, "b"]}, "Row 1, column 'episode' is blank"),
+        ({"episodes": [0, 0, np.nan]}, "Row 2, column 'episode' is blank"),
+        ({"allowed": ["a", "b"]}, "needs next_allowed"),
+    ],
+)
+def test_incomplete_episodes_and_masks(changes, message):
+    with pytest.raises(InputError, match=message):
+        made(**changes)
+
+
+def test_a_selection_cannot_be_empty():
+    with pytest.raises(InputError, match="at least one row"):
+        made()[:0]
+
+
+def test_named_tuples_match_by_name_and_a_batch_may_be_empty():
+    columns = {"x": [0, 1, 2], "y": [3, 4, 5]}
+    schema = made(observations=columns, next_observations=columns).schema
+    row = namedtuple("Row", "y x")(1, 2)
+    assert schema.stack(row)[0].tolist() == schema.stack([row])[0].tolist() == [[2, 1]]
+    assert schema.stack([])[0].shape == (0, 2)

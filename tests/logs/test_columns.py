@@ -204,3 +204,33 @@ def test_blanks_and_new_categories_work_when_acting():
     assert policy.act({"grade": "a", "x": None}) == policy.act({"x": 0.1, "grade": "A"}) == 2
     assert policy.act(pl.DataFrame({"Grade": ["B"], "x": [0.0]})).tolist() == [1]
     assert policy.act({"x": 0, "grade": "never seen"}) in (1, 2)
+
+
+@pytest.mark.parametrize(
+    "cells", [["[1.5, 2]", "[-3e0, 4]"], ["[ 1.5  2. ]", "[-3.\n  4. ]"], ["(1.5, 2)", "(-3, 4)"]]
+)
+def test_arrays_saved_as_text_are_numbers(cells, tmp_path):
+    columns = {"state": cells, "next_state": cells[::-1], "action": ["[0.25]", "[0.5]"]}
+    pl.DataFrame(columns | {"reward": [1, 0]}).write_csv(path := tmp_path / "log.csv")
+    data = read(path)
+    assert data.observations.tolist() == [[1.5, 2], [-3, 4]]
+    assert data.next_observations.tolist() == [[-3, 4], [1.5, 2]]
+    assert data.actions.tolist() == [[0.25], [0.5]]
+    labelled = read(path, categorical="state", action_space="discrete")
+    assert set(labelled.schema.fields[0].categories) == set(cells)
+    assert labelled.actions.tolist() == ["[0.25]", "[0.5]"]
+
+
+def test_a_reward_compares_labels_in_any_spelling():
+    frame = pl.DataFrame({"x": [1, 5, 2, 2], "action": ["left", "Left", "left.", "right"]})
+    data = read(frame, reward="case when action = 'LEFT' then 1 else 0 end", episode="per-row")
+    assert data.rewards.tolist() == [1, 1, 1, 0]
+
+
+@pytest.mark.parametrize("option", ["code_*", "code_a,code_b"])
+def test_labels_keep_their_digits_however_their_columns_are_named(option, tmp_path):
+    (path := tmp_path / "log.csv").write_text(
+        "code_a,code_b,action,reward\n1.1,7,a,0\n1.10,007,b,1\n"
+    )
+    data = read(path, categorical=option, observation=option, episode="per-row")
+    assert [set(each.categories) for each in data.schema.fields] == [{"1.1", "1.10"}, {"7", "007"}]

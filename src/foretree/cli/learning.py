@@ -40,12 +40,12 @@ def fit(
     """Learn a policy from a log."""
     import foretree as ft
     from foretree.bellman import check_discount
+    from foretree.logs.sources import refuse_overwriting
 
     choices = _choices(settings, horizon)
     check_discount(discount)
     check_writable(output)
-    if output.resolve() in [Path(each).resolve() for each in logs]:
-        raise InputError(f"{output} is the log itself. Save the policy to another file.")
+    refuse_overwriting(output, logs, "log")
     data = read(logs, options)
     report = ft.check(data)
     typer.echo(f"{report}\n", err=json)

@@ -146,14 +146,14 @@ def act(
     **options: Any,
 ) -> None:
     """Give each row's action and Q-values, by default as CSV on standard output."""
+    from foretree.logs.sources import refuse_overwriting
     from foretree.logs.write import check_output, for_spreadsheet, write_table
     from foretree.policy.policy import load
     from foretree.policy.tables import act_on_table
 
     if output is not None:
         check_output(output)
-        if output.resolve() in [Path(each).resolve() for each in tables]:
-            raise InputError(f"{output} is the table itself. Write the result to another file.")
+        refuse_overwriting(output, tables, "table")
     frame, notes = act_on_table(load(policy), tables, keep=keep, **options)
     for note in notes:
         typer.echo(note, err=True)

@@ -1,6 +1,6 @@
 """The map from the user's actions to what learners see: codes 0, 1, ..., or numbers in [-1, 1]."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from foretree.data.cells import CellError, Coded, Label, as_array, is_blank, label_key, suggestion
+from foretree.data.names import by_name
 from foretree.errors import InputError
 
 MAX_ACTIONS = 1_000
@@ -62,29 +63,33 @@ class DiscreteActions:
     def mask(self, allowed: Any, n_rows: int) -> np.ndarray:
         """Allowed actions as (rows, actions) booleans.
 
-        They are given as booleans in the order of `labels` (for all rows, or for each), as a
-        mapping from label to boolean, or as a list of labels.
+        They are given as flags in the order of `labels` (for all rows, or for each), as flags by
+        label (a mapping, a data frame or one of its rows), or as labels.
         """
-        if isinstance(allowed, Mapping):
+        named = allowed if isinstance(allowed, Mapping) else by_name(allowed)
+        if named is not None:
             mask = np.zeros((n_rows, len(self)), bool)
-            for code, flags in zip(self._named(list(allowed)), allowed.values(), strict=True):
-                mask[:, code] = flags
+            for code, values in zip(self._named(list(named)), named.values(), strict=True):
+                if (flags := as_array(values)).shape not in ((), (1,), (n_rows,)):
+                    raise InputError(f"allowed has {flags.size} flags for {n_rows} row(s).")
+                mask[:, code] = _truths(flags)
             return mask
-        given = as_array(list(allowed) if isinstance(allowed, set | frozenset) else allowed)
-        # Gymnasium's action masks are int8 arrays.
-        if (
-            given.ndim == 2
-            or given.dtype == np.int8
-            or (given.dtype == bool and given.size == len(self))
-        ):
-            if given.shape not in ((len(self),), (1, len(self)), (n_rows, len(self))):
-                raise InputError(
-                    f"allowed must have shape ({n_rows}, {len(self)}), not {given.shape}."
-                )
-            return np.broadcast_to(given.astype(bool), (n_rows, len(self)))
-        return np.broadcast_to(
-            np.isin(np.arange(len(self)), self._named(given)), (n_rows, len(self))
-        )
+        given = as_array(list(allowed) if isinstance(allowed, Set | Iterator) else allowed)
+        if given.ndim < 2 and not self._are_flags(given):
+            given = np.isin(np.arange(len(self)), self._named(given))
+        if given.shape not in ((len(self),), (1, len(self)), (n_rows, len(self))):
+            raise InputError(f"allowed must have shape ({n_rows}, {len(self)}), not {given.shape}.")
+        return np.broadcast_to(_truths(given), (n_rows, len(self)))
+
+    def _are_flags(self, given: np.ndarray) -> bool:
+        """Whether a flat sequence is a flag for each action, rather than some labels."""
+        if given.dtype == bool:
+            return given.size == len(self) or not isinstance(self.labels[0], bool)
+        if given.size != len(self) or not _is_binary(given):
+            return False
+        # Gymnasium's masks are int8. Other zeros and ones are labels if they can be: [0, 1].
+        codes = set(map(self._code, given.ravel().tolist()))
+        return given.dtype == np.int8 or -1 in codes or len(codes) < given.size
 
     def _named(self, labels: Any) -> np.ndarray:
         try:
@@ -207,6 +212,16 @@ def infer_space(
             "amounts. Set action_space to 'discrete' or 'continuous', or to the labels or bounds."
         )
     return _sorted(labels if fractions else [int(label) for label in labels])
+
+
+def _is_binary(values: np.ndarray) -> bool:
+    return values.dtype != object and bool(((values == 0) | (values == 1)).all())
+
+
+def _truths(flags: np.ndarray) -> np.ndarray:
+    if flags.dtype != bool and not _is_binary(flags):
+        raise InputError("allowed must hold true or false for each action, or be a list of labels.")
+    return flags.astype(bool, copy=False)
 
 
 def _check_count(count: int) -> None:

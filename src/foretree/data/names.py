@@ -32,18 +32,27 @@ def flattened(nested: Mapping[Any, Any] | tuple[Any, ...]) -> dict[str, Any]:
 
 
 def by_name(observations: Any) -> dict[str, Any] | None:
-    """The columns of a mapping, data frame, pandas row or list of mappings; None for arrays."""
+    """The columns of a mapping, data frame, pandas row or list of mappings; None for arrays.
+
+    A named tuple is a mapping here.
+    """
+    observations = _as_mapping(observations)
     if isinstance(observations, Mapping):
         return flattened(observations)
     if hasattr(observations, "columns"):
         return {str(name): observations[name] for name in observations.columns}
     if hasattr(observations, "iloc") and all(isinstance(name, str) for name in observations.index):
         return dict(observations.items())
-    if isinstance(observations, list) and observations and isinstance(observations[0], Mapping):
-        rows = [flattened(row) for row in observations]
+    first = observations[0] if isinstance(observations, list) and observations else None
+    if isinstance(_as_mapping(first), Mapping):
+        rows = [flattened(_as_mapping(row)) for row in observations]
         names = dict.fromkeys(name for row in rows for name in row)
         return {name: [row.get(name) for row in rows] for name in names}
     return None
+
+
+def _as_mapping(row: Any) -> Any:
+    return row._asdict() if hasattr(row, "_asdict") else row
 
 
 def lookup(fields: list[tuple[str, tuple[int, ...]]], named: dict[str, Any]) -> list[Any]:

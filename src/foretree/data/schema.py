@@ -169,9 +169,12 @@ class Schema:
 
         An array of nothing but numbers is stacked already: its categories are codes.
         """
+        first = self.fields[0].name
+        if isinstance(observations, tuple) and first.partition(".")[0] == "0":
+            observations = flattened(observations)
+        elif isinstance(observations, tuple) and first == UNNAMED:
+            observations = list(observations)
         named = None if type(observations) is np.ndarray else by_name(observations)
-        if named is None and isinstance(observations, tuple) and self.fields[0].name[:1] == "0":
-            named = flattened(observations)
         if named is not None:
             found = lookup([(field.name, field.shape) for field in self.fields], named)
             parts = list(map(self._field_rows, self.fields, found))
@@ -304,6 +307,8 @@ def _category_widths(count: int) -> tuple[int, int]:
 def _as_batch(array: np.ndarray, shape: tuple[int, ...], what: str) -> tuple[np.ndarray, bool]:
     if array.shape == shape or (array.ndim == 0 and shape == (1,)):
         return array.reshape(1, *shape), True
+    if array.shape == (0,):
+        return array.reshape(0, *shape), False
     if array.ndim and (array.shape[1:] == shape or {shape, array.shape[1:]} == {(), (1,)}):
         return array.reshape(len(array), *shape), False
     raise InputError(f"{what} must have shape {shape}, or be a batch of those; got {array.shape}.")

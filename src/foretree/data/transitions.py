@@ -83,6 +83,7 @@ class Transitions:
         schema: Schema | None = None,
         reading: Reading | None = None,
     ) -> None:
+        stacked = schema is not None
         if schema is None:
             schema = Schema.learn(observations)
             observations = schema.stack(observations)[0]
@@ -97,6 +98,8 @@ class Transitions:
         )
         schema.refuse_infinite(following, "next_")
         actions, encoded, space = _actions(actions, action_space, n)
+        if allowed is not None and next_allowed is None and not terminated.all():
+            raise InputError("allowed needs next_allowed too: a backup chooses in the next state.")
         if episodes is None:
             episodes = chained_episodes(observations, following, terminated | truncated)
         columns = {
@@ -106,13 +109,13 @@ class Transitions:
             "next_observations": following,
             "terminated": terminated,
             "truncated": truncated,
-            "episodes": _rows("episodes", np.asarray(episodes), n),
+            "episodes": _episodes(episodes, n),
             "propensities": _propensities(propensities, n, space),
             "allowed": _mask("allowed", allowed, space, n),
             "next_allowed": _mask("next_allowed", next_allowed, space, n),
             "encoded_actions": encoded,
         }
-        vars(self).update({name: _frozen(column) for name, column in columns.items()})
+        vars(self).update({name: _frozen(column, stacked) for name, column in columns.items()})
         vars(self).update(action_space=space, schema=schema, reading=reading)
 
     def __len__(self) -> int:
@@ -131,6 +134,8 @@ class Transitions:
         for name, value in vars(self).items():
             if isinstance(value, np.ndarray):
                 vars(part)[name] = sealed(value[rows])
+        if not len(part):
+            raise InputError("A selection of Transitions must hold at least one row.")
         return part
 
     def features(self) -> tuple[np.ndarray, np.ndarray]:
@@ -144,11 +149,30 @@ def sealed(column: np.ndarray) -> np.ndarray:
     return column
 
 
-def _frozen(column: np.ndarray | None) -> np.ndarray | None:
-    """A read-only array that its maker cannot change. One that is read-only already is kept."""
-    if column is None or (column.flags.c_contiguous and not column.flags.writeable):
+def _frozen(column: np.ndarray | None, trusted: bool) -> np.ndarray | None:
+    """A read-only array that its maker cannot change. One that is so already is kept.
+
+    pandas hands out read-only views of arrays that it goes on writing to, so a view of a writable
+    array is kept only if `trusted`.
+    """
+    if column is None:
+        return None
+    shared = not trusted and isinstance(column.base, np.ndarray) and column.base.flags.writeable
+    if column.flags.c_contiguous and not (column.flags.writeable or shared):
         return column
     return sealed(np.array(column, order="C"))
+
+
+def _episodes(values: Any, n: int) -> np.ndarray:
+    column = _rows("episodes", np.asarray(values), n)
+    if column.ndim > 1:
+        raise InputError(f"episodes must be one id for each row, not shape {column.shape}.")
+    if column.dtype.kind == "f":
+        refuse(np.isnan(column), "episode", "is blank.")
+    elif column.dtype == object and set(map(type, column)) != {str}:
+        refuse(np.array([is_blank(cell) for cell in column]), "episode", "is blank.")
+        return column.astype(str)  # ids of several types cannot be sorted
+    return column
 
 
 def _rows(name: str, column: np.ndarray, n: int) -> np.ndarray:

@@ -87,7 +87,7 @@ class _Parser:
             not has_point and numerals.looks_grouped(text)
         ):
             return
-        cell, verbatim = pl.col("cell"), set(map(name_key, self.dialect.verbatim))
+        cell, verbatim = pl.col("cell"), set[str]()
         if LAYOUT in frame.columns and (layout := frame[LAYOUT].drop_nulls().first()):
             labels = Layout.from_text(str(layout), str(self.path)).labels
             verbatim |= {"action", *map(name_key, labels)}
@@ -100,7 +100,9 @@ class _Parser:
             )
         )
         for name, number, flag in counts.iter_rows():
-            if (number or flag) and name_key(name) not in verbatim:
+            if (number or flag) and not (
+                name_key(name) in verbatim or self.dialect.is_verbatim(name)
+            ):
                 self.types[name] = pl.Float64 if number else pl.Boolean
 
     def parse(self, text: str) -> pl.DataFrame:

@@ -101,7 +101,7 @@ def read_log(
             *listed("episode" if episode is None else episode),
             *listed(categorical),
             *(f"next_{name}" for name in listed(categorical)),
-            *(listed(action or "action") if _has_text_labels(action_space) else ()),
+            *(listed(action or "action") if _may_be_text(action_space) else ()),
         ),
     )
     table, reading = begin_reading(read_table(source, dialect))
@@ -170,7 +170,9 @@ def _check_settings(episode_end: Any, time_limit: Any, history: Any, max_gap: An
         raise InputError(f"max_gap must be a number above 0, not {max_gap!r}.")
 
 
-def _has_text_labels(action_space: Any) -> bool:
+def _may_be_text(action_space: Any) -> bool:
+    if isinstance(action_space, str):
+        return action_space == "discrete"
     return isinstance(action_space, list | tuple) and any(isinstance(x, str) for x in action_space)
 
 

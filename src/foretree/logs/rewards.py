@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from foretree.data.cells import name_key, suggestion
+from foretree.data.cells import label_key, name_key, suggestion
 from foretree.errors import InputError
 from foretree.logs.table import Table
 
@@ -25,9 +25,9 @@ class Formula:
 
     def evaluate(self, table: Table, last: np.ndarray) -> np.ndarray:
         """Each row's reward. Rows marked `last` have no following row, so may get NaN."""
-        columns = {name: _operand(table, column) for name, column in self.now.items()}
+        columns = {name: self._operand(table, column) for name, column in self.now.items()}
         for name, column in self.ahead.items():
-            columns[name] = _operand(table, column).shift(-1).set(pl.Series(last), None)
+            columns[name] = self._operand(table, column).shift(-1).set(pl.Series(last), None)
         try:
             result = pl.DataFrame(columns).select(self.expression.cast(pl.Float64)).to_series()
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -36,6 +36,18 @@ class Formula:
         if len(result) not in (1, len(table)):
             raise InputError(f"The reward {self.text!r} must give one number for each row.")
         return np.broadcast_to(result.to_numpy(), len(table))
+
+    def _operand(self, table: Table, name: str) -> pl.Series:
+        """A column as wide numbers, which do not wrap round, or as labels spelt like the text."""
+        column = table.values(name)
+        if column.dtype.is_numeric():
+            return column.cast(pl.Float64).fill_nan(None)
+        quoted = {each.replace("''", "'") for each in re.findall(r"'((?:[^']|'')*)'", self.text)}
+        if column.dtype != pl.String or not quoted:
+            return column
+        spellings = {label_key(each): each for each in sorted(quoted)}
+        others = set(column.unique().drop_nulls()) - quoted
+        return column.replace({x: spellings.get(label_key(x), x) for x in others})
 
 
 def reward_source(table: Table, text: str) -> str | Formula:
@@ -78,9 +90,3 @@ def _quoted(table: Table, text: str) -> str:
         lambda m: f'"{m[1]}"' if m[1] and table.find(m[1].removeprefix("next_")) else m[0],
         text,
     )
-
-
-def _operand(table: Table, name: str) -> pl.Series:
-    """A column for arithmetic: narrow whole numbers would wrap round."""
-    column = table.values(name)
-    return column.cast(pl.Float64).fill_nan(None) if column.dtype.is_numeric() else column

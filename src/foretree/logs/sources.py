@@ -17,6 +17,7 @@ from foretree.errors import InputError
 from foretree.logs import formats, minari
 from foretree.logs.header import NAMELESS, column_names
 from foretree.logs.layout import LAYOUT
+from foretree.logs.printed import as_lists
 from foretree.logs.streams import COMPRESSED
 from foretree.logs.table import Dialect, Part, Table
 
@@ -40,6 +41,9 @@ def read_table(source: Any, dialect: Dialect) -> Table:
         frame = pl.concat([part.frame for part in parts], how="diagonal_relaxed")
     except pl.exceptions.PolarsError as error:
         raise InputError(f"The files' columns differ in kind: {error}") from error
+    if not any(part.layout for part in parts):
+        texts = frame.select(pl.col(pl.String))
+        frame = frame.with_columns(as_lists(c) for c in texts if not dialect.is_verbatim(c.name))
     starts = np.cumsum([0, *(part.frame.height for part in parts[:-1])])
     emptied = tuple(replace(part, frame=part.frame.clear()) for part in parts)
     return Table(frame, emptied, starts, dialect)
@@ -92,6 +96,17 @@ def _parts(source: Any, dialect: Dialect) -> Iterator[Part]:
                     raise InputError(f"{path} is given twice.")
                 seen.add(path.resolve())
                 yield _READERS.get(path.suffix.lower(), formats.read_text)(path, dialect)
+
+
+def refuse_overwriting(output: Path, sources: list[str], what: str) -> None:
+    """Refuse an `output` that is one of the files which `sources` stand for."""
+    if not output.exists():
+        return
+    for source in sources:
+        if not minari.dataset_folder(source) and any(
+            map(output.samefile, _paths(Path(source).expanduser()))
+        ):
+            raise InputError(f"{output} is the {what} itself. Write the result to another file.")
 
 
 def _is_record(row: Any) -> bool:

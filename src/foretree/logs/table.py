@@ -35,6 +35,11 @@ class Dialect:
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ',', not {self.decimal!r}.")
 
+    def is_verbatim(self, column: str) -> bool:
+        """Whether `verbatim` names `column`, in any of the ways that an option can."""
+        names = (piece for name in self.verbatim for piece in (name, *name.split(",")))
+        return any(re.match(_pattern(name), name_key(column)) for name in names)
+
 
 @dataclass(frozen=True)
 class Part:
@@ -142,8 +147,7 @@ class Table:
         """The column of this name; else its parts (`name.x`, `name_0`); else a pattern's."""
         if found := self.find(name):
             return [found]
-        key = name_key(name)
-        pattern = fnmatch.translate(key) if "*" in key else re.escape(key) + r"(\..+|_\d+)$"
+        pattern = _pattern(name)
         return [each for each in self.names if re.match(pattern, name_key(each))]
 
     def select(self, names: Names, option: str) -> list[str]:
@@ -279,6 +283,11 @@ class Table:
                 for row, only in enumerate((point & ~comma, comma & ~point)):
                     seen[row, self.part_of[only.to_numpy()]] = True
         return seen
+
+
+def _pattern(name: str) -> str:
+    key = name_key(name)
+    return fnmatch.translate(key) if "*" in key else re.escape(key) + r"(\..+|_\d+)?$"
 
 
 def listed(names: Any) -> list[str]:
