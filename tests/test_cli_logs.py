@@ -138,3 +138,9 @@ def test_a_log_given_by_folder_or_pattern_is_not_overwritten(run, tmp_path, sour
     assert "itself" in run("fit", source, *OPTIONS, "--discount", "0", "--output", "log.csv")
     assert "itself" in run("act", "p.foretree", source, "--output", "log.csv")
     assert (tmp_path / "log.csv").read_text() == LOG
+
+
+def test_act_can_keep_an_array_that_it_also_observes(run, tmp_path):
+    (tmp_path / "log.csv").write_text("id,s,action,reward\n007,[1 2],a,1\n008,[1 2],b,0\n")
+    run("fit", "log.csv", "--episode", "per-row", "--discount", "0", "--output", "p")
+    assert run("act", "p", "log.csv", "--keep", "*").splitlines()[1].startswith("007,[1 2],a,1,a,")

@@ -18,7 +18,7 @@ LOG = pl.DataFrame({"episode": np.arange(N) // 20, "x": X, "action": CHOICE, "re
 
 def changed(options=None, **columns):
     frame = LOG.with_columns(pl.Series(name, values) for name, values in columns.items())
-    return read(frame, episode_end="terminal", **options or {})
+    return read(frame, **{"episode_end": "terminal"} | (options or {}))
 
 
 def test_kinds_of_action():
@@ -54,6 +54,7 @@ def test_whole_numbers_stay_continuous_when_declared_so():
         np.exp(REWARD),
         REWARD.reshape(-1, 20).cumsum(axis=1).ravel(),
         REWARD.reshape(-1, 20)[:, ::-1].cumsum(axis=1)[:, ::-1].ravel(),
+        REWARD.reshape(-1, 20).sum(axis=1).repeat(20),
     ],
 )
 def test_a_giveaway_is_not_observed_unless_asked_for(column):
@@ -207,7 +208,13 @@ def test_blanks_and_new_categories_work_when_acting():
 
 
 @pytest.mark.parametrize(
-    "cells", [["[1.5, 2]", "[-3e0, 4]"], ["[ 1.5  2. ]", "[-3.\n  4. ]"], ["(1.5, 2)", "(-3, 4)"]]
+    "cells",
+    [
+        ["[1.5, 2]", "[-3e0, 4]"],
+        ["[ 1.5  2. ]", "[-3.\n  4. ]"],
+        ["(1.5, 2)", "(-3, 4)"],
+        ["[np.float32(1.5), np.int64(2)]", "[np.float32(-3.0), 4]"],
+    ],
 )
 def test_arrays_saved_as_text_are_numbers(cells, tmp_path):
     columns = {"state": cells, "next_state": cells[::-1], "action": ["[0.25]", "[0.5]"]}
@@ -234,3 +241,9 @@ def test_labels_keep_their_digits_however_their_columns_are_named(option, tmp_pa
     )
     data = read(path, categorical=option, observation=option, episode="per-row")
     assert [set(each.categories) for each in data.schema.fields] == [{"1.1", "1.10"}, {"7", "007"}]
+
+
+def test_the_return_to_come_is_a_giveaway_in_cut_off_episodes_too():
+    to_come = REWARD.reshape(-1, 20)[:, ::-1].cumsum(axis=1)[:, ::-1].ravel()
+    data = changed({"episode_end": "cutoff"}, extra=to_come)
+    assert data.reading.left_out["extra"] == "gives away the reward"

@@ -90,7 +90,10 @@ class Log:
         rewards = self._rewards()
         if observed is None:
             numbers = actions.places[:, None] if isinstance(actions, Coded) else actions
-            outcomes = Outcomes(numbers, rewards, self.episodes.first[rows])
+            first, returns = self.episodes.first, np.asarray(self.reading.returns)
+            if not isinstance(rows, slice):
+                returns = returns[rows[first]]
+            outcomes = Outcomes(numbers, rewards, first[rows], returns)
             observed = choice.default_columns(
                 self.episodes, roles, list(self.twins), outcomes, self.places, self.reading
             )

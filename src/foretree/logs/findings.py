@@ -29,7 +29,8 @@ def findings(data: Transitions) -> tuple[str, list[str]]:
     part = data[:_MOST_ROWS]
     rows, first = part.observations.reshape(len(part), -1), np.ones(len(part), bool)
     first[1:] = part.episodes[1:] != part.episodes[:-1]
-    outcomes = Outcomes(part.encoded_actions.reshape(len(part), -1), part.rewards, first)
+    returns = np.add.reduceat(part.rewards, np.flatnonzero(first))
+    outcomes = Outcomes(part.encoded_actions.reshape(len(part), -1), part.rewards, first, returns)
     categories = {field.name for field in data.schema.fields if field.categories}
     for j, name in plain_columns(data).items():
         if role := outcomes.given_away(partial(_head, rows[:, j]), labels=name in categories):

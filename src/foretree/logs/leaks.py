@@ -21,6 +21,7 @@ class Outcomes:
     actions: np.ndarray  #: (rows, columns) numbers; for text labels, codes
     rewards: np.ndarray
     first: np.ndarray  #: true on each episode's first row
+    returns: np.ndarray  #: for each true in `first`, with the rows that are no transitions
 
     def given_away(self, cells: Cells, *, labels: bool = False, reward: bool = True) -> str | None:
         """'action' or 'reward' if a column is a copy of it: rescaled, renamed, split or summed.
@@ -30,7 +31,7 @@ class Outcomes:
         tests: list[tuple[str, np.ndarray, Callable[..., bool]]]
         tests = [("action", each, test) for each in self.actions.T for test in (_copies, _marks)]
         if reward:
-            kinds = (_copies, _renames) if labels else (_copies, _sums)
+            kinds = (_copies, _renames) if labels else (_copies, _sums, self._foretells)
             tests += [("reward", self.rewards, test) for test in kinds]
         # Nearly every column fails on the first rows, which spares reading the rest.
         head = cells(_SAMPLE)
@@ -40,6 +41,14 @@ class Outcomes:
             if self._is_telling(column, target) and test(column, target, self.first):
                 return name
         return None
+
+    def _foretells(self, column: np.ndarray, rewards: np.ndarray, first: np.ndarray) -> bool:
+        """Whether each episode starts with its own return in `column`."""
+        starts = column[first][:-1]  # a sample may end within the last episode
+        returns = self.returns[: len(starts)]
+        if len(starts) < MIN_RUNS or np.ptp(returns) == 0:
+            return False
+        return bool(np.allclose(starts, returns, rtol=0, atol=1e-4 * np.ptp(returns)))
 
     def _is_telling(self, column: np.ndarray, target: np.ndarray) -> bool:
         """Whether both vary enough for a likeness to be more than chance."""

@@ -12,6 +12,7 @@ from foretree.data.names import UNNAMED
 from foretree.data.schema import Field, Schema, check_categories, stacked_type
 from foretree.errors import InputError
 from foretree.logs.images import holds_images, load_images
+from foretree.logs.printed import as_lists
 from foretree.logs.table import Table, coded
 from foretree.logs.times import is_timestamp
 from foretree.parallel import map_threads, thread_count
@@ -157,6 +158,8 @@ def stack_for(table: Table, schema: Schema, names: list[str] | None = None) -> n
     names = names or found
     pairs = zip(names, fields, strict=True)
     table = table.with_labels(name for name, field in pairs if field.categories is not None)
+    arrays = (name for name, field in zip(names, fields, strict=True) if field.shape)
+    table = table.replacing(as_lists(table.text(name)) for name in arrays if table.is_text(name))
     columns = [read_column(table, name) for name in names]
     flat = Schema(tuple(fields), stacked_type([schema.dtype, *map(_type, columns)]))
     return stack(table, flat, names, columns, None)[0].reshape(len(table), *schema.shape)
