@@ -30,7 +30,7 @@ def backup(
 
 
 def best_values(q_values: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
-    """Each row's largest Q-value among allowed actions; if none was tried, the worst tried one's."""
+    """Each row's best allowed Q-value; if no allowed action was tried, the worst tried one's."""
     if allowed is None:
         return np.asarray(q_values.max(axis=1))
     best = np.where(allowed, q_values, -np.inf).max(axis=1)
@@ -47,7 +47,7 @@ def value_bounds(rewards: np.ndarray, discount: float) -> tuple[float, float]:
 
 
 def suboptimality_bound(discount: float, iterations: int, reward_bound: float) -> float:
-    """The most that stopping after `iterations` exact backups can cost (Ernst et al., equation 6)."""
+    """The most that stopping after so many exact backups can cost (Ernst et al., equation 6)."""
     if discount == 1:
         return math.inf
     return 2 * discount**iterations * reward_bound / (1 - discount) ** 2

@@ -38,7 +38,8 @@ def fit(
     check_discount(discount, bool(data.terminated.any()))
     require_whole("seed", seed, 0)
     if isinstance(data.action_space, DiscreteActions):
-        from foretree.fqi.offline import Choices, fit_discrete
+        from foretree.fqi.choices import Choices
+        from foretree.fqi.offline import fit_discrete
 
         method: Callable[..., Policy] = fit_discrete
         _check_choices(Choices, choices)
@@ -77,7 +78,7 @@ def train(
     require_whole("seed", seed, 0)
     with opened(env) as made:
         if isinstance(declared_space(made.action_space), DiscreteActions):
-            from foretree.fqi.offline import Choices
+            from foretree.fqi.choices import Choices
             from foretree.fqi.online import train_discrete
 
             method: Callable[..., Policy] = train_discrete

@@ -35,11 +35,12 @@ def test_car_on_hill_score_agrees_with_stepping():
     env, returns = car_on_hill.CarOnHill(), []
     for start in car_on_hill.SCORE_STARTS:
         state, _ = env.reset(options={"state": start})
+        returns.append(0)
         for step in range(300):
             state, reward, ended, *_ = env.step(int(state[1] > 0))
+            returns[-1] += 0.95**step * reward
             if ended:
                 break
-        returns.append(0.95**step * reward)
     assert env.score(lambda states: (states[:, 1] > 0) * 1) == pytest.approx(np.mean(returns))
 
 

@@ -102,11 +102,50 @@ def test_converges_quickly_at_a_discount_near_one():
     assert policy.settings["iterations"] < 200
 
 
-def test_says_so_if_values_grow_without_end():
-    data = ft.Transitions([[0], [0]], ["stay", "quit"], [1, 0], [[0], [0]], [False, True])
-    policy = ft.fit(data, discount=1, max_iterations=50)
+def test_says_so_if_it_runs_out_of_iterations():
+    policy = ft.fit(corridor(1), discount=0.99, max_iterations=3)
     assert not policy.settings["converged"]
-    assert policy.act([0]) == "stay"
+    assert "Not converged" in policy.notes[-1]
+
+
+def corridor(repeats, length=30):
+    states, actions = np.arange(length).repeat(2 * repeats), np.tile([0, 1], length * repeats)
+    following = np.maximum(states + 2 * actions - 1, 0)
+    return ft.Transitions(states, actions, following == length, following, following == length)
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+@pytest.mark.parametrize("discount", [0.6, 0.999, 1])
+def test_heads_for_the_goal_even_when_dawdling_costs_nothing(repeats, discount):
+    assert ft.fit(corridor(repeats), discount=discount).act(np.arange(30)).all()
+
+
+def test_a_state_that_never_ends_does_not_spoil_the_others():
+    data = ft.Transitions([0, 0, 1], [0, 1, 0], [-1, -5, -1], [0, 0, 1], [False, True, False])
+    assert ft.fit(data, discount=1).q_values(0) == pytest.approx([-6, -5], abs=1e-3)
+
+
+def test_a_rare_action_that_is_plainly_better_wins():
+    rng = np.random.default_rng(0)
+    x, actions = rng.normal(size=(100, 2)), (np.arange(100) % 14 == 0) * 1
+    data = ft.Transitions(x, actions, 10 * actions + 0.1 * rng.normal(size=100), x, [True] * 100)
+    assert ft.fit(data, discount=0.9).act(x).mean() > 0.9
+
+
+def test_the_model_survives_shuffled_rows_a_clock_and_a_state_outside_the_log():
+    rng = np.random.default_rng(0)
+    actions = rng.integers(2, size=(40, 20))
+    x = rng.normal(size=(40, 1)) + np.c_[np.zeros(40), (0.2 * actions - 0.1).cumsum(axis=1)]
+    clock, site = np.tile(np.arange(21.0), (40, 1)), rng.random((40, 1)).repeat(21, axis=1)
+    states, order = np.stack([x, clock, site], axis=2), rng.permutation(800)
+    here, there = states[:, :-1].reshape(-1, 3)[order], states[:, 1:].reshape(-1, 3)[order]
+    data = ft.Transitions(
+        here, actions.ravel()[order], 3 - abs(there[:, 0]), there, there[:, 1] == 20
+    )
+    policy = ft.fit(data, discount=0.9, horizon=4)
+    assert ft.fit(data, discount=0.9).settings["model"]
+    assert policy.q_values([1, 3, 1.2]) == pytest.approx(policy.q_values([1, 3, 0.9]), rel=0.05)
+    assert policy.act([[1, 3, 1.2], [-1, 3, 1.2]]).tolist() == [0, 1]
 
 
 @given(st.integers(0, 10_000), st.sampled_from([0.5, 0.95, 0.995]))
@@ -160,7 +199,8 @@ spaces = gym.spaces
         (spaces.Tuple([spaces.Discrete(4), spaces.Discrete(4)]), lambda i: divmod(i, 4)),
         (spaces.Dict(z=spaces.Discrete(4), a=spaces.Box(0, 3, (2,))),
          lambda i: {"z": i // 4, "a": np.full(2, i % 4, np.float32)}),
-        (spaces.Box(0, 255, (4, 4), np.uint8), lambda i: np.eye(16, dtype=np.uint8)[i].reshape(4, 4)),
+        (spaces.Box(0, 255, (4, 4), np.uint8),
+         lambda i: np.eye(16, dtype=np.uint8)[i].reshape(4, 4)),
     ],
 )  # fmt: skip
 def test_train_finds_a_sparse_reward_with_any_kind_of_observation(space, show):

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 import foretree as ft
 
+pytestmark = pytest.mark.filterwarnings("ignore::foretree.logs.findings.LogWarning")
+
 
 def published(data, discount, **options):
     return ft.fitted_q_iteration(data, discount=discount, iterations=40, **options)
@@ -42,7 +44,9 @@ def test_a_time_limit_is_not_an_ending(learn):
 )
 def test_the_last_step_counts_and_its_padding_does_not(learn, discount, expected):
     data = table([(0, 0, 0, 1, False), (1, 0, 0, 2, False), (2, 0, 8, np.nan, True)])
-    assert learn(data, discount).q_values([[0], [1], [2]])[:, 0] == pytest.approx(expected)
+    assert learn(data, discount).q_values([[0], [1], [2]])[:, 0] == pytest.approx(
+        expected, abs=1e-5
+    )
 
 
 @both

@@ -4,8 +4,8 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from numba import njit
 
+from foretree.compiled import kernel
 from foretree.errors import InputError
 
 DISCOUNT, GRAVITY = 0.95, 9.81
@@ -14,7 +14,7 @@ FORCES = np.array([-4.0, 4.0])
 SCORE_STARTS = (np.indices((17, 17)).reshape(2, -1).T - 8) * [0.125, 0.375]
 
 
-@njit(cache=True)
+@kernel
 def advance(states: np.ndarray, forces: np.ndarray) -> np.ndarray:
     """Each (position, speed) 0.1 s later, by Euler steps of 1 ms."""
     following = np.empty_like(states)
@@ -39,7 +39,7 @@ def outcome(states: np.ndarray) -> np.ndarray:
     return np.where(lost, -1.0, states[:, 0] > 1)
 
 
-class CarOnHill(gym.Env[np.ndarray, int]):
+class CarOnHill(gym.Env[np.ndarray, Any]):
     """Swing an underpowered car to the top of a hill without going too far back or too fast.
 
     Observation: position and speed.

@@ -39,10 +39,14 @@ def space_schema(space: gym.Space[Any]) -> Schema:
     """The schema of an environment's observations."""
     sampler = deepcopy(space)
     sampler.seed(0)
+    problem = InputError(f"Observations from {space} are not supported: they must be numbers.")
     try:
-        return Schema.learn([_named(sampler.sample()) for _ in range(16)])
+        schema = Schema.learn([_named(sampler.sample()) for _ in range(16)])
     except (ValueError, TypeError) as error:
-        raise InputError(f"Observations from {space} are not supported.") from error
+        raise problem from error
+    if any(field.categories is not None for field in schema.fields):
+        raise problem
+    return schema
 
 
 def _named(observation: Any) -> Any:
@@ -82,7 +86,11 @@ class Experience:
 
     @property
     def allowed(self) -> np.ndarray | None:
-        return self._now()[2]
+        if (mask := self._now()[2]) is not None and not mask.any():
+            raise InputError(
+                f"The environment's action_mask allows nothing at step {len(self) + 1}."
+            )
+        return mask
 
     def step(self, action: Any, propensity: float = np.nan) -> bool:
         """Take `action`, in the environment's own terms; true if the episode is then over."""

@@ -4,8 +4,8 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from numba import njit
 
+from foretree.compiled import kernel
 from foretree.errors import InputError
 
 DISCOUNT, DAYS = 0.98, 5
@@ -16,7 +16,7 @@ HEALTHY = (967839.0, 621.0, 76.0, 6.0, 415.0, 353108.0)
 _SUBSTEPS = 1000  # a viral peak infects macrophages at some 200 a day; longer steps are unstable
 
 
-@njit(cache=True)
+@kernel
 def _rates(state: np.ndarray, e1: float, e2: float, out: np.ndarray) -> None:
     t1, t2, i1, i2, virus, effectors = state[0], state[1], state[2], state[3], state[4], state[5]
     infected = i1 + i2
@@ -28,7 +28,7 @@ def _rates(state: np.ndarray, e1: float, e2: float, out: np.ndarray) -> None:
     out[5] = 1 + growth * effectors
 
 
-@njit(cache=True)
+@kernel
 def advance(state: np.ndarray, e1: float, e2: float) -> np.ndarray:
     """The state five days later, by the classical Runge-Kutta method."""
     state, step = state.copy(), DAYS / _SUBSTEPS
@@ -45,7 +45,7 @@ def advance(state: np.ndarray, e1: float, e2: float) -> np.ndarray:
     return state
 
 
-class HIVTreatment(gym.Env[np.ndarray, int]):
+class HIVTreatment(gym.Env[np.ndarray, Any]):
     """Choose drugs every five days so that the immune system takes over. A model, not advice.
 
     Observation: per millilitre, healthy T cells and macrophages, infected ones of each, free

@@ -66,7 +66,7 @@ class Observability(NamedTuple):
     positions: int
 
 
-class PixelNavigation(gym.Env[np.ndarray, int]):
+class PixelNavigation(gym.Env[np.ndarray, Any]):
     """Reach a rewarding corner of a square, seeing only the pixels around you.
 
     Observation: the 30 x 30 grey pixels around the agent, black outside the image; or, with
@@ -127,7 +127,7 @@ class PixelNavigation(gym.Env[np.ndarray, int]):
         return self.observe(self.position), paid, False, False, {"position": self.position.copy()}
 
     def render(self) -> Any:
-        """The image, with the reward regions tinted green and the agent's window outlined in red."""
+        """The image, with the reward regions in green and the agent's window in red."""
         if self.render_mode is None:
             return None
         from PIL import Image, ImageDraw

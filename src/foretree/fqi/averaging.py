@@ -12,8 +12,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from foretree.compiled import kernel
 from foretree.parallel import map_threads, thread_count
 from foretree.trees.forest import Forest
 
@@ -29,8 +29,11 @@ class Smoothing(NamedTuple):
     pooling: float = NO_POOLING  #: the weight of the same action in the parent node
     shrinkage: float = 0.0  #: the weight of the node's average over actions
 
+    def changed(self, **values: Any) -> "Smoothing":
+        return self._replace(**values)
 
-@njit(nogil=True, cache=True)
+
+@kernel
 def _sum_up(jumps: Any, leaves: Any, states: Any, actions: Any, terms: Any, sums: Any) -> None:
     """Set `sums[node, action]` to the sum of the terms in each node of one tree."""
     sums[:] = 0
@@ -42,7 +45,7 @@ def _sum_up(jumps: Any, leaves: Any, states: Any, actions: Any, terms: Any, sums
                 sums[node, a] = sums[node + jumps[node], a] + sums[node + jumps[node] + 1, a]
 
 
-@njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc"})  # sums vectorise
+@kernel
 def _pass_down(jumps: Any, counts: Any, sums: Any, smoothing: Any, q: Any) -> None:
     """Set `q[node, action]` by the equations above, for one tree."""
     node_size, pooling, shrinkage = smoothing
@@ -72,7 +75,7 @@ def _pass_down(jumps: Any, counts: Any, sums: Any, smoothing: Any, q: Any) -> No
                 q[node, a] = weighted / (counts[node, a] + pooling + shrinkage)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _add_leaves(q: Any, leaves: Any, out: Any) -> None:
     for row in range(len(leaves)):
         for a in range(q.shape[1]):
@@ -101,7 +104,8 @@ class Averager:
         self._cell_states, self._cell_actions = (
             c.astype(np.int32) for c in divmod(cells, n_actions)
         )
-        self._leaves, self._query_leaves = forest.apply(states), forest.apply(queries)
+        self._leaves = forest.apply(states)
+        self._query_leaves = self._leaves if queries is states else forest.apply(queries)
         self._jumps = np.split(np.array(forest.nodes["jump"]), forest.roots[0, 1:])
         counts = np.bincount(self._cells).astype(float)
         self._counts = [self._sums(tree, counts) for tree in range(len(self._jumps))]

@@ -22,11 +22,13 @@ def fixed_point(
     bounds: tuple[float, float],
     tolerance: float,
     limit: int,
+    plain_steps: int = 0,
 ) -> Solution:
     """Values that `step` leaves alone, to within `tolerance` of their spread, by Anderson mixing.
 
     Each trial mixes the last few results so as to cancel their residuals. A trial that does worse
     than plain repetition would have done is dropped, so this converges wherever that does.
+    The first `plain_steps` are not mixed.
     """
     # A residual r can hide an error of r / (1 - discount).
     tolerance *= max(1 - discount, 1e-3)
@@ -39,7 +41,7 @@ def fixed_point(
         size = np.abs(residual).max()
         if size <= tolerance * max(np.ptp(result), 0.01 * np.abs(result).max()):
             return Solution(result, iteration, True)
-        trial, mixed = result, len(results) > pause
+        trial, mixed = result, len(results) > pause and iteration > plain_steps
         if mixed:
             changes = np.array(residuals)
             gram = np.einsum("in,jn->ij", changes, changes)  # not BLAS: its sums vary with threads

@@ -4,12 +4,10 @@ The motion is a ridge regression on random waves. It is solved in closed form, w
 wait for, and on smooth systems it is far more precise than trees. Trees give reward and ending.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from foretree.fqi.problem import Problem, some_rows, spread_rows
-from foretree.policy.anticipating import Model, Motion
+from foretree.policy.model import Model, Motion
 from foretree.trees.forest import Forest
 from foretree.trees.grow import Limits, Table
 
@@ -20,14 +18,6 @@ _WAVES, _DRAWS, _TREES = 384, 6, 20
 _PENALTIES = np.logspace(-5, 8, 14)
 #: A state this share of a column's logged range beyond that range has an even chance to be lost.
 _MARGIN = 0.01
-
-
-class Accuracy(NamedTuple):
-    """Root mean square errors on held-out rows. The first two are 1 for a useless model."""
-
-    motion: float  #: of a step's change of state, as a share of that change's spread
-    reward: float  #: likewise, for the reward of steps that do not end the episode
-    drift: list[float]  #: of the state after 1, 2, ... steps, as a share of the states' spread
 
 
 def fit_motion(problem: Problem, rows: np.ndarray, rng: np.random.Generator) -> Motion:
@@ -133,12 +123,17 @@ def _outcome_trees(
 
 
 def motion_errors(problem: Problem, rng: np.random.Generator) -> tuple[float, list[float]]:
-    """The `motion` and `drift` of `Accuracy`, replaying the logged actions of one fold."""
+    """Errors in replaying the logged actions of a held-out fold.
+
+    First that of one step's change, as a share of that change's spread. Then those of the
+    state after 1, 2, ... steps, as shares of the states' spread.
+    """
     goes_on = ~problem.data.terminated
     motion = fit_motion(problem, np.flatnonzero(problem.folds != 0), rng)
     rows = np.flatnonzero((problem.folds == 0) & goes_on)
     rows = rows[spread_rows(problem.states[problem.here[rows]], _TEST_ROWS, rng)]
-    has_sequel = np.append((problem.there[:-1] == problem.here[1:]) & goes_on[1:], False)
+    leaving = np.full(len(problem.states), -1)  # for each state, a row that goes on from it
+    leaving[problem.here[goes_on]] = np.flatnonzero(goes_on)
     states = problem.states[problem.here[rows]].astype(float)
     changes, drift = problem.states[problem.there[rows]] - states, list[float]()
     while len(drift) < LONGEST_HORIZON and (not drift or len(rows) >= 10):
@@ -147,7 +142,8 @@ def motion_errors(problem: Problem, rng: np.random.Generator) -> tuple[float, li
         if not drift:
             step_error = _relative(misses, changes)
         drift.append(_typical(misses * motion.scale))
-        states, rows = states[has_sequel[rows]], rows[has_sequel[rows]] + 1
+        rows = leaving[problem.there[rows]]
+        states, rows = states[rows >= 0], rows[rows >= 0]
     return step_error, drift
 
 
@@ -157,12 +153,12 @@ def _typical(misses: np.ndarray) -> float:
 
 
 def _relative(misses: np.ndarray, truths: np.ndarray) -> float:
-    spread = truths.std(axis=0) + 1e-9 * np.abs(truths).max(axis=0)
+    spread = np.maximum(truths.std(axis=0), 0.01 * np.abs(truths).mean(axis=0))  # a clock has none
     return _typical(misses / np.where(spread > 0, spread, np.inf))
 
 
 def fit_model(problem: Problem, rng: np.random.Generator) -> tuple[Model, float]:
-    """A model from all rows, and the `reward` of its `Accuracy`."""
+    """A model from all rows, and its worst action's held-out error in the reward."""
     data = problem.data
     motion = fit_motion(problem, np.arange(len(data)), rng)
     rows = some_rows(len(data), _OUTCOME_ROWS, rng)
@@ -173,7 +169,11 @@ def fit_model(problem: Problem, rng: np.random.Generator) -> tuple[Model, float]
         _outcome_trees(inputs[ends], rewards[ends], held[ends], rng)[0] if ends.any() else running
     )
     endings, _ = _outcome_trees(inputs, ends, held, rng)
-    error = _relative(misses[:, None], rewards[~ends, None])
+    taken = problem.actions[rows][held & ~ends]
+    error = max(
+        (_relative(misses[taken == each, None], rewards[~ends, None]) for each in np.unique(taken)),
+        default=1.0,
+    )
 
     low, high = problem.states.min(axis=0).astype(float), problem.states.max(axis=0).astype(float)
     limits = np.array([low, high, 1 / np.where(high > low, _MARGIN * (high - low), np.inf)])

@@ -7,26 +7,24 @@ import numpy as np
 from scipy import sparse
 
 from foretree.bellman import backup, best_values
+from foretree.fqi.choices import Choices
 from foretree.fqi.convergence import Solution, fixed_point
 from foretree.fqi.problem import ROUNDS, Problem, Round, spread_rows
-from foretree.lookahead import look_ahead
-from foretree.policy.anticipating import AnticipatingCore, Model
+from foretree.policy.anticipating import Caution
+from foretree.policy.model import Model
 from foretree.trees.forest import Forest
 from foretree.trees.grow import Table
 
 _LOGGED_STATES = 10_000
 #: Each round adds states from this many imagined walks, of this many steps.
 _WALKS, _WALK_STEPS = 2000, 20
-_TRIALS, _TRIAL_STEPS = 16, 200
 
 
 def imagined_rounds(
     problem: Problem,
-    model: Model,
     practice: Forest | None,
-    *,
-    n_trees: int,
-    limit: int,
+    choices: Choices,
+    model: Model,
     rng: np.random.Generator,
 ) -> Iterator[Round]:
     """Alternate adding states that the policy would visit with iterating to convergence."""
@@ -36,36 +34,21 @@ def imagined_rounds(
         last = number == ROUNDS - 1
         if q_forest is not None:
             states = np.concatenate([states, _visited(logged, model, q_forest, rng)])
-        trees = n_trees if last else -(-n_trees // 3)
+        trees = choices.trees if last else -(-choices.trees // 3)
         tolerance = 2e-3 if last else 2e-2
         q_forest, solution = _solve(
-            problem, model, practice, states, q_forest, trees, tolerance, limit, rng
+            problem,
+            model,
+            practice,
+            states,
+            q_forest,
+            trees,
+            tolerance,
+            choices.max_iterations,
+            rng,
         )
         iterations += solution.iterations
-        yield Round(q_forest, None, problem.tie_break, iterations, solution.converged)
-
-
-def imagined_return(core: AnticipatingCore, problem: Problem) -> float:
-    """What the policy earns in its own model, from some of the logged starts."""
-    assert core.model is not None
-    firsts = np.unique(problem.episodes, return_index=True)[1]
-    # With few episodes, later rows stand in for the missing starts.
-    rows = np.resize(firsts, _TRIALS) + np.arange(_TRIALS) // len(firsts)
-    starts = problem.states[problem.here[rows % len(problem.here)]].astype(float)
-
-    def actor(states: np.ndarray) -> np.ndarray:
-        return np.asarray(core.ranked(states[:, 0]).argmax(axis=1)[:, None, None])
-
-    scenarios = look_ahead(
-        starts,
-        actor(starts[:, None]),
-        actor=actor,
-        critic=lambda states: core.estimated(states).max(axis=-1),
-        model=core.model,
-        horizon=min(_TRIAL_STEPS, int(4 / max(1 - problem.discount, 1e-9))),
-        discount=problem.discount,
-    )
-    return float(scenarios.scores.mean())
+        yield Round(q_forest, None, Caution(problem.tie_break), iterations, solution.converged)
 
 
 def _visited(

@@ -6,28 +6,34 @@ from functools import partial
 import numpy as np
 
 from foretree.fqi.averaging import Averager, Smoothing
+from foretree.fqi.choices import Choices
 from foretree.fqi.convergence import fixed_point
 from foretree.fqi.problem import ROUNDS, Problem, Round
 from foretree.fqi.smoothing import NO_EFFECT, Choice, choose_smoothing, shared_trees
+from foretree.policy.anticipating import Caution
 from foretree.trees.forest import Forest
 
 
 def observed_rounds(
     problem: Problem,
     practice: Forest | None,
-    *,
-    caution: float,
-    fixed: dict[str, float],
-    n_trees: int,
-    limit: int,
+    choices: Choices,
+    sceptical: bool,
     rng: np.random.Generator,
 ) -> Iterator[Round]:
-    """Alternate growing trees for the current targets with re-averaging their leaves."""
+    """Alternate growing trees for the current targets with re-averaging their leaves.
+
+    If `sceptical`, logged practice counts: actions are taken to have no effect until held-out rows
+    show one, and those seldom taken are held back.
+    """
+    fixed, n_trees, caution = choices.smoothing, choices.trees, choices.caution * sceptical
     rows = np.arange(len(problem.here))
     shares = None if practice is None else practice.predict(problem.states)[:, 0]
     values, iterations = np.zeros(len(rows)), 0
-    smoothing = Smoothing()._replace(**fixed)  # type: ignore[arg-type]
-    choice = Choice(smoothing, 0.0, np.full(len(rows), problem.data.rewards.mean()), shown=False)
+    smoothing = Smoothing().changed(**fixed)
+    choice = Choice(
+        smoothing, 0.0, np.full(len(rows), problem.data.rewards.mean()), shown=not sceptical
+    )
 
     def averaging(targets: np.ndarray, choice: Choice, count: int) -> Averager:
         trees = shared_trees(
@@ -37,15 +43,17 @@ def observed_rounds(
             trees, problem.states, problem.here, problem.actions, problem.n_actions, problem.states
         )
 
-    def margin(choice: Choice) -> float:
-        """Smoothing scales down the differences between actions, so it scales this down too."""
+    def margin(choice: Choice) -> Caution:
+        """The noise, over the number of rows that an action's estimate rests on."""
         size, pooling, shrinkage = choice.smoothing
-        rows_behind = min(size / problem.n_actions + pooling + shrinkage, len(rows))
-        return caution * choice.error / (10 + rows_behind) + problem.tie_break
+        prior, nearby = 10 + min(shrinkage, 400), min(size + pooling * problem.n_actions, len(rows))
+        return Caution(caution * choice.error / prior + problem.tie_break, nearby / prior)
 
     def step(averager: Averager, choice: Choice, values: np.ndarray) -> np.ndarray:
         q_values = averager.predict(problem.targets(values), choice.smoothing)
-        return problem.next_values(q_values, shares, margin(choice))
+        return problem.next_values(
+            q_values if shares is None else margin(choice).held_back(q_values, shares)
+        )
 
     for number in range(1, ROUNDS + 1):
         targets, last = problem.targets(values), number == ROUNDS
@@ -57,8 +65,10 @@ def observed_rounds(
             values,
             discount=problem.discount,
             bounds=problem.bounds,
-            tolerance=1e-6 if problem.is_exact else 2e-3 if last else 2e-2,
-            limit=limit,
+            tolerance=1e-9 if problem.is_exact else 2e-3 if last else 2e-2,
+            limit=choices.max_iterations,
+            # On an exact table, repetition reaches the very values that tell near-ties apart.
+            plain_steps=min(len(problem.states), 300) if problem.is_exact else 0,
         )
         values, iterations = solution.values, iterations + solution.iterations
         final = problem.targets(values)
@@ -74,7 +84,7 @@ def observed_rounds(
                 problem, rest, whole._replace(baseline=np.zeros(len(rows))), fixed, rng
             )
             wider = sum(apart.smoothing[:2]) >= max(100, 4 * sum(whole.smoothing[:2]))
-            if apart.shown and wider and apart.error < whole.error:
+            if apart.smoothing.shrinkage < NO_EFFECT and wider and apart.error < whole.error:
                 level = averager.forest(final, choice.smoothing._replace(shrinkage=NO_EFFECT))
                 effects = averaging(rest, apart, n_trees).forest(rest, apart.smoothing)
                 q_forest, choice = Forest.join([level, effects]), apart

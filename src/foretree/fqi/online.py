@@ -11,7 +11,8 @@ from foretree.data.actions import DiscreteActions
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, Experience
 from foretree.errors import keeping
-from foretree.fqi.offline import Choices, policies
+from foretree.fqi.choices import Choices
+from foretree.fqi.offline import policies
 from foretree.policy.policy import Policy
 from foretree.progress import progress_bar
 from foretree.trees.grow import Limits, Table, distinct_rows
@@ -33,15 +34,14 @@ def train_discrete(
     **choices: Any,
 ) -> Policy:
     """See `foretree.train`. `choices` are the fields of `Choices`."""
-    # Practice here is only our own earlier guesses, but a state's untried actions still rank last.
-    chosen = Choices(**{"caution": 1e-6, **choices})
+    chosen = Choices(**choices)
     experience, rng = Experience(env, seed), np.random.default_rng([seed, 1])
     explorer = Explorer(experience, rng)
     policy = behaviour = None
 
     def refit(data: Transitions, discount: float, choices: Choices, daring: bool = False) -> Policy:
-        tried = np.bincount(data.encoded_actions, minlength=len(data.action_space)) > 0
-        return deque(policies(data, discount, tried, (), choices, rng, daring), maxlen=1)[0]
+        rounds = policies(data, discount, choices, rng, own_log=True, daring=daring)
+        return deque(rounds, maxlen=1)[0]
 
     with keeping(lambda: policy), progress_bar("Training", steps, progress) as advance:
         while len(experience) < steps:
@@ -60,6 +60,10 @@ def train_discrete(
                 refit(data, bounded, Choices(model=False, trees=1) if stuck else chosen),
                 learning_curve=experience.learning_curve(),
             )
+            if stuck:
+                policy = replace(
+                    policy, notes=("Every reward so far is the same: train for longer.",)
+                )
             if callback is not None and callback(len(experience), policy):
                 break
             if stuck and len(experience) < steps:

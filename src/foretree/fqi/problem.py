@@ -9,13 +9,13 @@ import numpy as np
 from foretree.bellman import backup, best_values, value_bounds
 from foretree.data.transitions import Transitions
 from foretree.fqi.averaging import Smoothing
-from foretree.policy.anticipating import View, held_back
+from foretree.policy.anticipating import Caution, View
 from foretree.trees.forest import Forest
-from foretree.trees.grow import Limits, Table, distinct_rows
+from foretree.trees.grow import distinct_rows
 
 FOLDS = 4
 ROUNDS = 3  # growths of the trees
-_FEW_ROWS = 50
+_FEW_ROWS = 12
 
 
 class Round(NamedTuple):
@@ -23,17 +23,17 @@ class Round(NamedTuple):
 
     q_forest: Forest
     smoothing: Smoothing | None  #: None where a model filled in the rows
-    caution: float  #: in units of reward
+    caution: Caution
     iterations: int
     converged: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Row i goes from `states[here[i]]` to `states[there[i]]`; for a terminal row they are equal."""
+    """Row i goes from `states[here[i]]` to `states[there[i]]`, which is the same if it ends."""
 
     data: Transitions
-    discount: float
+    stated_discount: float
     tried: np.ndarray
     view: View
     states: np.ndarray
@@ -44,9 +44,7 @@ class Problem:
     folds: np.ndarray  #: whole episodes, or long stretches of them, share a fold
 
     @classmethod
-    def of(
-        cls, data: Transitions, discount: float, tried: np.ndarray, rng: np.random.Generator
-    ) -> Self:
+    def of(cls, data: Transitions, discount: float, rng: np.random.Generator) -> Self:
         features, following = data.features()
         view = _log_scales(features)
         both = np.concatenate([features, following[~data.terminated]])
@@ -60,6 +58,7 @@ class Problem:
             return_inverse=True,
         )[1]
         folds = rng.permutation(stretches.max() + 1)[stretches] % FOLDS
+        tried = np.bincount(data.encoded_actions, minlength=len(data.action_space)) > 0
         actions = (np.cumsum(tried) - 1)[data.encoded_actions]
         return cls(
             data, discount, tried, view, view(both[first]), here, there, actions, episodes, folds
@@ -68,6 +67,13 @@ class Problem:
     @property
     def n_actions(self) -> int:
         return int(self.tried.sum())
+
+    @cached_property
+    def discount(self) -> float:
+        """At 1, going round in circles would tie with reaching the goal, so stay just below it."""
+        if self.stated_discount < 1:
+            return self.stated_discount
+        return 1 - (1e-7 if self.is_exact else 0.01 * (self.episodes.max() + 1) / len(self.here))
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
@@ -80,16 +86,20 @@ class Problem:
 
     @cached_property
     def is_exact(self) -> bool:
-        """Whether to take every row at face value: none disagree, and that is all we can test."""
+        """Whether to take every row at face value: none disagree, and they repeat, list every
+        action of every state, or are too few to hold any out."""
         _, first, cells = np.unique(self.here * self.n_actions + self.actions, True, True)
         outcomes = self.there, self.data.rewards, self.data.terminated
         agree = all((outcome == outcome[first][cells]).all() for outcome in outcomes)
-        return agree and (len(cells) < _FEW_ROWS or len(first) < 0.75 * len(cells))
+        repeats = len(first) < 0.75 * len(cells)
+        complete = len(first) >= 0.9 * self.n_actions * len(np.unique(self.here))
+        listed = (self.is_table and complete) or (len(cells) < 50 and (self.is_table or complete))
+        return agree and (repeats or listed or len(cells) < _FEW_ROWS)
 
     @cached_property
     def tie_break(self) -> float:
         """A difference in value too small to matter, yet larger than rounding errors."""
-        return 1e-9 * float(np.abs(self.data.rewards).max() or 1e-30)
+        return 1e-12 * float(np.abs(self.data.rewards).max() or 1e-30)
 
     @staticmethod
     def jittered(targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -100,33 +110,11 @@ class Problem:
         """Each row's backup, given the value of its next state."""
         return backup(self.data.rewards, self.data.terminated, next_values, self.discount)
 
-    def next_values(
-        self, q_values: np.ndarray, shares: np.ndarray | None, caution: float
-    ) -> np.ndarray:
-        """Each row's best allowed next value, given Q-values and logged shares for `states`."""
-        if shares is not None:
-            q_values = held_back(q_values, shares, caution)
-        if self.data.next_allowed is None:
+    def next_values(self, q_values: np.ndarray) -> np.ndarray:
+        """Each row's best allowed next value, given the Q-values of `states`."""
+        if (allowed := self.data.next_allowed) is None:
             return best_values(q_values, None)[self.there].clip(*self.bounds)
-        return best_values(q_values[self.there], self.data.next_allowed[:, self.tried]).clip(
-            *self.bounds
-        )
-
-    def practice(self, rng: np.random.Generator) -> Forest:
-        """Trees that give how often the log took each action in states like a given one."""
-        rows = some_rows(
-            len(self.here), (20_000_000 if self.is_table else 400_000) // self.n_actions, rng
-        )
-        size = (
-            2
-            if self.is_table and self.is_exact
-            else max(20, 4 * self.n_actions, int(len(rows) ** 0.5) * (not self.is_table))
-        )
-        taken = self.actions[rows, None] == np.arange(self.n_actions)
-        table = Table(self.states[self.here[rows]])
-        return table.grow(
-            taken.astype(float), n_trees=20, rng=rng, limits=Limits(min_samples_split=size)
-        )[0]
+        return best_values(q_values[self.there], allowed[:, self.tried]).clip(*self.bounds)
 
 
 def some_rows(count: int, most: int, rng: np.random.Generator) -> np.ndarray:

@@ -17,7 +17,7 @@ _GRID = {
     "pooling": (NO_POOLING, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 1e4, 1e6),
     "node_size": (2, 5, 10, 20, 40, 80, 160, 400, 1000, 4000),
 }
-_EVIDENCE = 3.0  # standard errors
+_EVIDENCE = 4.0  # standard errors; many, as the same rows also chose the smoothing
 _CONTRASTS = 4
 _GROWING_ROWS = 150_000
 _LEAF_VALUES = 100_000  # per tree
@@ -85,13 +85,13 @@ def choose_smoothing(
     """
     start, _, baseline, shown = earlier
     least = least_node_size(problem)
-    folds, held = [], []
+    folds, held = [], list[np.ndarray]()
     for fold in np.unique(problem.folds):
         inside, outside = (
             np.flatnonzero(problem.folds != fold),
             np.flatnonzero(problem.folds == fold),
         )
-        if not len(inside) or (sum(map(len, held)) > 30_000 and not problem.is_table):
+        if not len(inside) or (sum(each.size for each in held) > 30_000 and not problem.is_table):
             break
         trees = shared_trees(problem, inside, targets, baseline, least, 40 // FOLDS, rng)
         states, places = np.unique(problem.here[inside], return_inverse=True)
@@ -125,7 +125,7 @@ def choose_smoothing(
                 grid = [least, *grid] if name == "node_size" else grid
                 at = int(np.searchsorted(grid, getattr(best, name)))
                 nearby += [
-                    best._replace(**{name: grid[i]})
+                    best.changed(**{name: grid[i]})
                     for i in (at - 2, at - 1, at + 1, at + 2)
                     if 0 <= i < len(grid)
                 ]
@@ -137,8 +137,8 @@ def choose_smoothing(
     start = start._replace(
         node_size=max(start.node_size, least), shrinkage=min(start.shrinkage, 400.0)
     )
-    best = descend(start._replace(**fixed), free)  # type: ignore[arg-type]
-    # Held-out rows say little about rarely tried actions, so take some shrinkage wherever it is free.
+    best = descend(start.changed(**fixed), free)
+    # Held-out rows say little about rarely tried actions, so take shrinkage where it is free.
     affordable = loss(best) * (1 + 2 / len(rows))
     for value in _GRID["shrinkage"][:5] if "shrinkage" in free else ():
         if value > best.shrinkage and loss(best._replace(shrinkage=value)) <= affordable:
@@ -149,9 +149,11 @@ def choose_smoothing(
     from_state = predicted(plain)
     # The evidence: do predicted effects go with what the state alone leaves unexplained?
     level = predicted(best._replace(shrinkage=NO_EFFECT))
-    agreement = (predicted(best) - level) * (targets[rows] - (level + from_state) / 2)
-    shown = shown or bool(agreement.mean() > _EVIDENCE * agreement.std() / np.sqrt(len(rows)))
-    if "shrinkage" in free and not shown:
+    effects, noise = predicted(best) - level, np.square(targets[rows] - predicted(best))
+    agreement = (effects * (targets[rows] - (level + from_state) / 2)).sum()
+    variance = max((effects**2 * noise).sum(), (effects**2).sum() * noise.mean())
+    shown = shown or bool(agreement > _EVIDENCE * np.sqrt(variance))
+    if "shrinkage" in free and (not shown or loss(plain) < loss(best) * (1 - 4 / len(rows))):
         best = plain
     baseline = baseline.copy()
     baseline[rows] = from_state

@@ -1,4 +1,4 @@
-"""The container of a policy file: safetensors arrays, and one JSON entry with a version and a hash."""
+"""A policy file's container: safetensors arrays, and one JSON entry with a version and a hash."""
 
 import hashlib
 import json

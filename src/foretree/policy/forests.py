@@ -65,7 +65,7 @@ class RegressorCore(Core):
         kind = type(self.regressors[0])
         raise PolicyFileError(
             f"A policy built on {kind.__module__}.{kind.__name__} cannot be saved: that would need "
-            "pickle, which runs code when a file is loaded. Fit it with foretree.ExtraTreesRegressor."
+            "pickle, which runs code on loading. Fit it with foretree.ExtraTreesRegressor."
         )
 
     @classmethod

@@ -72,7 +72,7 @@ class Table:
         *,
         n_trees: int,
         rng: np.random.Generator,
-        limits: Limits = Limits(),  # noqa: B008 (immutable)
+        limits: Limits = Limits(),
         weights: np.ndarray | None = None,
         n_jobs: int | None = None,
     ) -> tuple[Forest, np.ndarray]:
@@ -102,7 +102,7 @@ class Table:
         seeds = rng.bit_generator.random_raw(n_trees)
         sizes, gains = np.zeros(n_trees, np.int64), np.zeros((n_trees, self.n_features))
         work = n_rows * (padded // width + 2)  # about 30 ns each
-        threads = thread_count(n_jobs) if work * n_trees > 30_000 else 0
+        threads = thread_count(n_jobs) * (work * n_trees > 30_000)
 
         def wave(trees: slice) -> tuple[np.ndarray, np.ndarray]:
             count = len(seeds[trees])
@@ -134,11 +134,11 @@ class Table:
     def _merge(
         self, targets: np.ndarray, weights: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The mean targets of equal rows as (outputs, rows), exact where they agree, and weights."""
+        """Equal rows' mean targets (outputs, rows), exact where they agree, and their weights."""
         mass = self._counts
         if weights is not None:
             weights = np.ldexp(weights, -np.frexp(weights.max())[1])
-            mass = np.bincount(self._places, weights)
+            mass = np.bincount(self._places, weights).astype(float)
         merged = np.array(targets[self._first].T, np.float64, order="C")
         if len(self._first) < len(targets):
             for means, column in zip(merged, targets.T, strict=True):

@@ -113,7 +113,7 @@ class ExtraTreesRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             require_whole("max_depth", self.max_depth)
         rules = {"sqrt": math.sqrt(n_features), "log2": math.log2(n_features), None: n_features}
         if self.max_features in rules:
-            drawn = rules[self.max_features]  # type: ignore[index]
+            drawn = rules[self.max_features]
         else:
             drawn = _count("max_features", self.max_features, n_features, 1)
         split = _count("min_samples_split", self.min_samples_split, n_rows, 2)
@@ -128,7 +128,7 @@ def _count(name: str, value: Any, total: int, minimum: int) -> float:
     if isinstance(value, Real) and not isinstance(value, Integral) and 0 < float(value) <= 1:
         return float(value) * total
     raise InputError(
-        f"{name} must be a whole number of at least {minimum} or a fraction in (0, 1], not {value!r}."
+        f"{name} must be a whole number from {minimum} up or a fraction in (0, 1], not {value!r}."
     )
 
 

@@ -9,14 +9,14 @@ Nothing here checks bounds: `forest.py` is the only caller.
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from foretree.compiled import inline, kernel
 from foretree.trees.simd import advance, pointer, prefetch
 
 _PAIRS = 256
 
 
-@njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@inline
 def _descend(
     nodes: Any, x: Any, at: Any, offsets: Any, slots: Any, live: int, leaves: Any, values: Any
 ) -> None:
@@ -40,7 +40,7 @@ def _descend(
         live = kept
 
 
-@njit(nogil=True, cache=True, no_cfunc_wrapper=True)
+@kernel
 def walk(nodes: Any, roots: Any, values: Any, rows: Any, means: Any, found: Any) -> None:
     """Fill `means[row, group, output]` with leaf means or, if it has room, `found[tree, row]`."""
     n_rows, width = rows.shape
