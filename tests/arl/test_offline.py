@@ -69,7 +69,8 @@ def test_unpredictable_states_shorten_the_horizon_and_values_stay_in_range():
     x, actions = rng.uniform(0, 1, (501, 1)), rng.uniform(-1, 1, 500)
     policy = ft.fit(ft.Transitions(x[:-1], actions, x[:-1], x[1:], None), discount=0.9)
     assert (policy.settings["horizon"], policy.settings["actual_share"]) == (1, 0.5)
-    np.testing.assert_allclose(policy.q_values([[0.2], [0.8]]), [4.7, 5.3], atol=0.4)
+    expected = np.array([0.2, 0.8]) + 0.9 * x.mean() / (1 - 0.9)
+    np.testing.assert_allclose(policy.q_values([[0.2], [0.8]]), expected, atol=0.3)
     far = policy.q_values([[-1e4], [1e4]])
     assert 0 <= far.min() <= far.max() <= 10
 
