@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor as Theirs
 
-from foretree.trees.regressor import ExtraTreesRegressor as Ours
+from foretree import ExtraTreesRegressor as Ours
 
 
 def pixels(n, side, rng):

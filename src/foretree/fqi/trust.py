@@ -31,7 +31,7 @@ class Trust(NamedTuple):
 def trusted_model(
     problem: Problem, choices: Choices, daring: bool, rng: np.random.Generator
 ) -> Trust:
-    """A model if held-out episodes bear it out. A `daring` one is drawn to what it does not know."""
+    """A model if held-out episodes bear it out. A `daring` one is drawn to the unknown."""
     if choices.model is False or choices.smoothing:
         return Trust("No model and no look-ahead, as set by hand.")
     obstacle, insists = _obstacle(problem), bool(choices.model or choices.horizon)

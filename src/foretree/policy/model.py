@@ -64,6 +64,8 @@ class Model:
         beyond = np.square(
             np.maximum(np.maximum(low - following, following - high), 0) * sharpness
         ).sum(1)
+        # Far outside, nothing is known anyway; stopping there keeps the numbers finite.
+        following = following.clip(2 * low - high, 2 * high - low)
         # Where episodes were seen to end nearby, the log's range stops for that very reason.
         ending = np.where(ending > 0.5, (ending + beyond) / (1 + beyond), ending)
         # Half are lost at an error of 0.45 of a typical step, and almost none at a tenth of a step.
