@@ -182,4 +182,4 @@ def fit_model(problem: Problem, rng: np.random.Generator) -> tuple[Model, float]
         1 / (1 - problem.discount) if problem.discount < 1 else np.bincount(problem.episodes).max()
     )
     worst = min(0.0, data.rewards.min(), steps * data.rewards[~data.terminated].min())
-    return Model(motion, Forest.join([running, final, endings]), limits, float(worst)), error
+    return Model(motion, Forest.join([running, final, endings]), limits, (float(worst), 0.0)), error

@@ -53,7 +53,7 @@ def policies(
     with threadpool_limits(1, "blas"):
         problem = Problem.of(data, discount, rng)
         practice, is_real = logged_practice(problem, rng) if choices.caution else (None, False)
-        reason, model, horizon, drift = trusted_model(problem, choices, daring, rng)
+        reason, model, horizon, drift = trusted_model(problem, choices, own_log, daring, rng)
         if model is None:
             rounds = observed_rounds(problem, practice, choices, is_real and not own_log, rng)
         else:

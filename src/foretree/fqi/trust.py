@@ -29,7 +29,7 @@ class Trust(NamedTuple):
 
 
 def trusted_model(
-    problem: Problem, choices: Choices, daring: bool, rng: np.random.Generator
+    problem: Problem, choices: Choices, own_log: bool, daring: bool, rng: np.random.Generator
 ) -> Trust:
     """A model if held-out episodes bear it out. A `daring` one is drawn to the unknown."""
     if choices.model is False or choices.smoothing:
@@ -45,9 +45,13 @@ def trusted_model(
         return Trust(missed.format(error, "motion"))
     model, error = fit_model(problem, rng)
     if daring:
-        model = replace(model, outside_value=problem.bounds[1])
+        model = replace(model, outside_value=(problem.bounds[1], 0.0))
     elif not (insists or error <= _TRUSTED_ERROR):
         return Trust(missed.format(error, "reward"))
+    elif own_log and not problem.data.terminated.any():
+        # Nothing has ever ended, so expect new ground to pay as its edge does. Fear of it would
+        # keep every batch inside the range of the one before.
+        model = replace(model, outside_value=(0.0, 1 / (1 - problem.discount)))
     if choices.horizon is not None:
         return Trust(
             f"Looks {choices.horizon} step(s) ahead, as set by hand.", model, choices.horizon

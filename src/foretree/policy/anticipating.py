@@ -144,7 +144,10 @@ class AnticipatingCore(Core):
         if horizon or group("motion"):
             outcomes = Forest.from_arrays(group("outcomes"), 2 * n_features + 1)
             model = Model(
-                Motion(**group("motion")), outcomes, arrays["limits"], settings["outside_value"]
+                Motion(**group("motion")),
+                outcomes,
+                arrays["limits"],
+                tuple(settings["outside_value"]),
             )
         q_forest = Forest.from_arrays(group("q"), n_features)
         if q_forest.values.shape[1] != tried.sum() or not 0 <= horizon <= MAX_HORIZON:

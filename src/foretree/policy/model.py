@@ -41,7 +41,8 @@ class Model:
     #: From state, predicted next state and action: running reward, final reward, chance of ending.
     outcomes: Forest
     limits: np.ndarray  #: (3, features): the logged low and high, and 1 / the margin beyond them
-    outside_value: float  #: the discounted value of being lost
+    #: Being lost is worth the first of these, plus the second times the running reward.
+    outside_value: tuple[float, float]
 
     @staticmethod
     def inputs(states: np.ndarray, following: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -70,8 +71,9 @@ class Model:
         ending = np.where(ending > 0.5, (ending + beyond) / (1 + beyond), ending)
         # Half are lost at an error of 0.45 of a typical step, and almost none at a tenth of a step.
         doubt = np.square(5 * doubt) + beyond
+        outside = self.outside_value[0] + self.outside_value[1] * running
         lost = (1 - ending) * doubt / (1 + doubt)
-        rewards = (1 - ending - lost) * running + ending * final + lost * self.outside_value
+        rewards = (1 - ending - lost) * running + ending * final + lost * outside
         return (
             following.reshape(states.shape),
             rewards.reshape(batch),
