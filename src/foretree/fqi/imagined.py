@@ -17,7 +17,7 @@ from foretree.trees.grow import Table
 
 _LOGGED_STATES = 10_000
 #: Each round adds states from this many imagined walks, of this many steps.
-_WALKS, _WALK_STEPS = 2000, 20
+_WALKS, _WALK_STEPS = 1200, 60
 
 
 def imagined_rounds(
