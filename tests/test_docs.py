@@ -20,7 +20,9 @@ def test_links_lead_to_files_and_headings(page):
 @pytest.mark.parametrize("name", ["trees", "fitted-q-iteration", "discrete", "policy-files"])
 def test_the_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{name}.md").read_text("utf-8"), re.S)
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / f"docs/{name}.md").read_text("utf-8"), re.S
+    )
     names = {}
     exec(example, names)
     assert {"policy", "model"} & set(names)

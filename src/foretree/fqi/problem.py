@@ -53,10 +53,10 @@ class Problem:
         there = here.copy()
         there[~data.terminated] = places[len(data) :]
         episodes = np.unique(data.episodes, return_inverse=True)[1]
-        stretches = np.unique(
-            episodes * 64 + np.arange(len(data)) * 40 // len(data) * (episodes.max() < 20),
-            return_inverse=True,
-        )[1]
+        stretches = episodes
+        if episodes.max() < 20:  # too few to share out: cut the log into 40 parts as well
+            parts = np.arange(len(data)) * 40 // len(data)
+            stretches = np.unique(episodes * 40 + parts, return_inverse=True)[1]
         folds = rng.permutation(stretches.max() + 1)[stretches] % FOLDS
         tried = np.bincount(data.encoded_actions, minlength=len(data.action_space)) > 0
         actions = (np.cumsum(tried) - 1)[data.encoded_actions]
@@ -86,8 +86,10 @@ class Problem:
 
     @cached_property
     def is_exact(self) -> bool:
-        """Whether to take every row at face value: none disagree, and they repeat, list every
-        action of every state, or are too few to hold any out."""
+        """Whether to take every row at face value.
+
+        That is if none disagree, and they repeat, list a table, or are too few to hold any out.
+        """
         _, first, cells = np.unique(self.here * self.n_actions + self.actions, True, True)
         outcomes = self.there, self.data.rewards, self.data.terminated
         agree = all((outcome == outcome[first][cells]).all() for outcome in outcomes)
@@ -128,9 +130,8 @@ def spread_rows(states: np.ndarray, most: int, rng: np.random.Generator) -> np.n
         return np.arange(len(states))
     low, span = states.min(axis=0), np.ptp(states, axis=0)
     bins = min(max(2.0, most ** (1 / states.shape[1])), 255.0)
-    cells = distinct_rows(((states - low) * (bins / np.where(span > 0, span, 1))).astype(np.uint8))[
-        1
-    ]
+    grid = ((states - low) * (bins / np.where(span > 0, span, 1))).astype(np.uint8)
+    cells = distinct_rows(grid)[1]
     return np.sort(np.argpartition(np.bincount(cells)[cells] * rng.random(len(cells)), most)[:most])
 
 

@@ -35,7 +35,7 @@ def trusted_model(
     if choices.model is False or choices.smoothing:
         return Trust("No model and no look-ahead, as set by hand.")
     obstacle, insists = _obstacle(problem), bool(choices.model or choices.horizon)
-    if obstacle and insists:
+    if obstacle and insists and not own_log:  # a later batch may remove the obstacle
         raise InputError(f"A model, and so a horizon above 0, cannot be used here: {obstacle}.")
     if obstacle:
         return Trust(f"No look-ahead: {obstacle}.")
