@@ -151,5 +151,8 @@ LOGS = {
     "noisy-cartpole": partial(random_play, "NoisyCartPole-v0", 5000),
     "frozen-lake": partial(random_play, "FrozenLake-v1", 10_000, episodes=300),
     "blackjack": partial(random_play, "Blackjack-v1", 10_000, episodes=3000),
+    "frozen-lake-8x8": partial(random_play, "FrozenLake8x8-v1", 50_000, episodes=300),
+    "taxi": partial(random_play, "Taxi-v4", 60_000),
+    "acrobot": partial(random_play, "Acrobot-v1", 20_000),
     "million-rows": million_rows,
 }

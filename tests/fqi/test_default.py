@@ -224,3 +224,9 @@ def test_ctrl_c_keeps_the_last_policy():
     with pytest.raises(KeyboardInterrupt) as caught:
         ft.train("FrozenLake-v1", steps=1000, callback=interrupt)
     assert caught.value.policy.act(0) in range(4)
+
+
+def test_a_goal_reached_only_a_few_times_is_not_smoothed_away():
+    data = ft.collect("FrozenLake8x8-v1", steps=50_000, seed=2)
+    assert 0 < data.rewards.sum() < 10
+    assert mean_return("FrozenLake8x8-v1", ft.fit(data, discount=0.99, seed=2).act, 50) > 0.15

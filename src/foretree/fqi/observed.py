@@ -57,7 +57,9 @@ def observed_rounds(
 
     for number in range(1, ROUNDS + 1):
         targets, last = problem.targets(values), number == ROUNDS
-        if not problem.is_exact:
+        # Held-out rows cannot vouch for a goal reached a handful of times: spread its value first.
+        rare_goal = number == 1 and not sceptical and 0 < np.sum(targets != np.median(targets)) < 10
+        if not (problem.is_exact or rare_goal):
             choice = choose_smoothing(problem, targets, choice, fixed, rng)
         averager = averaging(targets, choice, n_trees if last else -(-n_trees // 3))
         solution = fixed_point(
