@@ -8,7 +8,7 @@ from typing import Any
 from foretree.bellman import check_discount
 from foretree.data.actions import DiscreteActions, declared_space
 from foretree.data.cells import suggestion
-from foretree.data.transitions import Transitions
+from foretree.data.transitions import Transitions, require_transitions
 from foretree.envs.experience import Env, opened
 from foretree.errors import InputError, require_whole
 from foretree.logs.findings import LogWarning, findings
@@ -33,8 +33,7 @@ def fit(
         choices: Settings to fix by hand rather than choose from the data. The policy's `settings`
             and `notes` say what was chosen and why.
     """
-    if not isinstance(data, Transitions):
-        raise InputError(f"data must be Transitions, not {type(data).__name__}. See read_log.")
+    require_transitions(data)
     check_discount(discount, bool(data.terminated.any()))
     require_whole("seed", seed, 0)
     if isinstance(data.action_space, DiscreteActions):

@@ -138,6 +138,10 @@ class Transitions:
             raise InputError("A selection of Transitions must hold at least one row.")
         return part
 
+    def action_counts(self) -> np.ndarray:
+        """How many rows took each discrete action."""
+        return np.bincount(self.encoded_actions, minlength=len(self.action_space))
+
     def features(self) -> tuple[np.ndarray, np.ndarray]:
         """Observations and next observations as the finite, flat rows that learners see."""
         return self.schema.features(self.observations), self.schema.features(self.next_observations)
@@ -147,6 +151,12 @@ def sealed(column: np.ndarray) -> np.ndarray:
     """Make read-only an array that nobody else holds, so that `Transitions` need not copy it."""
     column.flags.writeable = False
     return column
+
+
+def require_transitions(data: object) -> None:
+    """Refuse anything else, such as the path or frame that a log would be read from."""
+    if not isinstance(data, Transitions):
+        raise InputError(f"data must be Transitions, not {type(data).__name__}. See read_log.")
 
 
 def _frozen(column: np.ndarray | None, trusted: bool) -> np.ndarray | None:

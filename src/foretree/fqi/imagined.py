@@ -9,7 +9,7 @@ from scipy import sparse
 from foretree.bellman import backup, best_values
 from foretree.fqi.choices import Choices
 from foretree.fqi.convergence import Solution, fixed_point
-from foretree.fqi.problem import ROUNDS, Problem, Round, spread_rows
+from foretree.fqi.problem import Problem, Round, schedule, spread_rows
 from foretree.policy.anticipating import Caution
 from foretree.policy.model import Model
 from foretree.trees.forest import Forest
@@ -30,12 +30,9 @@ def imagined_rounds(
     """Alternate adding states that the policy would visit with iterating to convergence."""
     logged = problem.states[spread_rows(problem.states, _LOGGED_STATES, rng)].astype(float)
     states, q_forest, iterations = logged, None, 0
-    for number in range(ROUNDS):
-        last = number == ROUNDS - 1
+    for trees, tolerance in schedule(choices.trees):
         if q_forest is not None:
             states = np.concatenate([states, _visited(logged, model, q_forest, rng)])
-        trees = choices.trees if last else -(-choices.trees // 3)
-        tolerance = 2e-3 if last else 2e-2
         q_forest, solution = _solve(
             problem,
             model,

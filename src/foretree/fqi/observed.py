@@ -8,8 +8,8 @@ import numpy as np
 from foretree.fqi.averaging import Averager, Smoothing
 from foretree.fqi.choices import Choices
 from foretree.fqi.convergence import fixed_point
-from foretree.fqi.problem import ROUNDS, Problem, Round
-from foretree.fqi.smoothing import NO_EFFECT, Choice, choose_smoothing, shared_trees
+from foretree.fqi.problem import ROUNDS, Problem, Round, schedule
+from foretree.fqi.smoothing import MOST_SHRINKAGE, NO_EFFECT, Choice, choose_smoothing, shared_trees
 from foretree.policy.anticipating import Caution
 from foretree.trees.forest import Forest
 
@@ -26,7 +26,7 @@ def observed_rounds(
     If `sceptical`, logged practice counts: actions are taken to have no effect until held-out rows
     show one, and those seldom taken are held back.
     """
-    fixed, n_trees, caution = choices.smoothing, choices.trees, choices.caution * sceptical
+    fixed, caution = choices.smoothing, choices.caution * sceptical
     rows = np.arange(len(problem.here))
     shares = None if practice is None else practice.predict(problem.states)[:, 0]
     values, iterations = np.zeros(len(rows)), 0
@@ -46,7 +46,10 @@ def observed_rounds(
     def margin(choice: Choice) -> Caution:
         """The noise, over the number of rows that an action's estimate rests on."""
         size, pooling, shrinkage = choice.smoothing
-        prior, nearby = 10 + min(shrinkage, 400), min(size + pooling * problem.n_actions, len(rows))
+        prior, nearby = (
+            10 + min(shrinkage, MOST_SHRINKAGE),
+            min(size + pooling * problem.n_actions, len(rows)),
+        )
         return Caution(caution * choice.error / prior + problem.tie_break, nearby / prior)
 
     def step(averager: Averager, choice: Choice, values: np.ndarray) -> np.ndarray:
@@ -55,19 +58,19 @@ def observed_rounds(
             q_values if shares is None else margin(choice).held_back(q_values, shares)
         )
 
-    for number in range(1, ROUNDS + 1):
+    for number, (n_trees, tolerance) in enumerate(schedule(choices.trees), 1):
         targets, last = problem.targets(values), number == ROUNDS
         # Held-out rows cannot vouch for a goal reached a handful of times: spread its value first.
         rare_goal = number == 1 and not sceptical and 0 < np.sum(targets != np.median(targets)) < 10
         if not (problem.is_exact or rare_goal):
             choice = choose_smoothing(problem, targets, choice, fixed, rng)
-        averager = averaging(targets, choice, n_trees if last else -(-n_trees // 3))
+        averager = averaging(targets, choice, n_trees)
         solution = fixed_point(
             partial(step, averager, choice),
             values,
             discount=problem.discount,
             bounds=problem.bounds,
-            tolerance=1e-9 if problem.is_exact else 2e-3 if last else 2e-2,
+            tolerance=1e-9 if problem.is_exact else tolerance,
             limit=choices.max_iterations,
             # On an exact table, repetition reaches the very values that tell near-ties apart.
             plain_steps=min(len(problem.states), 300) if problem.is_exact else 0,

@@ -18,6 +18,11 @@ ROUNDS = 3  # growths of the trees
 _FEW_ROWS = 12
 
 
+def schedule(n_trees: int) -> list[tuple[int, float]]:
+    """Each round's trees and tolerance. Early rounds only prepare the last, so they are rough."""
+    return [(-(-n_trees // 3), 2e-2)] * (ROUNDS - 1) + [(n_trees, 2e-3)]
+
+
 class Round(NamedTuple):
     """The Q-function after growing trees once more and iterating on them to convergence."""
 
@@ -58,7 +63,7 @@ class Problem:
             parts = np.arange(len(data)) * 40 // len(data)
             stretches = np.unique(episodes * 40 + parts, return_inverse=True)[1]
         folds = rng.permutation(stretches.max() + 1)[stretches] % FOLDS
-        tried = np.bincount(data.encoded_actions, minlength=len(data.action_space)) > 0
+        tried = data.action_counts() > 0
         actions = (np.cumsum(tried) - 1)[data.encoded_actions]
         return cls(
             data, discount, tried, view, view(both[first]), here, there, actions, episodes, folds

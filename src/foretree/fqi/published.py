@@ -8,7 +8,7 @@ import numpy as np
 
 from foretree.bellman import backup, best_values, check_discount, suboptimality_bound, value_bounds
 from foretree.data.actions import DiscreteActions
-from foretree.data.transitions import Transitions
+from foretree.data.transitions import Transitions, require_transitions
 from foretree.errors import InputError, require_whole
 from foretree.policy.core import Core
 from foretree.policy.forests import ForestCore, RegressorCore
@@ -73,15 +73,14 @@ def fitted_q_iteration(
 
 def tried_actions(data: Transitions) -> tuple[np.ndarray, tuple[str, ...]]:
     """Which actions the data holds, and a note (also given as a warning) if some are missing."""
-    if not isinstance(data, Transitions):
-        raise InputError(f"data must be Transitions, not {type(data).__name__}. See read_log.")
+    require_transitions(data)
     space = data.action_space
     if not isinstance(space, DiscreteActions):
         raise InputError(
             "Fitted Q iteration needs discrete actions, and these are continuous. Use fit, or "
             "list the actions in action_space."
         )
-    tried = np.bincount(data.encoded_actions, minlength=len(space)) > 0
+    tried = data.action_counts() > 0
     if tried.all():
         return tried, ()
     missing = ", ".join(repr(space.labels[code]) for code in np.flatnonzero(~tried))

@@ -12,8 +12,9 @@ from foretree.trees.grow import Limits, Table
 
 #: So much shrinkage leaves no difference between actions.
 NO_EFFECT = 1e12
+MOST_SHRINKAGE = 400.0  #: short of that
 _GRID = {
-    "shrinkage": (0.0, 0.1, 0.4, 1.5, 5.0, 12.0, 25.0, 50.0, 120.0, 400.0),
+    "shrinkage": (0.0, 0.1, 0.4, 1.5, 5.0, 12.0, 25.0, 50.0, 120.0, MOST_SHRINKAGE),
     "pooling": (NO_POOLING, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 1e4, 1e6),
     "node_size": (2, 5, 10, 20, 40, 80, 160, 400, 1000, 4000),
 }
@@ -49,10 +50,8 @@ def shared_trees(
     """
     used = rows[some_rows(len(rows), 10**7 if problem.is_table else _GROWING_ROWS, rng)]
     count = problem.n_actions
-    signs = np.linalg.qr(np.column_stack([np.ones(count), rng.normal(size=(count, _CONTRASTS))]))[
-        0
-    ][:, 1:]
-    signs *= np.sqrt(count)
+    directions = np.column_stack([np.ones(count), rng.normal(size=(count, _CONTRASTS))])
+    signs = np.sqrt(count) * np.linalg.qr(directions)[0][:, 1:]
     level = problem.jittered(targets[used], rng)
     outputs = np.column_stack(
         [level, (targets - baseline)[used, None] * signs[problem.actions[used]]]
@@ -135,7 +134,7 @@ def choose_smoothing(
 
     free = [name for name in _GRID if name not in fixed]
     start = start._replace(
-        node_size=max(start.node_size, least), shrinkage=min(start.shrinkage, 400.0)
+        node_size=max(start.node_size, least), shrinkage=min(start.shrinkage, MOST_SHRINKAGE)
     )
     best = descend(start.changed(**fixed), free)
     # Held-out rows say little about rarely tried actions, so take shrinkage where it is free.
@@ -149,7 +148,8 @@ def choose_smoothing(
     from_state = predicted(plain)
     # The evidence: do predicted effects go with what the state alone leaves unexplained?
     level = predicted(best._replace(shrinkage=NO_EFFECT))
-    effects, noise = predicted(best) - level, np.square(targets[rows] - predicted(best))
+    fitted = predicted(best)
+    effects, noise = fitted - level, np.square(targets[rows] - fitted)
     agreement = (effects * (targets[rows] - (level + from_state) / 2)).sum()
     variance = max((effects**2 * noise).sum(), (effects**2).sum() * noise.mean())
     shown = shown or bool(agreement > _EVIDENCE * np.sqrt(variance))

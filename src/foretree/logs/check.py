@@ -96,7 +96,7 @@ def check(source: Any, **options: Any) -> Report:
         returns = np.bincount(np.unique(data.episodes, return_inverse=True)[1], data.rewards)
     actions: dict[str, Any]
     if isinstance(space, DiscreteActions):
-        counts = np.bincount(data.encoded_actions, minlength=len(space)).tolist()
+        counts = data.action_counts().tolist()
         actions = dict(zip(map(str, space.labels), counts, strict=True))
     else:
         actions = dict(zip(space.names, zip(space.low, space.high, strict=True), strict=True))

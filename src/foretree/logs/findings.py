@@ -56,9 +56,7 @@ def _label_problems(data: Transitions) -> list[str]:
     space = data.action_space
     if not isinstance(space, DiscreteActions):
         return []
-    counts = dict(
-        zip(space.labels, np.bincount(data.encoded_actions, minlength=len(space)), strict=True)
-    )
+    counts = dict(zip(space.labels, data.action_counts(), strict=True))
     problems = []
     if untried := [repr(label) for label, count in counts.items() if not count]:
         problems.append(f"Actions never tried: {listing(untried)}.")
