@@ -12,7 +12,7 @@ from foretree.data.transitions import Transitions, require_transitions
 from foretree.envs.experience import Env, opened
 from foretree.errors import InputError, require_whole
 from foretree.logs.findings import LogWarning, findings
-from foretree.policy.policy import Policy
+from foretree.policy.policy import Policy, recording
 
 
 def fit(
@@ -49,7 +49,9 @@ def fit(
         _check_choices(method, choices)
     for problem in findings(data)[1]:
         warnings.warn(problem, LogWarning, stacklevel=2)
-    return method(data, discount=discount, seed=seed, progress=progress, **choices)
+    recipe = {"learner": "fit", "seed": int(seed), **choices}
+    with recording(lambda: data, recipe) as record:
+        return record(method(data, discount=discount, seed=seed, progress=progress, **choices))
 
 
 def train(

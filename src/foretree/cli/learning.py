@@ -1,4 +1,4 @@
-"""`foretree fit` and `foretree train`."""
+"""What `foretree fit` and `foretree train` share."""
 
 import json as jsonlib
 from collections.abc import Callable
@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from foretree.atomic import check_writable
-from foretree.cli.logs import Env, Logs, read, with_log_options
-from foretree.cli.output import Json, Seed, emit
+from foretree.cli.output import emit
 from foretree.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,58 +24,7 @@ Choices = Annotated[
 ]
 
 
-@with_log_options()
-def fit(
-    logs: Logs,
-    discount: Discount,
-    output: Output,
-    seed: Seed = 0,
-    horizon: Horizon = None,
-    settings: Choices = None,
-    json: Json = False,
-    **options: Any,
-) -> None:
-    """Learn a policy from a log."""
-    import foretree as ft
-    from foretree.bellman import check_discount
-    from foretree.logs.sources import refuse_overwriting
-
-    choices = _choices(settings, horizon)
-    check_discount(discount)
-    check_writable(output)
-    refuse_overwriting(output, logs, "log")
-    data = read(logs, options)
-    report = ft.check(data)
-    typer.echo(f"{report}\n", err=json)
-    _deliver(
-        lambda: ft.fit(data, discount=discount, seed=seed, **choices),
-        output,
-        json,
-        log=report.to_json(),
-    )
-
-
-def train(
-    env: Env,
-    steps: Annotated[int, typer.Option(help="Environment steps to spend.")],
-    output: Output,
-    discount: Discount = 0.99,
-    seed: Seed = 0,
-    horizon: Horizon = None,
-    settings: Choices = None,
-    json: Json = False,
-) -> None:
-    """Learn a policy by trial and error."""
-    import foretree as ft
-
-    choices = _choices(settings, horizon)
-    check_writable(output)
-    _deliver(
-        lambda: ft.train(env, steps=steps, discount=discount, seed=seed, **choices), output, json
-    )
-
-
-def _choices(settings: list[str] | None, horizon: int | None) -> dict[str, Any]:
+def chosen(settings: list[str] | None, horizon: int | None) -> dict[str, Any]:
     """Each NAME=VALUE as a keyword. A value is JSON if it can be, and text if not."""
     choices: dict[str, Any] = {} if horizon is None else {"horizon": horizon}
     for setting in settings or ():
@@ -94,7 +41,7 @@ def _choices(settings: list[str] | None, horizon: int | None) -> dict[str, Any]:
     return choices
 
 
-def _deliver(learn: Callable[[], "Policy"], output: Path, as_json: bool, **more: Any) -> None:
+def deliver(learn: Callable[[], "Policy"], output: Path, as_json: bool, **more: Any) -> None:
     """Learn, save and describe a policy. A run that stops early still saves what it has."""
     try:
         policy = learn()

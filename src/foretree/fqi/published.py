@@ -68,7 +68,9 @@ def fitted_q_iteration(
         "iterations": int(iterations),
         "bound": bound if bound < np.inf else None,
     }
-    return Policy(core, data.schema, data.action_space, discount, settings, notes)
+    policy = Policy(core, data.schema, data.action_space, discount, settings, notes)
+    recipe = {"learner": "fitted_q_iteration", "iterations": int(iterations), "seed": int(seed)}
+    return policy.trained_on(data, recipe if regressor is None else None)
 
 
 def tried_actions(data: Transitions) -> tuple[np.ndarray, tuple[str, ...]]:

@@ -1,6 +1,5 @@
 """`check`: what a log holds, and what is wrong with it."""
 
-import textwrap
 import warnings
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -13,6 +12,7 @@ from foretree.data.transitions import Reading, Transitions
 from foretree.errors import InputError
 from foretree.logs.findings import LogWarning, findings, plain_columns
 from foretree.logs.read import read_log
+from foretree.text import titled
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,18 +68,7 @@ class Report:
             *(("Problem", problem) for problem in self.problems),
             ("Problems", "" if self.problems else "none found"),
         ]
-        return "\n".join(
-            textwrap.fill(
-                text,
-                100,
-                initial_indent=f"{title:13}",
-                subsequent_indent=" " * 13,
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-            for title, text in lines
-            if text
-        )
+        return titled(lines)
 
 
 def check(source: Any, **options: Any) -> Report:

@@ -1,12 +1,14 @@
 """The default discrete policy: Q-values in trees, held to logged practice, that may look ahead."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from foretree.lookahead import look_ahead
 from foretree.policy.core import Core, first_best
+from foretree.policy.files import under
 from foretree.policy.forests import spread
 from foretree.policy.model import BATCH, Model, Motion
 from foretree.trees.forest import Forest
@@ -134,9 +136,7 @@ class AnticipatingCore(Core):
         n_features: int,
         n_actions: int,
     ) -> Self:
-        def group(prefix: str) -> dict[str, np.ndarray]:
-            return {n.split("/")[1]: a for n, a in arrays.items() if n.startswith(prefix + "/")}
-
+        group = partial(under, arrays=arrays)
         view, tried = View(**group("view")), arrays["tried"].astype(bool).reshape(n_actions)
         practice = Forest.from_arrays(group("practice"), n_features) if group("practice") else None
         model = None

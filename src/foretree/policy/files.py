@@ -52,6 +52,12 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     return entry["policy"], arrays
 
 
+def under(folder: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays called `folder/name`, by name."""
+    prefix = folder + "/"
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+
+
 def _digest(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
     layout = {name: [array.dtype.str, array.shape] for name, array in arrays.items()}
     digest = hashlib.sha256(json.dumps([header, layout], sort_keys=True).encode())

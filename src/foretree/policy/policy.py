@@ -1,8 +1,9 @@
 """A finished policy: it takes the user's observations and answers in their labels and units."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,9 +12,11 @@ from foretree.data.actions import ActionSpace, DiscreteActions, space_from_json,
 from foretree.data.cells import Label
 from foretree.data.history import stack_with_history
 from foretree.data.schema import Schema
+from foretree.data.transitions import Transitions
 from foretree.errors import InputError, PolicyFileError
 from foretree.policy import files
 from foretree.policy.core import KINDS, Core, core_class
+from foretree.policy.training import Training
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +30,11 @@ class Policy:
     settings: Mapping[str, Any] = field(default_factory=dict)  #: the method, and what it chose
     notes: tuple[str, ...] = ()  #: why it chose so, and what the user should know
     learning_curve: np.ndarray | None = None  #: per training episode: steps so far, and its return
+    training: Training | None = None  #: lets `evaluate` notice the rows that it learned from
+
+    def trained_on(self, data: Transitions, recipe: dict[str, Any] | None = None) -> Self:
+        """This policy, with a record of the rows that trained it. Every learner ends with this."""
+        return replace(self, training=Training.of(data, recipe))
 
     @property
     def actions(self) -> list[Label]:
@@ -100,6 +108,9 @@ class Policy:
             "settings": dict(self.settings),
             "notes": self.notes,
         }
+        if self.training is not None:
+            header["training"], parts = self.training.to_parts()
+            arrays |= {f"training/{name}": array for name, array in parts.items()}
         files.write(path, header, arrays)
 
     def __repr__(self) -> str:
@@ -114,6 +125,19 @@ class Policy:
         return self.schema.features(stacked), single
 
 
+@contextmanager
+def recording(
+    data: Callable[[], Transitions], recipe: dict[str, Any] | None = None
+) -> Iterator[Callable[[Policy], Policy]]:
+    """Yields `Policy.trained_on` for these rows, and applies it to a policy that an error kept."""
+    try:
+        yield lambda policy: policy.trained_on(data(), recipe)
+    except BaseException as error:
+        if (kept := getattr(error, "policy", None)) is not None:
+            vars(error)["policy"] = kept.trained_on(data())
+        raise
+
+
 def load(path: PathLike) -> Policy:
     """Read a policy that `Policy.save` wrote. The file holds numbers and text, and runs no code."""
     header, arrays = files.read(path)
@@ -123,9 +147,12 @@ def load(path: PathLike) -> Policy:
         )
     try:
         schema, space = Schema.from_json(header["schema"]), space_from_json(header["actions"])
-        parts = {name[5:]: array for name, array in arrays.items() if name.startswith("core/")}
+        parts = files.under("core", arrays)
         core = core_class(kind).from_parts(header["core"], parts, schema.n_features, len(space))
         details = header["discount"], header["settings"], tuple(header["notes"])
+        training = None
+        if "training" in header:
+            training = Training.from_parts(header["training"], files.under("training", arrays))
     except (LookupError, TypeError, ValueError) as error:
         raise PolicyFileError(f"{path} is damaged: {error}.") from error
-    return Policy(core, schema, space, *details, arrays.get("learning_curve"))
+    return Policy(core, schema, space, *details, arrays.get("learning_curve"), training)

@@ -14,14 +14,21 @@ MAX_TARGET = 1e290  # sums of targets must not overflow
 _WAVE_BYTES = 2**31  # address space reserved for trees at a time
 
 
+def row_hashes(rows: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row's bytes. Policy files store these, so they must never change."""
+    raw = kernel_input(np.ascontiguousarray(rows).view(np.uint8))
+    hashes = np.empty(len(raw), np.uint64)
+    hash_rows(raw, np.random.PCG64(0).random_raw(raw.shape[1]), hashes)
+    return hashes
+
+
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One index for each distinct row, and each row's place among those.
 
     Distinct rows are ordered by their contents, so shuffling `rows` changes nothing built on them.
     """
-    raw = kernel_input(np.ascontiguousarray(rows).view(np.uint8))
-    hashes = np.empty(len(raw), np.uint64)
-    hash_rows(raw, np.random.PCG64(0).random_raw(raw.shape[1]), hashes)
+    raw = np.ascontiguousarray(rows).view(np.uint8)
+    hashes = row_hashes(raw)
     order = np.argsort(hashes)
     hashes = hashes[order]
     is_new = np.append(True, hashes[1:] != hashes[:-1])
