@@ -187,7 +187,8 @@ class _Run:
             self.learner.encoder, self.learner.agent, self._fixed_candidates, horizon, self.discount
         )
         curve = experience.learning_curve()
-        return Policy(core, experience.schema, self.space, self.discount, self.settings, (), curve)
+        made = Policy(core, experience.schema, self.space, self.discount, self.settings, (), curve)
+        return made.trained_on(experience.transitions())
 
     def _random(self, count: int) -> np.ndarray:
         return self.rng.uniform(-1, 1, (count, len(self.space))).astype(np.float32)

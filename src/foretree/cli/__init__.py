@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from foretree.cli import fit, logs, reproduce, train
+from foretree.cli import demo, fit, logs, reproduce, train
 from foretree.errors import ForetreeError
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (reproduce.demo, logs.check, fit.fit, train.train, logs.collect, logs.act):
+for _command in (demo.demo, logs.check, fit.fit, train.train, logs.collect, logs.act):
     app.command()(_command)
 app.add_typer(reproduce.app, name="reproduce")
 

@@ -1,22 +1,15 @@
-"""`foretree demo` and `foretree reproduce`."""
+"""`foretree reproduce`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from foretree.cli.output import Json, Seed, emit
+from foretree.cli.output import Json, emit
 
 app = typer.Typer(help="Redo a paper's experiments.", no_args_is_help=True, rich_markup_mode=None)
 Folder = Annotated[Path, typer.Option(help="The folder for plots and tables.")]
 Seeds = Annotated[int, typer.Option(help="How many seeds to run.", min=1)]
-
-
-def demo(seed: Seed = 0, json: Json = False) -> None:
-    """Learn to navigate from raw pixels."""
-    from foretree.experiments import pixels
-
-    emit(*pixels.demo(seed), json)
 
 
 @app.command()

@@ -16,6 +16,7 @@ from foretree.data.transitions import Transitions
 from foretree.errors import InputError, PolicyFileError
 from foretree.policy import files
 from foretree.policy.core import KINDS, Core, core_class
+from foretree.policy.familiar import FEWEST_ROWS, Familiar
 from foretree.policy.training import Training
 
 
@@ -31,10 +32,16 @@ class Policy:
     notes: tuple[str, ...] = ()  #: why it chose so, and what the user should know
     learning_curve: np.ndarray | None = None  #: per training episode: steps so far, and its return
     training: Training | None = None  #: lets `evaluate` notice the rows that it learned from
+    familiar: Familiar | None = None  #: tells states that are unlike those rows
 
     def trained_on(self, data: Transitions, recipe: dict[str, Any] | None = None) -> Self:
         """This policy, with a record of the rows that trained it. Every learner ends with this."""
-        return replace(self, training=Training.of(data, recipe))
+        familiar = None
+        if len(data) >= FEWEST_ROWS:
+            blank = np.isnan(data.observations.reshape(len(data), -1).min(axis=0))
+            features = self.schema.features(data.observations)
+            familiar = Familiar.of(features, data.episodes, np.flatnonzero(blank))
+        return replace(self, training=Training.of(data, recipe), familiar=familiar)
 
     @property
     def actions(self) -> list[Label]:
@@ -111,6 +118,8 @@ class Policy:
         if self.training is not None:
             header["training"], parts = self.training.to_parts()
             arrays |= {f"training/{name}": array for name, array in parts.items()}
+        if self.familiar is not None:
+            arrays |= {f"familiar/{name}": a for name, a in self.familiar.to_parts().items()}
         files.write(path, header, arrays)
 
     def __repr__(self) -> str:
@@ -153,6 +162,8 @@ def load(path: PathLike) -> Policy:
         training = None
         if "training" in header:
             training = Training.from_parts(header["training"], files.under("training", arrays))
+        summary = files.under("familiar", arrays)
+        familiar = Familiar.from_parts(summary, schema.n_features) if summary else None
     except (LookupError, TypeError, ValueError) as error:
         raise PolicyFileError(f"{path} is damaged: {error}.") from error
-    return Policy(core, schema, space, *details, arrays.get("learning_curve"), training)
+    return Policy(core, schema, space, *details, arrays.get("learning_curve"), training, familiar)

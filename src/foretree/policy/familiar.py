@@ -1,0 +1,264 @@
+"""Whether a state is like those that a policy learned from.
+
+Policy files get shared, so this keeps no rows: only rounded limits for each feature, and the mean
+and covariance of groups of similar rows.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+#: Fewer rows say too little of what is usual, and their summary too much of each of them.
+FEWEST_ROWS = 20
+WIDE, COMPONENTS = 128, 16  #: more features than the first are reduced to this many components
+SMALLEST_GROUP = 5
+_SAMPLE, _CELLS = 6000, 2**22
+_FOLDS, _RUNS = 3, 60
+_USUAL = 0.996  # the share of held-out rows that each test lets pass
+
+
+class Scaling(NamedTuple):
+    """Brings features to about unit size, and long tails to a log scale."""
+
+    shift: np.ndarray
+    scale: np.ndarray
+    tailed: np.ndarray  #: booleans
+
+    @classmethod
+    def of(cls, sample: np.ndarray) -> tuple[Self, np.ndarray]:
+        """The scaling, and the least deviation that a group may have in each scaled feature."""
+        ordered = np.sort(sample, axis=0).astype(float)
+        middle, tenth = len(ordered) // 2, len(ordered) // 10
+        shift = ordered[middle - tenth : middle + tenth + 1].mean(axis=0)
+        steps = np.diff(ordered, axis=0)
+        step = np.where(steps > 0, steps, np.inf).min(axis=0, initial=np.inf)
+        varies = np.isfinite(step)
+        step[~varies] = 0
+        spread = (ordered[-1 - tenth] - ordered[tenth]) / 2.56
+        spread = np.maximum(np.where(spread > 0, spread, ordered.std(axis=0)), step / 2)
+        if sample.dtype == np.uint8 and sample.shape[1] > WIDE:  # pixels share a unit
+            spread[:], step[:] = max(np.ptp(ordered) / 4, 1), 0
+        else:
+            spread = np.where(varies, spread, np.maximum(np.abs(shift), 1))
+        tailed = np.maximum(ordered[-1] - shift, shift - ordered[0]) > 6 * spread
+        return cls(shift, 1 / spread, tailed), np.maximum(step / spread / 4, 0.02)
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        kind = np.result_type(features, np.float32)
+        scaled = (features - self.shift.astype(kind)) * self.scale.astype(kind)
+        scaled[:, self.tailed] = 2 * np.arcsinh(scaled[:, self.tailed] / 2)
+        return np.asarray(scaled, np.float32)
+
+
+class Groups(NamedTuple):
+    """An ellipsoid around each group of similar scaled rows."""
+
+    basis: np.ndarray  #: (features, components); no components where features are used as they are
+    centres: np.ndarray  #: (groups, size)
+    whiteners: np.ndarray  #: (groups, size, size): each brings its group's covariance to identity
+
+    @classmethod
+    def of(cls, rows: np.ndarray, floors: np.ndarray, rng: np.random.Generator) -> Self:
+        basis = np.empty((len(floors), 0), np.float32)
+        if len(floors) > WIDE:
+            basis = _components(rows, rng)
+            rows, floor = rows @ basis, (basis.T * floors**2) @ basis
+        else:
+            floor = np.diag(floors**2)
+        size = rows.shape[1]
+        members = _clusters(rows, max(1, min(len(rows) // 40, 64, 2**16 // size**2)), rng)
+        parts = [rows[members == group].astype(float) for group in np.unique(members)]
+        centres = np.array([part.mean(axis=0) for part in parts])
+        scatter = np.array([(x - c).T @ (x - c) for x, c in zip(parts, centres, strict=True)])
+        # A group with few rows borrows its shape from the others.
+        counts, prior = np.array(list(map(len, parts)))[:, None, None], size + 3
+        covariances = (scatter + prior * scatter.sum(axis=0) / len(rows)) / (counts + prior) + floor
+        whiteners = np.linalg.inv(np.linalg.cholesky(covariances)).transpose(0, 2, 1)
+        return cls(basis, centres.astype(np.float32), whiteners.astype(np.float32))
+
+    def distances(self, rows: np.ndarray) -> np.ndarray:
+        """(rows, 2), squared: from the nearest group in its own units, and from the components."""
+        distances = np.zeros((len(rows), 2))
+        if self.basis.size:
+            lengths, rows = _squares(rows), rows @ self.basis
+            distances[:, 1] = lengths - _squares(rows)
+        nearest = _nearest(rows, self.centres)
+        for group in np.unique(nearest):
+            at = np.flatnonzero(nearest == group)
+            distances[at, 0] = _squares((rows[at] - self.centres[group]) @ self.whiteners[group])
+        return distances
+
+    def strain(self, row: np.ndarray) -> np.ndarray:
+        """For each feature, how much nearer one row could come by changing only that feature."""
+        point = row @ self.basis if self.basis.size else row
+        group = _nearest(point[None], self.centres)[0]
+        if self.basis.size:
+            return np.asarray(np.square(row - self.basis @ self.centres[group]))
+        precision = self.whiteners[group] @ self.whiteners[group].T
+        return np.asarray(np.square(precision @ (row - self.centres[group])) / precision.diagonal())
+
+
+@dataclass(frozen=True, eq=False)
+class Familiar:
+    """A row is unusual if it is far outside a feature's range, or far from every group of rows."""
+
+    limits: np.ndarray  #: (2, features): well below the least, and well above the most
+    scaling: Scaling
+    groups: Groups
+    #: The most that is usual: for the two `Groups.distances`, and of features beyond their limits.
+    thresholds: np.ndarray
+    blanks: np.ndarray  #: the observation's columns (not features) in which blank cells were seen
+
+    @classmethod
+    def of(
+        cls,
+        features: np.ndarray,
+        episodes: np.ndarray | None = None,
+        blanks: np.ndarray | None = None,
+    ) -> Self:
+        """Summarise finite rows. Thresholds let about 99.5% of held-out rows pass.
+
+        With each row's episode given, those come from episodes that were held out whole.
+        """
+        from threadpoolctl import threadpool_limits
+
+        rng, (count, width) = np.random.default_rng(0), features.shape
+        size = min(count, _SAMPLE, max(_CELLS // width, 600))
+        picked = np.sort(rng.choice(count, size, replace=False))
+        sample = features[picked]
+        scaling, floors = Scaling.of(sample)
+        rows = scaling(sample)
+        # Threaded linear algebra would make the result depend on the number of cores.
+        with threadpool_limits(1, "blas"):
+            groups = Groups.of(rows, floors, rng)
+            thresholds = np.array([np.inf, np.inf, 0])
+            if size >= FEWEST_ROWS:
+                folds = _folds(size, None if episodes is None else episodes[picked])
+                held_out = _held_out(sample, rows, floors, folds, rng)
+                own = np.column_stack([groups.distances(rows), np.zeros(size)])
+                usual = np.quantile([held_out, own], _USUAL, axis=1, method="higher").max(axis=0)
+                thresholds = np.maximum(usual * (1.1 + 20 / size), [12, 1e-2, 0])
+        limits = _limits(sample, features.min(axis=0), features.max(axis=0))
+        seen = np.asarray([] if blanks is None else blanks, np.int64)
+        return cls(limits, scaling, groups, thresholds, seen)
+
+    def unusual(self, features: np.ndarray) -> np.ndarray:
+        """A boolean for each row."""
+        flags, step = np.empty(len(features), bool), 1 + 2**20 // max(features.shape[1], 64)
+        with np.errstate(all="ignore"):  # a distance that overflows is unusual
+            for start in range(0, len(features), step):
+                block = features[start : start + step]
+                near = self.groups.distances(self.scaling(block)) <= self.thresholds[:2]
+                beyond = _beyond(block, self.limits).sum(axis=1) > self.thresholds[2]
+                flags[start : start + step] = beyond | ~near.all(axis=1)
+        return flags
+
+    def culprits(self, row: np.ndarray) -> np.ndarray:
+        """The features that make one row unusual; none if it is not."""
+        if not self.unusual(row[None])[0]:
+            return np.empty(0, np.int64)
+        if (beyond := _beyond(row, self.limits)).sum() > self.thresholds[2]:
+            return np.flatnonzero(beyond)
+        strain = self.groups.strain(self.scaling(row[None])[0])
+        order = np.argsort(-strain, kind="stable")
+        return order[strain[order] >= strain.max() / 2]
+
+    def to_parts(self) -> dict[str, np.ndarray]:
+        own = {"limits": self.limits, "thresholds": self.thresholds, "blanks": self.blanks}
+        return own | self.scaling._asdict() | self.groups._asdict()
+
+    @classmethod
+    def from_parts(cls, arrays: dict[str, np.ndarray], n_features: int) -> Self:
+        """The inverse of `to_parts`. Raises ValueError for parts that do not fit together."""
+        scaling = Scaling(*(arrays[name] for name in Scaling._fields))
+        groups = Groups(*(arrays[name] for name in Groups._fields))
+        limits, thresholds, blanks = arrays["limits"], arrays["thresholds"], arrays["blanks"]
+        (count, size), (_, components) = groups.centres.shape, groups.basis.shape
+        numbers = [limits, scaling.shift, scaling.scale, *groups]
+        shapes = [(2, n_features), (n_features,), (n_features,), (n_features, components)]
+        if (
+            [a.shape for a in numbers] != [*shapes, (count, size), (count, size, size)]
+            or size != (components or n_features)
+            or not count
+            or (scaling.tailed.dtype, scaling.tailed.shape) != (bool, (n_features,))
+            or (blanks.dtype, blanks.ndim, thresholds.shape) != (np.int64, 1, (3,))
+            or any(a.dtype.kind != "f" or np.isnan(a).any() for a in (*numbers, thresholds))
+        ):
+            raise ValueError("its summary of familiar states does not match its observations")
+        return cls(limits, scaling, groups, thresholds, blanks)
+
+
+def _folds(size: int, episodes: np.ndarray | None) -> np.ndarray:
+    """Neighbouring rows are near copies, so they are held out together: by episode, or in runs."""
+    if episodes is not None:
+        folds = np.unique(episodes, return_inverse=True)[1] % _FOLDS
+        if np.bincount(folds).max() <= size / 2:
+            return folds
+    return np.arange(size) * min(_RUNS, size) // size % _FOLDS
+
+
+def _held_out(
+    sample: np.ndarray,
+    rows: np.ndarray,
+    floors: np.ndarray,
+    folds: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """(rows, 3): what `Familiar.thresholds` bound, for rows that the summary has not seen."""
+    scores = np.zeros((len(rows), 3))
+    for held in np.unique(folds)[:, None] == folds:
+        scores[held, :2] = Groups.of(rows[~held], floors, rng).distances(rows[held])
+        if len(floors) > WIDE:  # among very many features, a few are always at a new extreme
+            seen = sample[~held]
+            limits = _limits(seen, seen.min(axis=0), seen.max(axis=0))
+            scores[held, 2] = _beyond(sample[held], limits).sum(axis=1)
+    return scores
+
+
+def _limits(sample: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The range, widened more where its tail is long, and rounded outwards to hide the extremes."""
+    low, high, inner = low.astype(float), high.astype(float), min(4, len(sample) // 4)
+    ordered = np.partition(sample, [inner, -1 - inner], axis=0)
+    tails = np.stack([ordered[inner] - low, high - ordered[-1 - inner]])
+    least = np.where(high > low, (high - low) / 5, np.abs(high) / 100 + 1e-9)
+    margins, unit = np.maximum(2.0 * tails, least), 2 ** np.floor(np.log2(least / 2))
+    rounded = np.floor((low - margins[0]) / unit), np.ceil((high + margins[1]) / unit)
+    return np.asarray(np.stack(rounded) * unit)
+
+
+def _beyond(features: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    return np.asarray((features < limits[0]) | (features > limits[1]))
+
+
+def _squares(rows: np.ndarray) -> np.ndarray:
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
+
+
+def _nearest(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return np.asarray((rows @ centres.T - _squares(centres) / 2).argmax(axis=1))
+
+
+def _components(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An orthonormal basis of about the leading principal subspace. Too few to span the rows."""
+    basis = rng.standard_normal((rows.shape[1], min(COMPONENTS, 1 + len(rows) // 10)), np.float32)
+    for _ in range(3):
+        basis = np.linalg.qr(rows.T @ (rows @ basis) + 1e-3 * basis)[0]
+    return basis
+
+
+def _clusters(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Each row's group, by k-means++. Groups that would give a few rows away join others."""
+    chosen, gaps = [], np.ones(len(rows))
+    while len(chosen) < count and gaps.any():
+        chosen.append(rows[np.searchsorted(gaps.cumsum(), rng.random() * gaps.sum()) % len(rows)])
+        latest = _squares(rows - chosen[-1]).astype(float)
+        gaps = np.minimum(gaps, latest) if len(chosen) > 1 else latest
+    members = _nearest(rows, np.array(chosen))
+    for _ in range(6):
+        sizes = np.bincount(members)
+        kept = sizes >= min(SMALLEST_GROUP, sizes.max())
+        sums = np.stack([np.bincount(members, column) for column in rows.T], axis=1)
+        members = _nearest(rows, (sums[kept] / sizes[kept, None]).astype(np.float32))
+    sizes = np.bincount(members)
+    return np.where(sizes[members] < SMALLEST_GROUP, sizes.argmax(), members)
