@@ -83,7 +83,9 @@ def test_fit_prints_what_it_took_and_checks_choices(run):
 def test_act_matches_columns_by_name_and_keeps_text_as_text(run, policy, tmp_path):
     (tmp_path / "new.csv").write_text("Temp,id,GRADE\n2.5,007,b\n1.5,@x,A\n")
     printed = run("act", "p", "new.csv", "--keep", "id")
-    assert printed == "id,action,q_=open(),q_shut\n007,shut,0.0,3.0\n'@x,'=open(),1.0,0.0\n"
+    assert (
+        printed == "id,action,q_=open(),q_shut,unusual\n007,shut,0.0,3.0,\n'@x,'=open(),1.0,0.0,\n"
+    )
     assert json.loads(run("act", "p", "new.csv", "--json"))[1]["action"] == "=open()"
     run("act", "p", "new.csv", "--output", "out.xlsx")
     sheet = zipfile.ZipFile("out.xlsx").read("xl/worksheets/sheet1.xml").decode()
@@ -107,7 +109,19 @@ def test_act_builds_history_and_answers_in_the_order_of_the_table(run):
     order = rng.permutation(40)
     frame[order].write_csv("new.csv")
     answers = pl.read_csv(io.StringIO(run("act", "p", "new.csv")))
-    np.testing.assert_allclose(answers[:, 1:], policy.q_values(data.observations)[order])
+    np.testing.assert_allclose(answers[:, 1:-1], policy.q_values(data.observations)[order])
+
+
+def test_act_flags_and_counts_unusual_rows(run, tmp_path):
+    (tmp_path / "log.csv").write_text(LOG + LOG.partition("\n")[2] * 9)
+    run("fit", "log.csv", *OPTIONS, "--discount", "0", "--output", "p")
+    (tmp_path / "new.csv").write_text("grade,temp\nA,1.5\nB,2.5\nA,2.5\nB,90\nC,1.5\nA,\n")
+    answers = json.loads(run("act", "p", "new.csv", "--json"))
+    assert [row["unusual"] for row in answers] == [False, False, True, True, True, True]
+    command = [sys.executable, "-m", "foretree", "act", "p", "new.csv"]
+    assert (
+        "4 of 6 rows are unlike" in subprocess.run(command, capture_output=True, text=True).stderr
+    )
 
 
 def test_collect(run, policy):

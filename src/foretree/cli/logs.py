@@ -145,7 +145,7 @@ def act(
     json: Json = False,
     **options: Any,
 ) -> None:
-    """Give each row's action and Q-values, by default as CSV on standard output."""
+    """Give each row's action and Q-values, and flag unusual rows. By default it prints CSV."""
     from foretree.logs.sources import refuse_overwriting
     from foretree.logs.write import check_output, for_spreadsheet, write_table
     from foretree.policy.policy import load

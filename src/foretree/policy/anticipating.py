@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from foretree.lookahead import look_ahead
-from foretree.policy.core import Core, first_best
+from foretree import lookahead
+from foretree.policy.core import Core, Foresight, first_best, noting_endings
 from foretree.policy.files import under
 from foretree.policy.forests import spread
 from foretree.policy.model import BATCH, Model, Motion
@@ -27,6 +27,12 @@ class View:
         if self.skewed.size:
             features = features.astype(float)
             features[:, self.skewed] = np.arcsinh(features[:, self.skewed] / self.floors)
+        return features
+
+    def undone(self, states: np.ndarray) -> np.ndarray:
+        """The features that look like `states`."""
+        features = states.astype(float)
+        features[:, self.skewed] = np.sinh(features[:, self.skewed]) * self.floors
         return features
 
 
@@ -72,6 +78,24 @@ class AnticipatingCore(Core):
     def choose(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         return first_best(spread(self.ranked(self.view(features)), self.tried), allowed)
 
+    def weigh(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.arange(len(self.tried)), spread(self.ranked(self.view(features)), self.tried)[0]
+
+    def foresee(self, features: np.ndarray) -> Foresight | None:
+        if self.model is None or not self.horizon:
+            return None
+        endings: list[np.ndarray] = []
+        seen = self._scenarios(
+            self.view(features).astype(float), noting_endings(self.model, endings)
+        )
+        return Foresight(
+            np.flatnonzero(self.tried),
+            seen.scores[0],
+            seen.rewards[0],
+            np.stack(endings, axis=-1)[0],
+            self.view.undone(seen.last_states[0]),
+        )
+
     def ranked(self, states: np.ndarray) -> np.ndarray:
         """The values that decide among the tried actions, for rows that `view` has been given."""
         if self.horizon and len(states):
@@ -90,20 +114,24 @@ class AnticipatingCore(Core):
 
     def _anticipated(self, states: np.ndarray) -> np.ndarray:
         assert self.model is not None
+        scores = self._scenarios(states, self.model).scores
+        if (unscored := ~np.isfinite(scores).all(axis=1)).any():
+            scores[unscored] = self.estimated(states[unscored].clip(*self.model.limits[:2]))
+        return np.asarray(scores)
+
+    def _scenarios(self, states: np.ndarray, model: lookahead.Model) -> lookahead.Scenarios:
+        assert self.model is not None
         # A start outside the logged range would be lost whatever it did: take the nearest inside.
         states, count = states.clip(*self.model.limits[:2]), self.q_forest.values.shape[1]
-        scores = look_ahead(
+        return lookahead.look_ahead(
             states,
             np.broadcast_to(np.arange(count)[:, None], (len(states), count, 1)),
             actor=lambda each: self.estimated(each).argmax(axis=-1)[..., None],
             critic=lambda each: self.estimated(each).max(axis=-1),
-            model=self.model,
+            model=model,
             horizon=self.horizon,
             discount=self.discount,
-        ).scores
-        if (unscored := ~np.isfinite(scores).all(axis=1)).any():
-            scores[unscored] = self.estimated(states[unscored])
-        return np.asarray(scores)
+        )
 
     def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         settings = {name: getattr(self, name) for name in ("discount", "caution", "horizon")}

@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from importlib import import_module
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+
+from foretree.lookahead import Model
 
 #: Each kind of core that a file may hold, and its class. Files name a kind, never code.
 KINDS = {
@@ -12,6 +14,16 @@ KINDS = {
     "anticipating forest": "foretree.policy.anticipating:AnticipatingCore",
     "networks": "foretree.policy.networks:NetworkCore",
 }
+
+
+class Foresight(NamedTuple):
+    """What the look-ahead expects of each candidate in one state."""
+
+    places: np.ndarray  #: (scenarios,): which of the candidates of `Core.weigh` each is about
+    scores: np.ndarray
+    rewards: np.ndarray  #: (scenarios, horizon)
+    endings: np.ndarray  #: (scenarios, horizon): each step's chance of being the last
+    arrivals: np.ndarray  #: (scenarios, features)
 
 
 class Core(ABC):
@@ -29,6 +41,15 @@ class Core(ABC):
     def choose(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         """Each row's encoded action."""
         return first_best(self.q_values(features), allowed)
+
+    def weigh(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For one row (1, features): the encoded candidates, and the values that `choose` ranks."""
+        values = self.q_values(features)[0]
+        return np.arange(len(values)), values
+
+    def foresee(self, features: np.ndarray) -> Foresight | None:
+        """The scenarios of one row (1, features), if the core looks ahead."""
+        return None
 
     @abstractmethod
     def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -52,6 +73,17 @@ def first_best(values: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         return np.asarray(values.argmax(axis=1))
     values = np.where(allowed, values, -np.inf)
     return np.where(values.max(axis=1) > -np.inf, values.argmax(axis=1), -1)
+
+
+def noting_endings(model: Model, endings: list[np.ndarray]) -> Model:
+    """`model`, which also appends each step's chances of ending to `endings`."""
+
+    def step(states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        outcome = model(states, actions)
+        endings.append(outcome[2])
+        return outcome
+
+    return step
 
 
 def core_class(kind: str) -> type[Core]:

@@ -158,11 +158,17 @@ class Familiar:
         """The features that make one row unusual; none if it is not."""
         if not self.unusual(row[None])[0]:
             return np.empty(0, np.int64)
-        if (beyond := _beyond(row, self.limits)).sum() > self.thresholds[2]:
-            return np.flatnonzero(beyond)
-        strain = self.groups.strain(self.scaling(row[None])[0])
+        if (outside := self.outside(row)).size:
+            return outside
+        with np.errstate(all="ignore"):
+            strain = np.nan_to_num(self.groups.strain(self.scaling(row[None])[0]))
         order = np.argsort(-strain, kind="stable")
         return order[strain[order] >= strain.max() / 2]
+
+    def outside(self, row: np.ndarray) -> np.ndarray:
+        """The features of one row that are beyond their limits, if that is unusual."""
+        beyond = _beyond(row, self.limits)
+        return np.flatnonzero(beyond & (beyond.sum() > self.thresholds[2]))
 
     def to_parts(self) -> dict[str, np.ndarray]:
         own = {"limits": self.limits, "thresholds": self.thresholds, "blanks": self.blanks}

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 
 from foretree.errors import InputError
-from foretree.lookahead import best, look_ahead, with_random
+from foretree.lookahead import Model, Scenarios, best, look_ahead, with_random
 from foretree.networks import REWARD, Agent, Encoder, Layer, Network
-from foretree.policy.core import Core
+from foretree.policy.core import Core, Foresight, noting_endings
 
 MAX_HORIZON = 1_000
 _BLOCK = 512  # rows looked ahead from at once, which bounds the memory that a batch takes
@@ -39,15 +39,29 @@ class NetworkCore(Core):
             actions = self.agent.act(states)
             if len(self.candidates):
                 candidates = with_random(actions, self.candidates)
-                scores = self._scores(states, candidates)
-                gains = (scores - scores[..., :1]).min(axis=0)
-                gains[:, 0] = self.margin
-                actions = best(candidates, gains)
+                actions = best(candidates, self._gains(states, candidates))
         if np.isnan(actions).any():
             raise InputError("An observation is too far from the data for the networks to compute.")
-        return np.asarray(
-            actions if self.reach is None else self.reach[0] + self.reach[1] * actions
-        )
+        return self._encoded(actions)
+
+    def weigh(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        with np.errstate(all="ignore"):
+            states = self.encoder(features)
+            candidates = with_random(self.agent.act(states), self.candidates)
+            gains = self._gains(states, candidates)[0]
+        return self._encoded(candidates[0]), np.where(np.isnan(gains), -np.inf, gains)
+
+    def foresee(self, features: np.ndarray) -> Foresight:
+        endings: list[np.ndarray] = []
+        scale, model = self.encoder.scale, noting_endings(self.agent.predict_each, endings)
+        with np.errstate(all="ignore"):
+            states = self.encoder(features)
+            candidates = with_random(self.agent.act(states), self.candidates)
+            seen = self._scenarios(states, candidates, model)
+            parts = seen.scores, seen.rewards, np.stack(endings, axis=-1), seen.last_states - states
+            scores, rewards, chances, change = (x[:, 0].mean(axis=0, dtype=float) for x in parts)
+            change = change / scale if scale.ndim == 1 else change @ np.linalg.pinv(scale)
+        return Foresight(np.arange(len(scores)), scores, rewards, chances, features + change)
 
     def q_values(self, features: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
         assert actions is not None
@@ -60,19 +74,33 @@ class NetworkCore(Core):
         values = scores[..., 0].mean(axis=0, dtype=float)
         return np.asarray(values if self.value_bounds is None else values.clip(*self.value_bounds))
 
+    def _encoded(self, actions: np.ndarray) -> np.ndarray:
+        return np.asarray(
+            actions if self.reach is None else self.reach[0] + self.reach[1] * actions
+        )
+
+    def _gains(self, states: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """(rows, candidates): the least gain over the actor's action, which gets `margin`."""
+        scores = self._scores(states, candidates)
+        gains = (scores - scores[..., :1]).min(axis=0)
+        gains[:, 0] = self.margin
+        return np.asarray(gains)
+
     def _scores(self, states: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         """(members, rows, candidates): each member of the model looks ahead by itself."""
+        return np.asarray(self._scenarios(states, candidates, self.agent.predict_each).scores)
+
+    def _scenarios(self, states: np.ndarray, candidates: np.ndarray, model: Model) -> Scenarios:
         agent = self.agent
-        scenarios = look_ahead(
+        return look_ahead(
             states,
             candidates[None].repeat(len(agent.model[0].weights), axis=0),
             actor=agent.act,
             critic=agent.value,
-            model=agent.predict_each,
+            model=model,
             horizon=self.horizon,
             discount=self.discount,
         )
-        return np.asarray(scenarios.scores)
 
     def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays = {"candidates": self.candidates, **self.encoder._asdict()}

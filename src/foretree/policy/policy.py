@@ -16,6 +16,7 @@ from foretree.data.transitions import Transitions
 from foretree.errors import InputError, PolicyFileError
 from foretree.policy import files
 from foretree.policy.core import KINDS, Core, core_class
+from foretree.policy.explanation import Explanation, explained, noticing
 from foretree.policy.familiar import FEWEST_ROWS, Familiar
 from foretree.policy.training import Training
 
@@ -100,6 +101,17 @@ class Policy:
         )
         return values[0] if single and rows == 1 else values
 
+    def explain(self, observation: Any, *, allowed: Any = None, history: Any = None) -> Explanation:
+        """Why `act` answers as it does for one observation, and whether the state is unusual."""
+        stacked = _stack(noticing(self.schema), observation, history)[0]
+        if len(stacked) != 1:
+            raise InputError(f"explain takes one observation, not a batch of {len(stacked):,}.")
+        space, mask = self.action_space, None
+        if allowed is not None and isinstance(space, DiscreteActions):
+            allowed = mask = space.mask(allowed, 1)
+        self.act(observation, allowed=allowed, history=history)  # refuse whatever that refuses
+        return explained(self.core, self.schema, space, self.familiar, stacked, mask)
+
     def save(self, path: PathLike) -> None:
         """Write the policy to `path`. A file already there is replaced whole or not at all."""
         settings, arrays = self.core.to_parts()
@@ -127,11 +139,14 @@ class Policy:
         return f"Policy({method}, {len(self.columns)} columns, actions {self.actions})"
 
     def _features(self, observation: Any, history: Any) -> tuple[np.ndarray, bool]:
-        if self.schema.history:
-            stacked, single = stack_with_history(self.schema, observation, history)
-        else:
-            stacked, single = self.schema.stack(observation)
+        stacked, single = _stack(self.schema, observation, history)
         return self.schema.features(stacked), single
+
+
+def _stack(schema: Schema, observation: Any, history: Any) -> tuple[np.ndarray, bool]:
+    if schema.history:
+        return stack_with_history(schema, observation, history)
+    return schema.stack(observation)
 
 
 @contextmanager

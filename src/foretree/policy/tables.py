@@ -1,4 +1,4 @@
-"""A policy's action and Q-values for each row of a table."""
+"""A policy's action and Q-values for each row of a table, and whether the row is unusual."""
 
 from typing import Any
 
@@ -17,6 +17,7 @@ from foretree.logs.roles import Keys
 from foretree.logs.sources import begin_reading, read_table
 from foretree.logs.table import Dialect, Names, Table, listed
 from foretree.logs.write import columns
+from foretree.policy.explanation import noticing, unusual_rows
 from foretree.policy.policy import Policy
 
 
@@ -32,12 +33,12 @@ def act_on_table(
     max_gap: float | None = None,
     **dialect: Any,
 ) -> tuple[pl.DataFrame, list[str]]:
-    """The columns in `keep`, the action and the Q-values, row by row; and notes on the reading.
+    """The columns in `keep`, the action, the Q-values and `unusual`, row by row; and notes.
 
     `observation` names the columns that stand for the policy's, in its order. `episode`, `time`
     and `max_gap` matter only to a policy with history. The rest is as for `read_log`.
     """
-    schema = policy.schema
+    schema = noticing(policy.schema)
     fields = (
         sum((part.fields for part in history.parts(schema)), ())
         if schema.history
@@ -61,6 +62,16 @@ def act_on_table(
     if allowed is None and any(part.layout for part in table.parts):
         allowed = table.matching("allowed_*") or None
     answers = _answers(policy, table, schema.features(stacked), allowed)
+    unusual = pl.repeat(None, len(stacked), dtype=pl.Boolean, eager=True)
+    if policy.familiar is not None:
+        unusual = pl.Series(unusual_rows(policy.familiar, schema, stacked))
+    if count := unusual.sum():
+        reading.notes.append(
+            f"{count:,} of {len(stacked):,} rows are unlike the training data, so their actions "
+            "are guesses. The last column marks them."
+        )
+    clash = any(column.name == "unusual" for column in answers)  # an action's number
+    answers.append(unusual.alias("unusual_row" if clash else "unusual"))
     taken = {column.name for column in answers}
     kept = [
         table.raw(name).alias(f"logged_{name}" if name in taken else name)
