@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from foretree.cli import demo, fit, logs, reproduce, train
+from foretree.cli import demo, export, fit, logs, reproduce, train
 from foretree.errors import ForetreeError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 for _command in (demo.demo, logs.check, fit.fit, train.train, logs.collect, logs.act):
     app.command()(_command)
+app.command()(export.export)
 app.add_typer(reproduce.app, name="reproduce")
 
 

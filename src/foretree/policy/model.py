@@ -21,15 +21,20 @@ class Motion:
     def basis(self, states: np.ndarray) -> np.ndarray:
         z = (states - self.shift) * self.scale
         waves = np.cos(z @ self.waves[:-1] + self.waves[-1], dtype=np.float32)  # ten times as fast
-        return np.concatenate([np.ones((len(z), 1)), z, waves], axis=1)
+        return np.concatenate([np.broadcast_to(1.0, (len(z), 1)), z, waves], axis=1)
 
     def __call__(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The next states, and their expected squared error in units of a typical step."""
-        outputs, width = np.empty((len(states), self.weights.shape[2])), states.shape[1]
+        following, doubt = np.empty(states.shape), np.empty(len(states))
         for start in range(0, len(states), BATCH):
             part = slice(start, start + BATCH)
-            every = self.basis(states[part]) @ self.weights
-            outputs[part] = every[actions[part], np.arange(every.shape[1])]
+            following[part], doubt[part] = self.moved(states[part], actions[part])
+        return following, doubt
+
+    def moved(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same for rows that go through together. The ONNX export traces this."""
+        every, width = self.basis(states) @ self.weights, states.shape[1]
+        outputs = np.take_along_axis(every, actions[None, :, None], axis=0)[0]
         return states + outputs[:, :width], np.square(outputs[:, width:]).sum(axis=1)
 
 
@@ -51,7 +56,7 @@ class Model:
     def __call__(
         self, states: np.ndarray, actions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The next states, the expected rewards and the chances of ending."""
+        """The next states, expected rewards and chances of ending. The ONNX export traces this."""
         rows, codes, batch = (
             states.reshape(-1, states.shape[-1]),
             actions.reshape(-1),

@@ -1,0 +1,46 @@
+"""`foretree export`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from foretree.atomic import check_writable
+from foretree.cli.output import Json, emit
+
+_LOOKAHEAD = {
+    "included": "The model looks ahead, as the policy does.",
+    "dropped": "The look-ahead was left out, so the model acts differently from the policy.",
+    "none": "The policy does not look ahead, and neither does the model.",
+}
+
+
+def export(
+    policy: Annotated[Path, typer.Argument(help="A saved policy.")],
+    output: Annotated[Path, typer.Option(help="The .onnx file to write.")],
+    lookahead: Annotated[
+        bool,
+        typer.Option(help="Without the look-ahead, the model is smaller but acts differently."),
+    ] = True,
+    json: Json = False,
+) -> None:
+    """Write a policy as an ONNX model."""
+    from foretree.export import export_onnx
+    from foretree.policy.policy import load
+
+    check_writable(output)
+    model = export_onnx(load(policy), output, lookahead=lookahead)
+    size = output.stat().st_size
+    lines = [
+        f"Wrote {output} ({size:,} bytes). {_LOOKAHEAD[model['lookahead']]}",
+        f"Inputs: {_listed(model['inputs'])}",
+        *([f"Optional input: {_listed([model['allowed']])}"] if "allowed" in model else []),
+        f"Outputs: {_listed(model['outputs'])}",
+    ]
+    emit({"output": str(output), "bytes": size, **model}, "\n".join(lines), json)
+
+
+def _listed(tensors: list[dict[str, Any]]) -> str:
+    from foretree.data.cells import listing
+
+    return listing(f"{t['name']!r} {t['type']}[{', '.join(map(str, t['shape']))}]" for t in tensors)

@@ -1,0 +1,70 @@
+"""The two ends of a graph: the user's columns to features, and actions to labels or units."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from foretree.data.actions import ContinuousActions, DiscreteActions
+from foretree.data.schema import Field, Schema
+from foretree.export.categories import category_codes
+from foretree.export.control import refusing
+from foretree.export.tensor import take
+from foretree.lookahead import Array
+
+
+def input_type(schema: Schema, field: Field) -> np.dtype:
+    return np.dtype(schema.dtype if field.categories is None else object)
+
+
+def stacked(schema: Schema, inputs: Sequence[Array]) -> Array:
+    """`Schema.stack`, with flat rows, and -1 for a blank category."""
+    parts = []
+    for field, values in zip(schema.fields, inputs, strict=True):
+        if field.categories:
+            values = category_codes(values, field.categories)
+        elif field.categories is not None:  # the log left this column blank
+            values = np.where(values.then("RegexFullMatch", pattern="", dtype=bool), -1, -1)
+        parts.append(values.reshape(-1, field.size))
+    return np.concatenate(parts, axis=1)
+
+
+def features(schema: Schema, rows: Array) -> Array:
+    """`Schema.features`: numbers, is-blank flags, then categories."""
+    if rows.dtype == np.uint8:
+        return rows
+    rows = refusing(np.isinf(rows), "An observation is infinite.", rows).astype(schema.dtype)
+    starts = accumulate((field.size for field in schema.fields), initial=0)
+    texts = {j: f for j, f in zip(starts, schema.fields, strict=False) if f.categories is not None}
+    blank = np.isnan(rows)
+    filled = np.where(blank, np.array(schema.fills or 0, rows.dtype), rows)
+    plain = [j for j in range(rows.shape[1]) if j not in texts]
+    parts = [
+        take(source, np.array(columns), axis=1)
+        for source, columns in [(filled, plain), (blank, schema.flagged)]
+        if columns
+    ]
+    parts += [take(_category_features(f), rows[:, j]) for j, f in texts.items() if f.categories]
+    return np.concatenate(parts, axis=1).astype(schema.dtype)
+
+
+def _category_features(field: Field) -> np.ndarray:
+    """A row of features for each code, and a last one for a blank."""
+    codes = np.append(np.arange(len(field.categories or ())), np.nan)
+    return Schema((field,)).features(codes).astype(bool)
+
+
+def labels(space: DiscreteActions, codes: Array) -> Array:
+    """The label of each code. A tensor has one type, so labels that share none become text."""
+    kinds, table = set(map(type, space.labels)), np.array(space.labels)
+    mixed = len(kinds) > 1 and kinds != {int, float}
+    if mixed or table.dtype.kind not in "bif" or tuple(table.tolist()) != space.labels:
+        table = np.array([str(label) for label in space.labels], object)
+    return take(table, codes)
+
+
+def in_units(space: ContinuousActions, scaled: Array) -> Array:
+    """`ContinuousActions.decode`."""
+    low, high = np.array([space.low, space.high], float)
+    rows = ((scaled * (high - low) + (low + high)) / 2).clip(low, high)
+    return rows.astype(space.dtype).reshape(-1, *space.shape)

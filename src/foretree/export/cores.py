@@ -1,0 +1,136 @@
+"""Each kind of core's decision in a graph.
+
+The models, networks and scoring are the policy's own code, run on tensors. Only the steps that
+branch on values or write into arrays are restated here, each under the name of its original.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from foretree.export.control import loop, refusing
+from foretree.export.tensor import take
+from foretree.export.trees import GraphForest
+from foretree.lookahead import Array, best, look_ahead, scenario_score, with_random
+from foretree.policy.anticipating import AnticipatingCore, Caution, View
+from foretree.policy.core import Core
+from foretree.policy.forests import ForestCore
+from foretree.policy.networks import NetworkCore
+
+
+def looks_ahead(core: Core) -> bool:
+    if isinstance(core, NetworkCore):
+        return len(core.candidates) > 0
+    return isinstance(core, AnticipatingCore) and core.horizon > 0
+
+
+def without_lookahead(core: Core) -> Core:
+    """The core that decides by its forest's own Q-values, or by its actor alone."""
+    if isinstance(core, NetworkCore):
+        return replace(core, candidates=core.candidates[:0])
+    return replace(core, horizon=0) if isinstance(core, AnticipatingCore) else core
+
+
+def discrete_choice(
+    core: ForestCore | AnticipatingCore, features: Array, allowed: Array
+) -> tuple[Array, Array]:
+    """`Core.choose` and `Core.q_values`."""
+    if isinstance(core, ForestCore):
+        ranks = q_values = GraphForest(core.forest).predict(features)[:, :, 0]
+    else:
+        ranks = _ranked(core, _viewed(core.view, features))
+        q_values = ranks.clip(*core.bounds)
+    ranks = np.where(allowed, _spread(ranks, core.tried), -np.inf)
+    stuck = ~(ranks > -np.inf).any(axis=1)
+    codes = refusing(stuck, "No action that the log tried is allowed.", ranks.argmax(axis=1))
+    return codes, _spread(q_values, core.tried)
+
+
+def continuous_choice(core: NetworkCore, features: Array) -> Array:
+    """`NetworkCore.choose`."""
+    agent, (shift, scale) = core.agent, core.encoder
+    centred = features - shift
+    states = (centred * scale if scale.ndim == 1 else centred @ scale).astype(np.float32)
+    actions = agent.act(states)
+    if looks_ahead(core):
+        candidates = with_random(actions, core.candidates)
+        scores = look_ahead(
+            states,
+            np.broadcast_to(candidates, (len(agent.model[0].weights), *candidates.shape)),
+            actor=agent.act,
+            critic=agent.value,
+            model=agent.predict_each,
+            horizon=core.horizon,
+            discount=core.discount,
+        ).scores
+        gains = scores - scores[..., :1]
+        gains = np.where(np.isnan(gains), -np.inf, gains).min(axis=0)  # ONNX's minimum may drop NaN
+        is_actor = np.arange(gains.shape[1]) == 0
+        actions = best(candidates, np.where(is_actor, float(core.margin), gains))
+    message = "An observation is too far from the data for the networks to compute."
+    actions = refusing(np.isnan(actions), message, actions)
+    return actions if core.reach is None else core.reach[0] + core.reach[1] * actions
+
+
+def _spread(values: Array, tried: np.ndarray) -> Array:
+    if tried.all():
+        return values
+    return np.where(tried, take(values, np.cumsum(tried) - 1, axis=1), -np.inf)
+
+
+def _viewed(view: View, features: Array) -> Array:
+    features = features.astype(float)
+    if not view.skewed.size:
+        return features
+    width = features.shape[1]
+    compressed = np.arcsinh(take(features, view.skewed, axis=1) / view.floors)
+    order = np.arange(width)
+    order[view.skewed] = width + np.arange(view.skewed.size)
+    return take(np.hstack([features, compressed]), order, axis=1)
+
+
+def _ranked(core: AnticipatingCore, states: Array) -> Array:
+    values = _anticipated(core, states) if core.horizon else _estimated(core, states)
+    if core.practice is None:
+        return values
+    return _held_back(core.caution, values, GraphForest(core.practice).predict(states)[:, 0])
+
+
+def _estimated(core: AnticipatingCore, states: Array) -> Array:
+    values = GraphForest(core.q_forest).predict(states.reshape(-1, states.shape[-1])).sum(axis=1)
+    return values.reshape(*states.shape[:-1], -1)
+
+
+def _anticipated(core: AnticipatingCore, states: Array) -> Array:
+    """`look_ahead` as one loop, so that each forest is in the file, and in memory, only once.
+
+    The Q-values of the first round are the fallback, and those of an extra round the critic's.
+    """
+    assert core.model is not None
+    parts: dict[str, Any] = {
+        "motion": core.model.motion.moved,
+        "outcomes": GraphForest(core.model.outcomes),
+    }
+    model, count = replace(core.model, **parts), core.q_forest.values.shape[1]
+
+    def advance(step: Array, states: Array) -> tuple[Array, ...]:
+        values = _estimated(core, states)
+        actions = np.where(step == 0, np.arange(count), values.argmax(axis=-1))
+        states, reward, ending = model(states, actions)
+        return states, values, reward, core.discount * (1.0 - ending)
+
+    starts = states.clip(*model.limits[:2])[:, None]
+    starts = np.broadcast_to(starts, (len(states), count, states.shape[1]))
+    values, *steps = loop(states.graph, core.horizon + 1, advance, starts)
+    rewards, discounts = (each[:-1].transpose(1, 2, 0) for each in steps)
+    scores = scenario_score(rewards, discounts, values[-1].max(axis=-1))
+    return np.where((~np.isfinite(scores)).any(axis=1, keepdims=True), values[0, :, 0], scores)
+
+
+def _held_back(caution: Caution, q_values: Array, shares: Array) -> Array:
+    taken = shares > 0
+    worst = np.where(taken, q_values, np.inf).min(axis=1, keepdims=True)
+    q_values = np.where(taken, q_values, np.minimum(q_values, worst))
+    rarity = np.log((shares.max(axis=1, keepdims=True) + 0.01) / (shares + 0.01))
+    return q_values - caution.margin * rarity / (1 + caution.reach * shares)
