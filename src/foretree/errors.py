@@ -1,6 +1,8 @@
 """The errors that foretree raises on purpose. The command line prints them without a traceback."""
 
 import importlib
+import re
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -25,6 +27,14 @@ class DivergenceError(ForetreeError, ArithmeticError):
     policy: Any = None
 
 
+class CheckpointError(ForetreeError, ValueError):
+    """A checkpoint that is another run's, in use, or unreadable."""
+
+
+class ClusterError(ForetreeError, RuntimeError):
+    """A Dask cluster that cannot do the work."""
+
+
 class MissingExtraError(ForetreeError, ImportError):
     """An optional dependency that is not installed."""
 
@@ -35,8 +45,20 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise MissingExtraError(
-            f'This needs {module}. In a checkout of foretree, run: pip install ".[{extra}]"'
+            f"This needs {module}, from the extra foretree[{extra}]. Run: {_installer(extra)}"
         ) from error
+
+
+def _installer(extra: str) -> str:
+    """A command that names the extra's packages, and so works wherever foretree came from."""
+    from importlib.metadata import PackageNotFoundError, requires
+
+    try:
+        parts = [line.partition(";") for line in requires("foretree") or ()]
+    except PackageNotFoundError:  # a checkout that was never installed
+        parts = []
+    wanted = [name.strip() for name, _, marker in parts if re.search(f"['\"]{extra}['\"]", marker)]
+    return "pip install " + " ".join(f'"{name}"' for name in wanted or [f".[{extra}]"])
 
 
 def require_whole(name: str, value: object, minimum: int = 1) -> None:
@@ -54,3 +76,23 @@ def keeping(best_so_far: Callable[[], object]) -> Iterator[None]:
         if (policy := best_so_far()) is not None or not hasattr(error, "policy"):
             vars(error)["policy"] = policy
         raise
+
+
+def blame_environment(error: Exception, when: str) -> None:
+    """Mark an error as the environment's own. It keeps its type, for callers that catch it."""
+    if not isinstance(error, ForetreeError):
+        vars(error)["raised_by_environment"] = when
+        error.add_note(f"The environment raised this {when}.")
+
+
+def described(error: Exception) -> str | None:
+    """One line on a failure that is no fault in foretree; None for any other."""
+    if (when := getattr(error, "raised_by_environment", None)) is not None:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return (
+            f"The environment raised {type(error).__name__} {when}"
+            f"{': ' * bool(str(error))}{error} ({place.filename}, line {place.lineno})"
+        )
+    if isinstance(error, ForetreeError | OSError | MemoryError):
+        return str(error) or "out of memory."
+    return None

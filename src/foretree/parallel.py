@@ -5,22 +5,29 @@ entered from several Python threads.
 """
 
 import os
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 from foretree.errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+#: Inside a task of `workers`: a function that says whether the task has been cancelled.
+_TASK: ContextVar[Callable[[], bool] | None] = ContextVar("task", default=None)
+
 
 def thread_count(n_jobs: int | None) -> int:
     """Threads to use: all usable cores for None or -1, all but one for -2, and so on."""
     if n_jobs == 0:
         raise InputError("n_jobs must not be 0. Use 1 for one thread, or None for all cores.")
+    if in_task():
+        return 1
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -37,9 +44,10 @@ def map_threads(
 
     On Ctrl-C or an error, queued items are dropped and `abort` tells running ones to return.
     With no threads the items run in the caller's, which suits work too short to interrupt.
+    So they do inside a task, which stops between two items if it has been cancelled.
     """
-    if threads == 0:
-        return [function(item) for item in items]
+    if threads == 0 or in_task():
+        return [function(item) for item in items if _not_cancelled()]
     queue, results = deque(enumerate(items)), dict[int, Result]()
 
     def work() -> None:
@@ -57,13 +65,68 @@ def map_threads(
     with ThreadPoolExecutor(threads) as pool:
         try:
             for worker in [pool.submit(work) for _ in range(min(threads, len(queue)))]:
-                # Short waits, because an endless one cannot be interrupted on Windows.
-                while not worker.done():
-                    with suppress(TimeoutError):
-                        worker.exception(timeout=0.2)
-                worker.result()
+                result_of(worker)
         except BaseException:
             queue.clear()
             abort()
             raise
     return [results[index] for index in range(len(results))]
+
+
+def result_of(future: Future[Result]) -> Result:
+    """Wait in short spells, because an endless wait cannot be interrupted on Windows."""
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(timeout=0.2)
+    return future.result()
+
+
+def in_task() -> bool:
+    """Whether this is one of several tasks that share the cores, and so must start no threads."""
+    return _TASK.get() is not None
+
+
+@contextmanager
+def as_task(is_cancelled: Callable[[], bool]) -> Iterator[None]:
+    """Run a block on one thread, its linear algebra too. A task within a task is part of it."""
+    if in_task() and _not_cancelled():
+        yield
+        return
+    token = _TASK.set(is_cancelled)
+    try:
+        with one_blas_thread:
+            yield
+    finally:
+        _TASK.reset(token)
+
+
+def _not_cancelled() -> bool:
+    if (is_cancelled := _TASK.get()) is not None and is_cancelled():
+        raise CancelledError
+    return True
+
+
+class _OneBlasThread:
+    """The limit applies to the whole process, so it lasts until the last thread has left."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders = threading.Lock(), 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        import numpy  # noqa: F401 (only a library that is loaded can be limited)
+        from threadpoolctl import threadpool_limits
+
+        with self._lock:
+            if not self._holders:
+                self._limit = threadpool_limits(1, "blas")
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limit.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()

@@ -1,17 +1,22 @@
-"""Prepare a table for the compiled grower, and grow forests on it in threads."""
+"""Prepare a table for the compiled grower, and grow forests on it in threads or on a cluster."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from foretree.errors import InputError
 from foretree.parallel import map_threads, thread_count
+from foretree.remote import Lasting
 from foretree.trees.forest import FEATURE_TYPES, NODE, Forest, kernel_input
 from foretree.trees.grow_kernel import grow_trees, hash_rows
+from foretree.workers import map_tasks, on_cluster
 
 MAX_ROWS = 2**29  # node numbers are 32-bit
 MAX_TARGET = 1e290  # sums of targets must not overflow
 _WAVE_BYTES = 2**31  # address space reserved for trees at a time
+#: In the units of `Table._work`: the least forest that goes to a cluster, and one task there.
+CLUSTER_WORK, _TASK_WORK = 30_000_000, 3_000_000
 
 
 def row_hashes(rows: np.ndarray) -> np.ndarray:
@@ -50,7 +55,7 @@ class Limits:
     max_depth: int | None = None
 
 
-class Table:
+class Table(Lasting):
     """Features laid out for the grower, once, for any number of forests.
 
     Equal rows always share a leaf, so they are merged into one that carries their count and weight.
@@ -65,10 +70,7 @@ class Table:
         self._counts = np.bincount(self._places).astype(np.float64)
         width = 64 if rows.dtype == np.uint8 else 4 if self.n_features <= 4 else 16
         shape = (-(-self.n_features // width), len(self._first), width)
-        size = int(np.prod(shape)) * rows.itemsize
-        memory = np.zeros(size + 64, np.uint8)
-        start = -memory.ctypes.data % 64  # a row's block must not straddle two cache lines
-        self._blocks = memory[start : start + size].view(rows.dtype).reshape(shape)
+        self._blocks = _aligned(shape, rows.dtype)
         for b, block in enumerate(self._blocks):
             part = rows[self._first, b * width : (b + 1) * width]
             block[:, : part.shape[1]] = _missing_last(part)
@@ -89,54 +91,25 @@ class Table:
         """
         if not np.abs(targets).max() <= MAX_TARGET:
             raise InputError(f"Targets must be finite and at most {MAX_TARGET:g} in size.")
-        merged, mass = self._merge(targets, weights)
-        n_rows, padded = len(mass), self._blocks.shape[0] * self._blocks.shape[2]
-        width = self._blocks.shape[2]
-        drawn = min(limits.max_features or self.n_features, self.n_features)
-        depth = min(limits.max_depth or n_rows, n_rows)
-        leaves = min(n_rows, max(len(targets) // limits.min_samples_leaf, 1), 2 ** min(depth, 30))
-        # Copying a few drawn features together beats scanning all and ignoring most.
-        gathers = drawn * (4 + width // 2) < self.n_features and self.n_features > width
-        gathered = -(-drawn // width) * width * n_rows if gathers else 0
-        stop = np.zeros(1, np.uint8)
-        shared = (
-            *(self._blocks, (0,) * width, self.n_features),
-            *(merged, 1 / max(float(np.ptp(merged, axis=1).max()), 1e-300)),
-            *(mass, np.maximum(mass, 1e-20).astype(np.float32), self._counts.astype(np.float32)),
-            weights is None,
-            (drawn, int(limits.min_samples_split), int(limits.min_samples_leaf), int(depth)),
-        )
+        job = _Job(self, *self._merge(targets, weights), weights is None, limits)
         seeds = rng.bit_generator.random_raw(n_trees)
-        sizes, gains = np.zeros(n_trees, np.int64), np.zeros((n_trees, self.n_features))
-        work = n_rows * (padded // width + 2)  # about 30 ns each
-        threads = thread_count(n_jobs) * (work * n_trees > 30_000)
-
-        def wave(trees: slice) -> tuple[np.ndarray, np.ndarray]:
-            count = len(seeds[trees])
-            nodes = np.zeros((count, 2 * leaves - 1), NODE)
-            values = np.zeros((*nodes.shape, len(merged)))
-
-            def task(part: slice) -> None:
-                grow_trees(
-                    *shared,
-                    *(seeds[trees][part], nodes[part], values[part]),
-                    *(sizes[trees][part], gains[trees][part], stop),
-                    np.empty(8 * n_rows + padded + 256, np.uint32),
-                    np.empty(padded + len(merged) * (n_rows + 1), np.float32),
-                    np.zeros(padded + gathered, self._blocks.dtype),
-                )
-
-            step = max(1, min(100_000 // work, -(-count // max(threads, 1))))
-            parts = [slice(first, first + step) for first in range(0, count, step)]
-            map_threads(task, parts, threads, abort=lambda: stop.fill(1))
-            return _closed_up(nodes, sizes[trees]), _closed_up(values, sizes[trees])
-
-        per_wave = max(threads, 1, _WAVE_BYTES // (2 * leaves * (16 + 8 * len(merged))))
-        waves = [wave(slice(first, first + per_wave)) for first in range(0, n_trees, per_wave)]
-        nodes, values = (
-            waves[0] if len(waves) == 1 else map(np.concatenate, zip(*waves, strict=True))
-        )
+        if on_cluster() and self._work * n_trees >= CLUSTER_WORK:
+            tasks = min(n_trees, -(-self._work * n_trees // _TASK_WORK))
+            parts = map_tasks(_grow, job, np.array_split(seeds, tasks))
+        else:
+            parts = [_grow(job, seeds, n_jobs)]
+        nodes, values, sizes, gains = _joined(parts)
         return Forest(nodes, values, (np.cumsum(sizes) - sizes)[None], self.n_features), gains
+
+    @property
+    def _work(self) -> int:
+        """The cost of a tree, in units of about 30 ns."""
+        return len(self._first) * (len(self._blocks) + 2)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._blocks = _aligned(state["_blocks"].shape, state["_blocks"].dtype)
+        self._blocks[:] = state["_blocks"]
 
     def _merge(
         self, targets: np.ndarray, weights: np.ndarray | None
@@ -154,6 +127,78 @@ class Table:
                     np.bincount(self._places, gaps if weights is None else gaps * weights) / mass
                 )
         return merged, mass
+
+
+class _Job(NamedTuple):
+    """All that a forest's trees have in common."""
+
+    table: Table
+    merged: np.ndarray
+    mass: np.ndarray
+    unweighted: bool
+    limits: Limits
+
+
+#: Some trees' nodes and values end to end, and each tree's size and gains.
+_Trees = tuple[np.ndarray, ...]
+
+
+def _grow(job: _Job, seeds: np.ndarray, n_jobs: int | None = None) -> _Trees:
+    """A tree for each seed. It depends on nothing else, so it is the same wherever it grows."""
+    table, merged, mass, unweighted, limits = job
+    blocks, n_features, work = table._blocks, table.n_features, table._work
+    n_rows, width, padded = len(mass), blocks.shape[2], len(blocks) * blocks.shape[2]
+    drawn = min(limits.max_features or n_features, n_features)
+    depth = min(limits.max_depth or n_rows, n_rows)
+    most_leaves = max(len(table._places) // limits.min_samples_leaf, 1)
+    leaves = min(n_rows, most_leaves, 2 ** min(depth, 30))
+    # Copying a few drawn features together beats scanning all and ignoring most.
+    gathers = drawn * (4 + width // 2) < n_features and n_features > width
+    gathered = -(-drawn // width) * width * n_rows if gathers else 0
+    stop = np.zeros(1, np.uint8)
+    shared = (
+        *(blocks, (0,) * width, n_features),
+        *(merged, 1 / max(float(np.ptp(merged, axis=1).max()), 1e-300)),
+        *(mass, np.maximum(mass, 1e-20).astype(np.float32), table._counts.astype(np.float32)),
+        unweighted,
+        (drawn, int(limits.min_samples_split), int(limits.min_samples_leaf), int(depth)),
+    )
+    threads = thread_count(n_jobs) * (work * len(seeds) > 30_000)
+
+    def wave(seeds: np.ndarray) -> _Trees:
+        count = len(seeds)
+        nodes = np.zeros((count, 2 * leaves - 1), NODE)
+        values = np.zeros((*nodes.shape, len(merged)))
+        sizes, gains = np.zeros(count, np.int64), np.zeros((count, n_features))
+
+        def task(part: slice) -> None:
+            grow_trees(
+                *shared,
+                *(seeds[part], nodes[part], values[part], sizes[part], gains[part], stop),
+                np.empty(8 * n_rows + padded + 256, np.uint32),
+                np.empty(padded + len(merged) * (n_rows + 1), np.float32),
+                np.zeros(padded + gathered, blocks.dtype),
+            )
+
+        step = max(1, min(100_000 // work, -(-count // max(threads, 1))))
+        parts = [slice(first, first + step) for first in range(0, count, step)]
+        map_threads(task, parts, threads, abort=lambda: stop.fill(1))
+        return _closed_up(nodes, sizes), _closed_up(values, sizes), sizes, gains
+
+    per_wave = max(threads, 1, _WAVE_BYTES // (2 * leaves * (16 + 8 * len(merged))))
+    return _joined([wave(seeds[i : i + per_wave]) for i in range(0, len(seeds), per_wave)])
+
+
+def _joined(parts: list[_Trees]) -> _Trees:
+    return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Zeros that start on a cache line: a row's block must not straddle two."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def _missing_last(columns: np.ndarray) -> np.ndarray:
