@@ -1,0 +1,108 @@
+"""The policy's decisions in a few rules, and beside those in the log."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from foretree.data.actions import DiscreteActions
+from foretree.report.drawing import number, short
+from foretree.report.rules import SMALLEST_LEAF, Rule, learn_rules
+from foretree.report.study import Column, Study, commonest
+
+_RULES, _SITUATIONS, _BARS, _BINS, _NUMBERS = 7, 3, 8, 5, 4
+
+
+class Finding(NamedTuple):
+    """A rule, measured on rows that did not make it."""
+
+    conditions: list[tuple[str, str]]
+    coverage: float  #: the share of rows that it covers
+    rate: float | None  #: among those, how often its claim holds; None with too few to say
+    action: str  #: the policy's usual one there
+    logged: str  #: the log's usual one
+
+
+class Summary(NamedTuple):
+    rules: list[Finding]
+    agreement: float
+    baseline: float  #: the agreement of always taking the policy's usual action
+    rows: int  #: on which both were measured
+
+
+class Mix(NamedTuple):
+    """How often each action, or each band of one number, is taken."""
+
+    title: str
+    bars: list[tuple[str, float, float]]  #: a name, the log's share and the policy's
+
+
+class Departures(NamedTuple):
+    share: float
+    mixes: list[Mix]
+    situations: list[Finding]  #: where the policy departs more often than elsewhere
+
+
+def summary(study: Study, columns: list[Column]) -> Summary:
+    """Rules that imitate the policy, and how often they agree with it."""
+    making, testing = ~study.held_out, study.held_out
+    rules = learn_rules(
+        study.rows[making], study.targets[making], columns, most=_RULES, labels=study.discrete
+    )
+    agrees, found = np.zeros(len(study.rows), bool), []
+    for rule in rules:
+        covered = rule.covers(study.rows)
+        action = study.typical(study.chosen[covered & making])
+        agrees[covered] = study.same(study.chosen[covered], action)
+        found.append(_finding(study, rule, agrees, covered & making))
+    always = study.same(study.chosen[testing], study.typical(study.chosen[making]))
+    found.sort(key=lambda each: -each.coverage)
+    return Summary(found, agrees[testing].mean(), always.mean(), int(testing.sum()))
+
+
+def departures(study: Study, columns: list[Column]) -> Departures:
+    """How often the policy would not have done what the log did, and where most often."""
+    differs, making = ~study.same(study.chosen, study.logged), ~study.held_out
+    rules = learn_rules(
+        study.rows[making], differs[making, None].astype(float), columns, most=6, labels=False
+    )
+    situations = []
+    for rule in rules:
+        covered = rule.covers(study.rows)
+        tested = differs[covered & study.held_out]
+        # Only what stands out by more than luck in the held-out rows counts.
+        if len(tested) and tested.mean() > differs.mean() + max(0.05, len(tested) ** -0.5):
+            situations.append(_finding(study, rule, differs, covered & differs))
+    situations = [each for each in situations if each.rate is not None]
+    situations.sort(key=lambda each: -each.coverage * (each.rate or 0))
+    return Departures(differs.mean(), list(_mixes(study)), situations[:_SITUATIONS])
+
+
+def _finding(study: Study, rule: Rule, holds: np.ndarray, acting: np.ndarray) -> Finding:
+    """`holds` says where the rule's claim is true; the rows `acting` give its usual actions."""
+    tested = holds[rule.covers(study.rows) & study.held_out]
+    return Finding(
+        rule.conditions(study.rows),
+        len(tested) / study.held_out.sum(),
+        tested.mean() if len(tested) >= SMALLEST_LEAF else None,
+        *(study.named(study.typical(each[acting])) for each in (study.chosen, study.logged)),
+    )
+
+
+def _mixes(study: Study) -> Iterator[Mix]:
+    space, both = study.target.space, np.stack([study.logged, study.chosen])
+    if isinstance(space, DiscreteActions):
+        codes = commonest(both)
+        shown = np.sort(codes[:_BARS])
+        bars = [(study.named(code), *(both == code).mean(axis=1)) for code in shown]
+        if len(codes) > len(shown):
+            bars.append((f"{len(codes) - _BARS} others", *(~np.isin(both, shown)).mean(axis=1)))
+        yield Mix("", bars)
+        return
+    for j, name in enumerate(space.names[:_NUMBERS]):
+        amounts = study.amounts(both)[..., j]
+        low, high = min(amounts.min(), space.low[j]), max(amounts.max(), space.high[j])
+        edges = np.linspace(low, high, 1 + (_BINS if high > low else 1))
+        bands, texts = np.digitize(amounts, edges[1:-1]), [number(x, high - low) for x in edges]
+        names = map("{} to {}".format, texts, texts[1:])
+        yield Mix(short(name), [(x, *(bands == i).mean(axis=1)) for i, x in enumerate(names)])

@@ -1,0 +1,93 @@
+"""`write_report`: gather the parts, and fill the template."""
+
+from functools import cache
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from foretree.atomic import PathLike, check_writable, replacing
+from foretree.data.actions import DiscreteActions
+from foretree.data.cells import Label
+from foretree.data.transitions import Transitions, require_transitions
+from foretree.errors import InputError
+from foretree.evaluation.estimate import Estimate
+from foretree.policy.familiar import FEWEST_ROWS
+from foretree.policy.policy import Policy
+from foretree.report import decisions, drawing, facts, policy_map
+from foretree.report.influence import influence
+from foretree.report.study import TOLERANCE, Study
+
+
+def write_report(
+    policy: Any, data: Transitions, path: PathLike, *, estimate: Estimate | None = None
+) -> None:
+    """Write one self-contained HTML page: how good the policy is, and what it does.
+
+    The page holds summaries of rows, never the rows. It needs no scripts and no network.
+
+    Args:
+        policy: A Policy. For one action taken always, a function or None, the parts that describe
+            a Policy are left out.
+        data: A log, or episodes collected from an environment.
+        estimate: What `evaluate` returned. Without it, the page says "Not evaluated".
+    """
+    require_transitions(data)
+    policy = policy.item() if isinstance(policy, np.generic) else policy
+    if not isinstance(estimate, Estimate | None):
+        raise InputError(f"estimate must be what evaluate returns, not {type(estimate).__name__}.")
+    if estimate is None and not isinstance(policy, Policy):
+        raise InputError(
+            f"A report needs a Policy or an estimate; policy is {type(policy).__name__}. See load."
+        )
+    check_writable(path)
+    page = _template().render(_parts(policy, data, estimate))
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _parts(policy: Any, data: Transitions, estimate: Estimate | None) -> dict[str, Any]:
+    ours, is_log = isinstance(policy, Policy), not facts.measured(estimate)
+    constant = isinstance(policy, Label) and isinstance(data.action_space, DiscreteActions)
+    study = Study.of(policy, data) if (ours or constant) and len(data) >= FEWEST_ROWS else None
+    parts = {
+        "policy": policy if ours else None,
+        "constant": str(policy) if constant else None,
+        "estimate": estimate,
+        "is_log": is_log,
+        "verdict": facts.verdict(estimate),
+        "data": facts.data_check(data, study and study.unusual, is_log=is_log),
+        "curve": facts.learning_curve(policy) if ours else None,
+        "study": study,
+        **dict.fromkeys(("influence", "departures", "map", "summary")),
+    }
+    if study is None:
+        return parts
+    columns = []
+    if ours:
+        parts["influence"] = found = influence(study)
+        columns = found.columns
+        parts["summary"] = decisions.summary(study, columns)
+        parts["map"] = policy_map.policy_map(study, columns) if columns else None
+    if is_log:
+        parts["departures"] = decisions.departures(study, columns)
+    return parts
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("foretree.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"percent": drawing.percent, "short": drawing.short}
+    environment.globals |= {
+        "RAMP": drawing.RAMP,
+        "TOLERANCE": TOLERANCE,
+        "VOTES": policy_map.VOTES,
+        "FEWEST_IN_CELL": policy_map.FEWEST_ROWS,
+    }
+    return environment.get_template("page.html")
