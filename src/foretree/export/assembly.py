@@ -14,7 +14,7 @@ from foretree.data.actions import ContinuousActions, DiscreteActions
 from foretree.data.schema import Field
 from foretree.errors import InputError
 from foretree.export import coding, cores
-from foretree.export.control import declared, given_or, in_blocks, refusing
+from foretree.export.control import declared, given_or, in_blocks, refusing, row_count
 from foretree.export.graph import Graph
 from foretree.export.tensor import ROWS, Tensor
 from foretree.export.trees import ML_DOMAIN
@@ -43,7 +43,7 @@ def assemble(policy: Policy, lookahead: bool) -> tuple[ModelProto, dict[str, Any
         Tensor(graph, name, (ROWS, *field.shape), coding.input_type(schema, field))
         for name, field in zip(names, schema.fields, strict=False)
     ]
-    graph.rows = graph.add("Shape", inputs[0].name, end=1)
+    graph.rows = row_count(inputs[0]).name
     allowed = Tensor(graph, roles["allowed"], (ROWS, len(policy.actions)), np.dtype(bool))
     outputs = {
         role: _named(result, roles[role])
@@ -95,7 +95,7 @@ def _mask(allowed: Tensor) -> Array:
     """The flags of each row, from flags for each, for all, or none at all."""
     graph = allowed.graph
     flags = given_or(allowed, np.ones((1, allowed.shape[1]), bool))
-    count = flags.then("Shape", end=1, shape=(1,), dtype=np.int64)
+    count = row_count(flags)
     fits = np.concatenate([count == 1, count == replace(count, name=graph.rows)]).any(axis=0)
     flags = refusing(~fits, "allowed must have one row, or one for each observation.", flags)
     return flags.then("Expand", graph.add("Concat", graph.rows, [1], axis=0))

@@ -8,7 +8,7 @@ import numpy as np
 from foretree.data.actions import ContinuousActions, DiscreteActions
 from foretree.data.schema import Field, Schema
 from foretree.export.categories import category_codes
-from foretree.export.control import refusing
+from foretree.export.control import refusing, row_count
 from foretree.export.tensor import take
 from foretree.lookahead import Array
 
@@ -21,11 +21,11 @@ def stacked(schema: Schema, inputs: Sequence[Array]) -> Array:
     """`Schema.stack`, with flat rows, and -1 for a blank category."""
     parts = []
     for field, values in zip(schema.fields, inputs, strict=True):
-        if field.categories:
-            values = category_codes(values, field.categories)
-        elif field.categories is not None:  # the log left this column blank
-            values = np.where(values.then("RegexFullMatch", pattern="", dtype=bool), -1, -1)
+        if field.categories is not None:
+            values = category_codes(values, field.categories).astype(np.float32)
         parts.append(values.reshape(-1, field.size))
+    lengths = np.concatenate([row_count(each) for each in inputs])
+    parts[0] = refusing(~(lengths == lengths[0]), "The columns differ in length.", parts[0])
     return np.concatenate(parts, axis=1)
 
 
@@ -33,7 +33,8 @@ def features(schema: Schema, rows: Array) -> Array:
     """`Schema.features`: numbers, is-blank flags, then categories."""
     if rows.dtype == np.uint8:
         return rows
-    rows = refusing(np.isinf(rows), "An observation is infinite.", rows).astype(schema.dtype)
+    rows = refusing(np.isinf(rows), "An observation is infinite.", rows)
+    rows = rows.astype(np.result_type(rows.dtype, schema.dtype))
     starts = accumulate((field.size for field in schema.fields), initial=0)
     texts = {j: f for j, f in zip(starts, schema.fields, strict=False) if f.categories is not None}
     blank = np.isnan(rows)
@@ -45,7 +46,7 @@ def features(schema: Schema, rows: Array) -> Array:
         if columns
     ]
     parts += [take(_category_features(f), rows[:, j]) for j, f in texts.items() if f.categories]
-    return np.concatenate(parts, axis=1).astype(schema.dtype)
+    return np.concatenate(parts, axis=1).astype(rows.dtype)
 
 
 def _category_features(field: Field) -> np.ndarray:

@@ -62,6 +62,11 @@ def in_blocks(function: Callable[..., Sequence[Array]], *inputs: Array) -> list[
     ]
 
 
+def row_count(tensor: Tensor) -> Array:
+    """The length of the first axis when the graph runs, as (1,)."""
+    return tensor.then("Shape", end=1, shape=(1,), dtype=_WHOLE)
+
+
 def given_or(optional: Tensor, default: np.ndarray) -> Array:
     """An optional input's value, or `default` if the caller left it out."""
     graph, branches = optional.graph, {}
