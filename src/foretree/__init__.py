@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from foretree.defaults import train as train
     from foretree.envs.experience import collect as collect
     from foretree.errors import ForetreeError as ForetreeError
+    from foretree.evaluation.estimate import Estimate as Estimate
+    from foretree.evaluation.evaluate import evaluate as evaluate
     from foretree.fqi.published import fitted_q_iteration as fitted_q_iteration
     from foretree.logs.check import check as check
     from foretree.logs.read import read_log as read_log
@@ -22,8 +24,10 @@ if TYPE_CHECKING:
     from foretree.policy.policy import Policy as Policy
     from foretree.policy.policy import load as load
     from foretree.trees.regressor import ExtraTreesRegressor as ExtraTreesRegressor
+    from foretree.workers import cluster as cluster
 
 _HOMES = {
+    "Estimate": "evaluation.estimate",
     "ExtraTreesRegressor": "trees.regressor",
     "ForetreeError": "errors",
     "Policy": "policy.policy",
@@ -31,6 +35,8 @@ _HOMES = {
     "anticipative_rl": "arl.published",
     "check": "logs.check",
     "collect": "envs.experience",
+    "cluster": "workers",
+    "evaluate": "evaluation.evaluate",
     "fit": "defaults",
     "fitted_q_iteration": "fqi.published",
     "load": "policy.policy",

@@ -21,14 +21,31 @@ _MARGIN = 0.01
 
 
 def fit_motion(problem: Problem, rows: np.ndarray, rng: np.random.Generator) -> Motion:
-    """For each action and column, the penalty is the one with the least leave-one-out error."""
+    """From those of the rows that go on."""
     rows = rows[~problem.data.terminated[rows]]
     rows = rows[spread_rows(problem.states[problem.here[rows]], _MOTION_ROWS, rng)]
     states = problem.states[problem.here[rows]].astype(float)
     changes = problem.states[problem.there[rows]] - states
+    return motion_of(states, changes, problem.actions[rows], problem.n_actions, rng)
+
+
+def motion_of(
+    states: np.ndarray,
+    changes: np.ndarray,
+    actions: np.ndarray,
+    n_actions: int,
+    rng: np.random.Generator,
+    *,
+    n_waves: int = _WAVES,
+    most_jitter: float = np.inf,
+) -> Motion:
+    """For each action and column, the penalty is the one with the least leave-one-out error.
+
+    Jitter steadies a model but flattens it. `most_jitter` is in units of a column's spread.
+    """
     width, spread = states.shape[1], states.std(axis=0)
     unit = np.where(changes.any(axis=0), np.sqrt(np.square(changes).mean(axis=0)), 1)
-    count = min(_WAVES, max(len(rows) // problem.n_actions, 16))
+    count = min(n_waves, max(len(states) // n_actions, 16))
     # Each wave involves few columns, so that columns which do not matter spoil few waves.
     involved = rng.random((width, count)).argsort(axis=0) < rng.integers(1, 7, count)
     waves, frequencies = (
@@ -42,15 +59,16 @@ def fit_motion(problem: Problem, rows: np.ndarray, rng: np.random.Generator) -> 
         states.mean(axis=0),
         1 / np.where(np.ptp(states, axis=0) > 0, spread, np.inf),
         np.vstack([waves, rng.uniform(0, 2 * np.pi, count)]),
-        np.zeros((problem.n_actions, 1 + width + count, width + _DRAWS)),
+        np.zeros((n_actions, 1 + width + count, width + _DRAWS)),
     )
     for action, weights in enumerate(motion.weights):
-        if (taken := problem.actions[rows] == action).any():
+        if (taken := actions == action).any():
             # A scenario feeds the model its own errors. Training on states that are off by as much
             # stops it from leaning on relations between columns that hold only in the log.
             inputs, targets = states[taken], changes[taken] / unit
             misses = _ridge(motion.basis(inputs) * amplitudes, targets, rng)[1] * unit
-            inputs += 3 * np.median(np.abs(misses), axis=0) * rng.normal(size=inputs.shape)
+            jitter = np.fmin(3 * np.median(np.abs(misses), axis=0), most_jitter * (spread + 1e-300))
+            inputs += jitter * rng.normal(size=inputs.shape)
             basis = motion.basis(inputs) * amplitudes
             weights[:] = amplitudes[:, None] * _robust_ridge(basis, targets, rng)
     motion.weights[:, :, :width] *= unit
@@ -153,6 +171,7 @@ def _typical(misses: np.ndarray) -> float:
 
 
 def _relative(misses: np.ndarray, truths: np.ndarray) -> float:
+    """The typical miss, as a share of the spread of what was to be predicted."""
     spread = np.maximum(truths.std(axis=0), 0.01 * np.abs(truths).mean(axis=0))  # a clock has none
     return _typical(misses / np.where(spread > 0, spread, np.inf))
 

@@ -51,7 +51,7 @@ class Problem:
     @classmethod
     def of(cls, data: Transitions, discount: float, rng: np.random.Generator) -> Self:
         features, following = data.features()
-        view = _log_scales(features)
+        view = log_scales(features)
         both = np.concatenate([features, following[~data.terminated]])
         first, places = distinct_rows(both)
         here = places[: len(data)]
@@ -140,7 +140,7 @@ def spread_rows(states: np.ndarray, most: int, rng: np.random.Generator) -> np.n
     return np.sort(np.argpartition(np.bincount(cells)[cells] * rng.random(len(cells)), most)[:most])
 
 
-def _log_scales(features: np.ndarray) -> View:
+def log_scales(features: np.ndarray) -> View:
     """Compress columns that span orders of magnitude, where random cuts would miss the low end."""
     if features.dtype == np.uint8:
         return View(np.zeros(0, int), np.zeros(0))

@@ -3,11 +3,14 @@
 It keeps hashes, not rows.
 """
 
+import zlib
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from foretree.data.actions import DiscreteActions
+from foretree.data.cells import label_key
 from foretree.data.transitions import Transitions
 from foretree.trees.grow import row_hashes
 
@@ -49,9 +52,14 @@ def marks(data: Transitions, with_rewards: bool) -> tuple[np.ndarray, np.ndarray
 
     Numbers count in single precision, so that a trip through a text file changes nothing.
     """
-    acted = data.actions if data.actions.ndim > 1 else data.encoded_actions
+    acted, observed = data.actions, data.observations
+    if isinstance(space := data.action_space, DiscreteActions):  # by label: codes vary with the log
+        names = [zlib.crc32(label_key(label).encode()) >> 8 for label in space.labels]
+        acted = np.array(names)[data.encoded_actions]
+    if data.schema.dtype == "uint8":
+        observed = observed.astype(np.uint8, copy=False)
     rows = np.zeros(len(data), np.uint64)
-    for part in (data.observations, acted, *[data.rewards] * with_rewards):
+    for part in (observed, acted, *[data.rewards] * with_rewards):
         if part.dtype != np.uint8:
             with np.errstate(over="ignore"):
                 part = part.astype(np.float32) + np.float32(0)  # -0 becomes 0

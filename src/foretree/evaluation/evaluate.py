@@ -1,0 +1,128 @@
+"""`evaluate`: how good a policy is, or why the log cannot tell."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from foretree.bellman import check_discount
+from foretree.data.transitions import Transitions
+from foretree.envs.experience import Env, opened
+from foretree.errors import InputError, require_whole
+from foretree.evaluation.episodes import Episodes
+from foretree.evaluation.estimate import CannotTell, Estimate
+from foretree.evaluation.logged import from_log
+from foretree.evaluation.seen import fair_judging
+from foretree.evaluation.targets import Target
+from foretree.evaluation.trials import from_environment
+from foretree.policy.policy import Policy
+from foretree.progress import progress_bar
+
+MAX_HORIZON = 100_000
+EPISODES = 100
+
+
+def evaluate(
+    policy: Any,
+    data: Transitions | str | Env,
+    *,
+    discount: float | None = None,
+    horizon: int | None = None,
+    episodes: int | None = None,
+    batched: bool = False,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Estimate:
+    """The policy's value, with a 95% interval and its gain over the log; or "cannot tell".
+
+    Episodes that trained the policy are recognised. They are left out or, if they are most of the
+    log, the policy is trained again without each part of it.
+
+    Args:
+        policy: A `Policy`; one action, to be taken always; or a function of one observation (an
+            array, or a dict by column name) that gives an action, or each action's probability (in
+            the order of the log's labels, or as a dict by label).
+        data: A log. Given a Gymnasium id or environment instead, it runs episodes.
+        discount: By default the policy's.
+        horizon: The steps that count. By default those of the longest episode, or the time limit.
+        episodes: How many to run in an environment; by default 100.
+        batched: Whether the function takes and answers many observations at once.
+        progress: Whether to show a bar; by default, only in a terminal.
+    """
+    return evaluation(
+        policy,
+        data,
+        discount=discount,
+        horizon=horizon,
+        episodes=episodes,
+        batched=batched,
+        seed=seed,
+        progress=progress,
+    )[0]
+
+
+def evaluation(
+    policy: Any,
+    data: Transitions | str | Env,
+    *,
+    discount: float | None,
+    horizon: int | None,
+    episodes: int | None = None,
+    batched: bool = False,
+    seed: int,
+    progress: bool | None = None,
+) -> tuple[Estimate, Transitions]:
+    """`evaluate`, and the rows on which it rests."""
+    if not isinstance(data, Transitions | str | gym.Env):
+        raise InputError(
+            f"data must be Transitions or an environment, not {type(data).__name__}. See read_log."
+        )
+    require_whole("seed", seed, 0)
+    if horizon is not None:
+        require_whole("horizon", horizon)
+        if (horizon := int(horizon)) > MAX_HORIZON:
+            raise InputError(f"horizon must be at most {MAX_HORIZON:,}, not {horizon:,}.")
+    discount = _discount(policy, data, discount)
+    if not isinstance(data, Transitions):
+        require_whole("episodes", episodes := EPISODES if episodes is None else episodes, 2)
+        with opened(data) as env:
+            return from_environment(
+                policy,
+                env,
+                discount=discount,
+                horizon=horizon,
+                episodes=episodes,
+                batched=batched,
+                seed=seed,
+                progress=progress,
+            )
+    if episodes is not None:
+        raise InputError("episodes applies to an environment. A log's are all used.")
+    target, rng = (
+        Target(policy, data.schema, data.action_space, batched),
+        np.random.default_rng(seed),
+    )
+    log = Episodes.of(data)
+    horizon = horizon or log.default_horizon(discount)
+    target(data.observations[:1])  # a policy that does not fit the log is refused before the work
+    # Threaded linear algebra would make the result depend on the number of cores.
+    with threadpool_limits(1, "blas"), progress_bar("Evaluating", None, progress):
+        try:
+            judging = fair_judging(target, log, rng)
+        except CannotTell as error:
+            return Estimate(
+                reliable=False, reason=str(error), discount=discount, horizon=horizon, episodes=0
+            ), data
+        return from_log(judging.bounded(horizon, rng), discount, horizon, rng), data
+
+
+def _discount(policy: Any, data: object, discount: float | None) -> float:
+    if discount is None and isinstance(policy, Policy):
+        return float(policy.discount)
+    if discount is None and isinstance(data, Transitions) and data.terminated.all():
+        return 1.0
+    if discount is None:
+        raise InputError("Set discount: only a foretree policy brings its own.")
+    check_discount(discount)
+    return float(discount)

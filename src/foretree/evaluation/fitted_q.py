@@ -1,0 +1,147 @@
+"""Fitted Q evaluation (Le, Voloshin and Yue, 2019).
+
+It has the learner's trees and backup, with the policy's action in place of the best one, and backs
+up once for each step of the horizon.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from foretree.bellman import backup
+from foretree.data.actions import DiscreteActions
+from foretree.evaluation.episodes import Episodes
+from foretree.fqi.averaging import Averager, Smoothing
+from foretree.fqi.problem import FOLDS, Problem
+from foretree.fqi.smoothing import NO_EFFECT, shared_trees
+from foretree.policy.anticipating import View
+from foretree.trees.grow import distinct_rows
+
+_TREES = 8
+_SETTLED = 1e-6  #: a backup that moves values by less than this share of their size is the last
+
+
+@dataclass(frozen=True, eq=False)
+class FittedQ:
+    """All that is needed to fit one policy's Q-values on any of a log's rows."""
+
+    log: Episodes
+    problem: Problem
+    horizon: int
+    mixing: csr_array  #: from the states' Q-values, flat, to each point's value under the policy
+    smoothing: Smoothing
+    targets: np.ndarray  #: what the trees are grown to tell apart
+    baseline: np.ndarray  #: a guess at each target from its state alone
+
+    @classmethod
+    def of(
+        cls,
+        log: Episodes,
+        states: np.ndarray,
+        decisions: np.ndarray,
+        discount: float,
+        horizon: int,
+        rng: np.random.Generator,
+    ) -> Self:
+        """A first, rough fit gives the targets.
+
+        Leaves are small: noise averages out over the episodes, and the bias of smoothing does not.
+        """
+        problem, mixing = _problem(log, states, decisions, discount)
+        smoothing = (
+            Smoothing()
+            if problem.is_table or problem.is_exact
+            else Smoothing(3 * problem.n_actions, 0.3)
+        )
+        rewards = log.data.rewards
+        mean = np.full(len(rewards), rewards.mean())
+        rough = cls(log, problem, horizon // 2, mixing, smoothing, rewards, mean)
+        values = np.zeros(len(states))
+        for values, _ in rough.backups(np.arange(len(rewards)), rng):  # noqa: B007
+            pass
+        targets, baseline = rough._targets(values), values[: len(rewards)]
+        baseline = baseline + (targets - baseline).mean()
+        return replace(rough, horizon=horizon, targets=targets, baseline=baseline)
+
+    def of_the_log(self) -> Self:
+        """The same for the logged behaviour, whose value is the mean over a state's rows."""
+        problem, points = self.problem, len(self.log.origin)
+        cells = np.append(problem.here, problem.there[self.log.loose]) * problem.n_actions
+        mixing = csr_array((np.ones(points), cells, np.arange(points + 1)), self.mixing.shape)
+        return replace(self, mixing=mixing, smoothing=self.smoothing._replace(shrinkage=NO_EFFECT))
+
+    def backups(
+        self, rows: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """With 1, 2, ... steps to go: each point's value, and each row's target less its Q-value.
+
+        New trees are grown on `rows`. It stops early if further steps would change nothing.
+        """
+        if not self.horizon:
+            return
+        problem, size = self.problem, self.smoothing.node_size
+        trees = shared_trees(problem, rows, self.targets, self.baseline, size, _TREES, rng)
+        states, count = problem.states, problem.n_actions
+        averager = Averager(trees, states, problem.here[rows], problem.actions[rows], count, states)
+        cells, values = problem.here * count + problem.actions, np.zeros(self.mixing.shape[0])
+        for _ in range(self.horizon):
+            targets = self._targets(values)
+            q_values = averager.predict(targets[rows], self.smoothing).ravel()
+            earlier, values = values, self.mixing @ q_values
+            yield values, targets - q_values[cells]
+            if np.abs(values - earlier).max() <= _SETTLED * np.abs(values).max():
+                return
+
+    def estimate(self, groups: np.ndarray, rng: np.random.Generator) -> tuple[float, np.ndarray]:
+        """The value of the starts; and the rewards, with each cut-off episode's remainder added.
+
+        Each of the episodes' `groups` is valued by its own rows alone.
+        """
+        log, total, rewards = self.log, 0.0, self.log.data.rewards.copy()
+        for group in np.unique(groups):
+            inside, cut = groups[log.episode] == group, log.cut_short(self.horizon)
+            cut = cut[inside[cut]]
+            to_go, remainder = self.horizon - 1 - log.step[cut], np.zeros(len(cut))
+            for steps, (values, _) in enumerate(self.backups(np.flatnonzero(inside), rng), 1):
+                remainder = np.where(to_go >= steps, values[log.after[cut]], remainder)
+            rewards[cut] += self.problem.stated_discount * remainder
+            total += values[log.starts[groups == group]].sum()
+        return float(total / len(log)), rewards
+
+    def _targets(self, values: np.ndarray) -> np.ndarray:
+        data, discount = self.log.data, self.problem.stated_discount
+        return backup(data.rewards, data.terminated, values[self.log.after], discount)
+
+
+def _problem(
+    log: Episodes,
+    states: np.ndarray,
+    decisions: np.ndarray,
+    discount: float,
+) -> tuple[Problem, csr_array]:
+    """The log as the learner's trees take it. A continuous action becomes part of the state."""
+    data, count = log.data, len(log.data)
+    if isinstance(data.action_space, DiscreteActions):
+        first, points = distinct_rows(states)
+        here, states, tried = points[:count], states[first], data.action_counts() > 0
+        actions = (np.cumsum(tried) - 1)[data.encoded_actions]
+        chances = decisions[:, tried]
+        # An action that was never tried has no Q-value. Its share is uncovered, and gets the mean.
+        chances += (1 - chances.sum(axis=1, keepdims=True)).round(9) / tried.sum()
+    else:
+        both = np.block([[states[:count], data.encoded_actions], [states, decisions]])
+        first, places = distinct_rows(both)
+        here, points, states = places[:count], places[count:], both[first]
+        tried, actions, chances = np.ones(1, bool), np.zeros(count, int), np.ones((len(points), 1))
+    there = np.where(data.terminated, here, points[log.after])
+    view, folds = View(np.zeros(0, int), np.zeros(0)), log.episode % FOLDS
+    problem = Problem(data, discount, tried, view, states, here, there, actions, log.episode, folds)
+    at, action = np.nonzero(chances)
+    mixing = csr_array(
+        (chances[at, action], (at, points[at] * problem.n_actions + action)),
+        (len(points), len(states) * problem.n_actions),
+    )
+    return problem, mixing

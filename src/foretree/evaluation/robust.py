@@ -1,0 +1,76 @@
+"""Cross-fitted doubly robust estimates (Jiang and Li, 2016; Chernozhukov et al., 2018).
+
+Each refit draws half of the episodes, fits Q-values on them, and corrects those by their weighted
+errors on the other half; then the halves change places.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from foretree.evaluation.fitted_q import FittedQ
+from foretree.evaluation.intervals import Sample
+from foretree.evaluation.weights import Course, Weighted, weighted_residuals
+from foretree.workers import map_tasks
+
+
+class Robust(NamedTuple):
+    """The last axis of each array is `BY_DECISION`, `MARGINAL`."""
+
+    terms: np.ndarray  #: (refits, episodes, 2): their mean over episodes is the estimate
+    effective: np.ndarray
+    uncovered: np.ndarray
+    fitted: float  #: the estimate before its correction
+    surprise: float  #: the largest error of a Q-value on a row that did what the policy does
+    span: float  #: the range of the rows' targets
+
+    def sample(self, way: int) -> Sample:
+        """An outcome that n episodes did not show may yet come 3 times in n (the rule of three).
+
+        An uncovered decision may lead to any value that the log has seen.
+        """
+        unseen = 3 * self.surprise / self.effective[way]
+        return Sample(self.terms[..., way], unseen, self.uncovered[way] * self.span)
+
+
+def doubly_robust(
+    fit: FittedQ, course: Course, ratios: list[np.ndarray], rng: np.random.Generator
+) -> list[Robust]:
+    """A result for each of `ratios`. In a large log, the draw of the halves matters less."""
+    seeds = rng.integers(2**63, size=4 if len(fit.targets) < 20_000 else 2).tolist()
+    starts, surprises, weighted = zip(*map_tasks(_refit, (fit, course, ratios), seeds), strict=True)
+    results = []
+    for each in zip(*weighted, strict=True):
+        corrections, effective, uncovered = map(np.array, zip(*each, strict=True))
+        results.append(
+            Robust(
+                np.array(starts)[:, :, None] + corrections,
+                effective.mean(axis=0),
+                uncovered.mean(axis=0),
+                *map(float, (np.mean(starts), np.mean(surprises), np.ptp(fit.targets))),
+            )
+        )
+    return results
+
+
+def _refit(
+    shared: tuple[FittedQ, Course, list[np.ndarray]], seed: int
+) -> tuple[np.ndarray, float, list[Weighted]]:
+    fit, course, ratios = shared
+    log, rng = fit.log, np.random.default_rng(seed)
+    halves = (rng.permutation(len(log)) % 2)[log.episode]
+    residuals, values = np.empty((fit.horizon, len(halves))), np.empty(len(halves))
+    starts, settled = np.empty(len(log)), []
+    for half in range(2):
+        held, firsts = np.flatnonzero(halves == half), halves[log.starts] == half
+        for steps, (worth, errors) in enumerate(fit.backups(np.flatnonzero(halves != half), rng)):
+            residuals[steps, held] = errors[held]
+            if steps <= fit.horizon // 2:
+                midway = worth
+        values[held], starts[firsts] = midway[held], worth[log.starts[firsts]]
+        settled.append((steps, held))
+    residuals = residuals[: 1 + max(steps for steps, _ in settled)]
+    for steps, held in settled:
+        residuals[steps + 1 :, held] = residuals[steps, held]
+    weighted = [weighted_residuals(course, each, values, residuals, rng) for each in ratios]
+    return starts, float(np.abs(residuals[-1, ratios[0] > 0]).max()), weighted

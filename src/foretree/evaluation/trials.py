@@ -1,0 +1,68 @@
+"""Measuring a policy by running it in an environment."""
+
+import gymnasium as gym
+import numpy as np
+
+from foretree.data.actions import DiscreteActions
+from foretree.data.transitions import Transitions
+from foretree.envs.experience import Env, Experience
+from foretree.errors import InputError
+from foretree.evaluation.episodes import Episodes, discount_horizon
+from foretree.evaluation.estimate import Estimate
+from foretree.evaluation.intervals import Sample
+from foretree.evaluation.rollouts import drawn
+from foretree.evaluation.targets import Target
+from foretree.progress import progress_bar
+
+#: Where neither a time limit nor the discount ends an episode.
+_LONGEST = 10_000
+
+
+def from_environment(
+    policy: object,
+    env: Env,
+    *,
+    discount: float,
+    horizon: int | None,
+    episodes: int,
+    batched: bool,
+    seed: int,
+    progress: bool | None,
+) -> tuple[Estimate, Transitions]:
+    """The mean return of so many episodes, and their steps."""
+    limit = env.spec.max_episode_steps if env.spec else None
+    horizon = min(horizon or limit or discount_horizon(discount) or _LONGEST, limit or np.inf)
+    # Another stream than that of `train` with the same seed, whose starts the policy has met.
+    experience = Experience(gym.wrappers.TimeLimit(env, horizon), seed + 2**31)
+    target = Target(policy, experience.schema, experience.action_space, batched)
+    rng, space = np.random.default_rng([seed, 2]), experience.action_space
+    with progress_bar("Running episodes", episodes, progress) as advance:
+        while len(experience.curve) < episodes:
+            allowed = experience.allowed
+            decision = target(experience.stacked, None if allowed is None else allowed[None])
+            if not isinstance(space, DiscreteActions):
+                action = space.decode(decision)[0]
+            elif decision.sum() < 1 - 1e-6:
+                raise InputError(
+                    f"The policy takes an action that the environment lacks: it has {list(space.labels)}."
+                )
+            else:
+                action = space.labels[drawn(decision, rng)[0]]
+            advance(int(experience.step(action)))
+    data = experience.transitions()
+    log = Episodes.of(data)
+    if limit is None and data.truncated.any():  # the environment may keep a limit of its own
+        horizon = min(horizon, int(log.step.max()) + 1)
+    returns = log.returns(discount, horizon)
+    sample = Sample(returns[None], 3 * float(np.ptp(returns) or abs(returns[0])) / episodes)
+    estimate = Estimate(
+        reliable=True,
+        reason=f"The policy was run for {episodes:,} episodes.",
+        **sample.interval()._asdict(),
+        discount=discount,
+        horizon=horizon,
+        episodes=episodes,
+        method="episodes",
+        methods={"episodes": sample.value},
+    )
+    return estimate, data
