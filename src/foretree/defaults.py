@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from foretree.atomic import PathLike
 from foretree.bellman import check_discount
 from foretree.data.actions import DiscreteActions, declared_space
 from foretree.data.cells import suggestion
@@ -13,6 +14,7 @@ from foretree.envs.experience import Env, opened
 from foretree.errors import InputError, require_whole
 from foretree.logs.findings import LogWarning, findings
 from foretree.policy.policy import Policy, recording
+from foretree.runs.loop import Callback, Run
 
 
 def fit(
@@ -61,43 +63,44 @@ def train(
     discount: float = 0.99,
     seed: int = 0,
     progress: bool | None = None,
-    callback: Callable[[int, Policy], bool | None] | None = None,
+    callback: Callback | None = None,
+    checkpoint: PathLike | None = None,
+    log: Transitions | None = None,
     **choices: Any,
 ) -> Policy:
     """The best policy that we can get from `steps` steps of trial and error.
+
+    Ctrl-C or an error carries the best policy so far as `policy`, and the steps as `data`. Either
+    is None if there is none yet.
 
     Args:
         env: A Gymnasium id or environment, with Discrete or Box actions.
         steps: Every step counts, those of the warm-up too.
         callback: Called after each round of learning with the steps so far and the policy that
             would be returned now. Training stops if it returns true.
+        checkpoint: A folder that gets each step as it is taken, and what each round has learned.
+            The same call then resumes, and the stored steps count toward `steps`.
+        log: Earlier experience to learn from as well. Its rows do not count toward `steps`.
 
     The other arguments are those of `fit`. The policy has a `learning_curve`.
     """
-    check_discount(discount)
-    require_whole("steps", steps)
-    require_whole("seed", seed, 0)
+    options = {"progress": progress, "callback": callback, "checkpoint": checkpoint, "log": log}
+    return train_with_rows(env, Run(steps, discount, seed, choices), **options)[0]
+
+
+def train_with_rows(env: str | Env, run: Run, **options: Any) -> tuple[Policy, Transitions]:
+    """`train`, which also gives the rows that the policy learned from."""
     with opened(env) as made:
         if isinstance(declared_space(made.action_space), DiscreteActions):
             from foretree.fqi.choices import Choices
-            from foretree.fqi.online import train_discrete
+            from foretree.fqi.online import DiscreteTrainer
 
-            method: Callable[..., Policy] = train_discrete
-            _check_choices(Choices, choices)
-        else:
-            from foretree.arl.online import train_continuous
+            _check_choices(Choices, run.choices)
+            return run(made, DiscreteTrainer, **options)
+        from foretree.arl.online import ContinuousTrainer
 
-            method = train_continuous
-            _check_choices(method, choices)
-        return method(
-            made,
-            steps=steps,
-            discount=discount,
-            seed=seed,
-            progress=progress,
-            callback=callback,
-            **choices,
-        )
+        _check_choices(ContinuousTrainer, run.choices)
+        return run(made, ContinuousTrainer, **options)
 
 
 def _check_choices(method: Callable[..., object], choices: dict[str, Any]) -> None:

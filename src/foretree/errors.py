@@ -85,9 +85,14 @@ def blame_environment(error: Exception, when: str) -> None:
         error.add_note(f"The environment raised this {when}.")
 
 
+def is_environments(error: Exception) -> bool:
+    return hasattr(error, "raised_by_environment")
+
+
 def described(error: Exception) -> str | None:
     """One line on a failure that is no fault in foretree; None for any other."""
-    if (when := getattr(error, "raised_by_environment", None)) is not None:
+    if is_environments(error):
+        when = vars(error)["raised_by_environment"]
         place = traceback.extract_tb(error.__traceback__)[-1]
         return (
             f"The environment raised {type(error).__name__} {when}"

@@ -23,6 +23,7 @@ from foretree.arl.updates import (
     optimizer,
 )
 from foretree.bellman import value_bounds
+from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
 from foretree.errors import DivergenceError, InputError, require_whole
 from foretree.networks import Agent, Encoder, rescaled
@@ -230,6 +231,32 @@ class Learner:
             features, size = self.replay.encoder.scale.shape
             notes += (f"Principal components reduce {features:,} features to {size}.",)
         return Policy(core, self.schema, self.action_space, self.asked_discount, settings, notes)
+
+    def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """All that has been learned, the optimizers' memories too, as JSON and arrays."""
+        settings = {
+            "rows": len(self.replay),
+            "schema": self.schema.to_json(),
+            "settings": self.settings,
+            "rng": self.rng.bit_generator.state,
+        }
+        leaves = jax.tree.leaves(self._learned())
+        return settings, {str(place): np.asarray(leaf) for place, leaf in enumerate(leaves)}
+
+    def restore(
+        self, settings: dict[str, Any], arrays: dict[str, np.ndarray], data: Transitions
+    ) -> None:
+        """Become the learner that gave these parts, when it had been shown `data`."""
+        leaves = [arrays[str(place)] for place in range(len(arrays))]
+        learned = jax.tree.unflatten(jax.tree.structure(self._learned()), leaves)
+        self.model, self.memory, self.control, self.candidates, self.errors, encoder = learned
+        self.schema, self.settings = Schema.from_json(settings["schema"]), settings["settings"]
+        self.rng.bit_generator.state = settings["rng"]
+        self.replay = self._replay(data, encoder)
+
+    def _learned(self) -> tuple[Any, ...]:
+        networks = self.model, self.memory, self.control
+        return *networks, self.candidates, self.errors, self.replay.encoder
 
     def _replay(self, data: Transitions, previous: Encoder | None) -> Replay:
         actions = data.encoded_actions

@@ -1,6 +1,7 @@
 """Not forgetting: a new policy replaces the last only if the evidence does not find it worse."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
@@ -17,24 +18,24 @@ MOST_STEPS = 300
 FEWEST_EPISODES = 4  #: that can vouch for a policy
 
 
+@dataclass
 class Keeper:
     """Holds the policy to return. The model judges each new one if it can, else real episodes."""
 
-    def __init__(self) -> None:
-        self.policy: Policy | None = None
-        self._returns: Sequence[float] = ()  # of `policy`, if real episodes chose it
-        self._previous: Policy | None = None
+    policy: Policy | None = None
+    returns: Sequence[float] = ()  #: of `policy`, if real episodes chose it
+    previous: Policy | None = None  #: the last one offered
 
     def offer(self, newest: Policy, learner: Learner, returns: Sequence[float]) -> None:
         """Consider `newest`. `returns` are those that the policy offered before has just earned."""
-        tried, self._previous = self._previous, newest
+        tried, self.previous = self.previous, newest
         if self.policy is not None and learner.errors[-1] <= TOLERANCE:
             if not has_regressed(learner, cast(NetworkCore, self.policy.core)):
-                self.policy, self._returns = newest, ()
+                self.policy, self.returns = newest, ()
         elif tried is None or len(returns) < FEWEST_EPISODES:
-            self.policy, self._returns = newest, ()
-        elif not self._returns or not _is_lower(returns, self._returns):
-            self.policy, self._returns = tried, returns
+            self.policy, self.returns = newest, ()
+        elif not self.returns or not _is_lower(returns, self.returns):
+            self.policy, self.returns = tried, returns
 
 
 def _is_lower(new: Sequence[float], old: Sequence[float]) -> bool:

@@ -1,13 +1,14 @@
 """The `foretree` command. Commands import what they need when they run, so `--help` is quick."""
 
 import io
+import signal
 import sys
 import warnings
 
 import typer
 
 from foretree.cli import demo, export, fit, logs, reproduce, train
-from foretree.errors import ForetreeError
+from foretree.errors import described
 
 app = typer.Typer(
     help="Learn a control policy from a log or from very few trials.",
@@ -27,7 +28,10 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C: keep what there is
     try:
         app()
-    except (ForetreeError, OSError, MemoryError) as error:
-        sys.exit(f"Error: {str(error) or 'out of memory.'}")
+    except Exception as error:
+        if (message := described(error)) is None:
+            raise
+        sys.exit(f"Error: {message}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from foretree.cli.output import emit
-from foretree.errors import InputError
+from foretree.errors import ForetreeError, InputError
 
 if TYPE_CHECKING:
     from foretree.policy.policy import Policy
@@ -41,22 +41,37 @@ def chosen(settings: list[str] | None, horizon: int | None) -> dict[str, Any]:
     return choices
 
 
-def deliver(learn: Callable[[], "Policy"], output: Path, as_json: bool, **more: Any) -> None:
-    """Learn, save and describe a policy. A run that stops early still saves what it has."""
+def deliver(
+    learn: Callable[[], "Policy"],
+    output: Path,
+    as_json: bool,
+    *,
+    after: Callable[["Policy"], tuple[dict[str, Any], list[str]]] = lambda _: ({}, []),
+    **more: Any,
+) -> None:
+    """Learn, save and describe a policy. A run that stops early still saves what it has.
+
+    `after` runs once the policy is safe, and gives more of the result, as data and as lines.
+    """
     try:
         policy = learn()
     except BaseException as error:
         if (kept := getattr(error, "policy", None)) is not None:
-            kept.save(output)
-            typer.echo(f"Stopped early. The best policy so far is in {output}.", err=True)
+            _rescue(kept, output)
         raise
     policy.save(output)
+    try:
+        further, last_lines = after(policy)
+    except BaseException:
+        typer.echo(f"Saved the policy to {output}.", err=True)
+        raise
     result = {
         "output": str(output),
         "actions": policy.actions,
         "settings": dict(policy.settings),
         "notes": policy.notes,
         **more,
+        **further,
     }
     lines = list(policy.notes)
     if (curve := policy.learning_curve) is not None and len(curve):
@@ -65,4 +80,14 @@ def deliver(learn: Callable[[], "Policy"], output: Path, as_json: bool, **more: 
         lines.append(
             f"Mean return of the last {len(last)} of {len(curve)} episodes: {last.mean():.4g}."
         )
-    emit(result, "\n".join([*lines, f"Saved the policy to {output}."]), as_json)
+    emit(result, "\n".join([*lines, f"Saved the policy to {output}.", *last_lines]), as_json)
+
+
+def _rescue(policy: "Policy", output: Path) -> None:
+    """Save a stopped run's policy. A failure to do so must not hide why it stopped."""
+    try:
+        policy.save(output)
+    except (OSError, ForetreeError) as error:
+        typer.echo(f"Stopped early, and the policy so far could not be saved: {error}", err=True)
+    else:
+        typer.echo(f"Stopped early. The best policy so far is in {output}.", err=True)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from foretree.cli.cluster import Scheduler, computing_on
 from foretree.cli.output import Json, emit
 
 app = typer.Typer(help="Redo a paper's experiments.", no_args_is_help=True, rich_markup_mode=None)
@@ -13,11 +14,17 @@ Seeds = Annotated[int, typer.Option(help="How many seeds to run.", min=1)]
 
 
 @app.command()
-def pixels(output: Folder = Path("results/pixels"), seeds: Seeds = 5, json: Json = False) -> None:
+def pixels(
+    output: Folder = Path("results/pixels"),
+    seeds: Seeds = 5,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
     """Figures 1 to 4 of Ernst, Marée and Wehenkel."""
     from foretree.experiments import pixels
 
-    emit(*pixels.reproduce(output, seeds), json)
+    with computing_on(scheduler):
+        emit(*pixels.reproduce(output, seeds), json)
 
 
 @app.command()
@@ -32,19 +39,19 @@ def anticipation(
         list[int] | None, typer.Option(help="A horizon to try; repeat it. Default: 1, 2, 4, 8, 16.")
     ] = None,
     n_jobs: Annotated[int | None, typer.Option(help="Processes. Default: all cores.")] = None,
+    scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
     """Figures 3 to 5 of Maire, and the thruster's speed against the horizon."""
     from foretree.experiments.anticipation import HORIZONS, reproduce
 
-    emit(
-        *reproduce(
+    with computing_on(scheduler):
+        result, text = reproduce(
             output,
             seeds,
             episodes=episodes,
             warmup=warmup,
             horizons=horizon or HORIZONS,
             n_jobs=n_jobs,
-        ),
-        json,
-    )
+        )
+    emit(result, text, json)

@@ -1,15 +1,41 @@
 """`foretree train`."""
 
-from typing import Annotated
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from foretree.atomic import check_writable
+from foretree.cli.cluster import Scheduler, computing_on
 from foretree.cli.learning import Choices, Discount, Horizon, Output, chosen, deliver
-from foretree.cli.logs import Env
+from foretree.cli.logs import Env, read, with_log_options
 from foretree.cli.output import Json, Seed
+from foretree.errors import ForetreeError, InputError, described, is_environments
+
+if TYPE_CHECKING:
+    from foretree.data.transitions import Transitions
+    from foretree.policy.policy import Policy
+
+Checkpoint = Annotated[
+    Path | None,
+    typer.Option(help="A folder to keep the run in, and resume from. Default: OUTPUT.checkpoint."),
+]
+StartLogs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--log", metavar="LOG", help="A log or checkpoint to start from. May be repeated."
+    ),
+]
+TestEpisodes = Annotated[
+    int, typer.Option(help="Further episodes to run, to measure the finished policy.", min=0)
+]
 
 
+@with_log_options()
 def train(
     env: Env,
     steps: Annotated[int, typer.Option(help="Environment steps to spend.")],
@@ -18,13 +44,122 @@ def train(
     seed: Seed = 0,
     horizon: Horizon = None,
     settings: Choices = None,
+    checkpoint: Checkpoint = None,
+    report: Annotated[Path | None, typer.Option(help="An HTML page to write.")] = None,
+    test_episodes: TestEpisodes = 0,
+    scheduler: Scheduler = None,
     json: Json = False,
+    logs: StartLogs = None,
+    **options: Any,
 ) -> None:
-    """Learn a policy by trial and error."""
+    """Learn a policy by trial and error. If it is stopped, the same command resumes."""
+    from foretree.defaults import train_with_rows
+    from foretree.envs.experience import opened
+    from foretree.runs.loop import Run
+
+    run = Run(steps, discount, seed, chosen(settings, horizon))
+    folder = checkpoint or Path(f"{output}.checkpoint")
+    _check_paths([output, *filter(None, [report])], folder, logs or [])
+    log = _read_start(logs or [], options)
+    rows: list[Transitions] = []
+
+    def learn() -> "Policy":
+        policy, data = train_with_rows(made, run, checkpoint=folder, log=log)
+        rows.append(data)
+        return policy
+
+    def finish(policy: "Policy") -> tuple[dict[str, Any], list[str]]:
+        result, lines = _assess(policy, rows[0], made, test_episodes, seed, report)
+        kept = checkpoint or _retired(folder, output)
+        return result | {"checkpoint": str(kept)}, [*lines, f"The run's steps are in {kept}."]
+
+    with computing_on(scheduler), opened(env) as made, _notices():
+        if log is not None and "observation" not in options:
+            _require_names(log, made)
+        try:
+            deliver(learn, output, json, after=finish)
+        except BaseException as error:
+            if rows or getattr(error, "data", None) is not None:
+                typer.echo(f"The steps are in {folder}. The same command resumes.", err=True)
+            # Typer would take a device's closed connection for a closed terminal, and say nothing.
+            if isinstance(error, EOFError | BrokenPipeError) and is_environments(error):
+                raise ForetreeError(described(error)) from error
+            raise
+
+
+def _check_paths(outputs: list[Path], folder: Path, logs: list[str]) -> None:
+    from foretree.logs.sources import refuse_overwriting
+    from foretree.runs.checkpoint import is_checkpoint
+
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise InputError("--report and --output must be different files.")
+    for path in [*outputs, *map(Path, logs)]:
+        if path.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{path} would be part of this run's own checkpoint, {folder}.")
+    for path in outputs:
+        check_writable(path)
+        refuse_overwriting(path, [log for log in logs if not is_checkpoint(log)], "log")
+
+
+def _read_start(logs: list[str], options: dict[str, Any]) -> "Transitions | None":
+    import foretree as ft
+    from foretree.runs.checkpoint import is_checkpoint, read_checkpoint
+
+    if not logs:
+        if options:
+            raise InputError(f"--{next(iter(options)).replace('_', '-')} applies only with --log.")
+        return None
+    whole = len(logs) == 1 and not options and is_checkpoint(logs[0])
+    log = read_checkpoint(logs[0]) if whole else read(logs, options)
+    typer.echo(f"{ft.check(log)}\n", err=True)
+    return log
+
+
+def _require_names(log: "Transitions", env: Any) -> None:
+    from foretree.data.cells import listing
+    from foretree.envs.experience import space_schema
+    from foretree.runs.start import goes_by_place
+
+    if goes_by_place(log.schema, space_schema(env.observation_space)):
+        raise InputError(
+            "The environment's observations have no names. Give the log's columns "
+            f"({listing(log.schema.columns)}) with --observation, in the environment's order."
+        )
+
+
+def _assess(
+    policy: "Policy", rows: "Transitions", env: Any, episodes: int, seed: int, report: Path | None
+) -> tuple[dict[str, Any], list[str]]:
+    """Run the test episodes and write the report, if asked; the results as data and as text."""
     import foretree as ft
 
-    choices = chosen(settings, horizon)
-    check_writable(output)
-    deliver(
-        lambda: ft.train(env, steps=steps, discount=discount, seed=seed, **choices), output, json
-    )
+    result, lines, estimate = dict[str, Any](), [], None
+    if episodes:
+        estimate = ft.evaluate(policy, env, episodes=episodes, seed=seed + 1)
+        result["estimate"] = estimate.to_json()
+        lines.append(str(estimate))
+    if report is not None:
+        from foretree.report import write_report
+
+        write_report(policy, rows, report, estimate=estimate)
+        result["report"] = str(report)
+        lines.append(f"Wrote the report to {report}.")
+    return result, lines
+
+
+def _retired(folder: Path, output: Path) -> Path:
+    """Move a finished run aside, so that the next one starts afresh and no trial is destroyed."""
+    names = (Path(f"{output}.run-{number}") for number in count(1))
+    return folder.rename(next(name for name in names if not name.exists()))
+
+
+@contextmanager
+def _notices() -> Iterator[None]:
+    """Show on standard error what the library logs, such as that it resumes."""
+    logger, handler = logging.getLogger("foretree"), logging.StreamHandler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

@@ -1,17 +1,19 @@
 """Running an environment, and keeping what happened."""
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from foretree.data.actions import ActionSpace, DiscreteActions, declared_space
+from foretree.data.cells import all_finite
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
-from foretree.errors import InputError, require_whole
+from foretree.errors import InputError, blame_environment, require_whole
 from foretree.progress import progress_bar
 
 Env = gym.Env[Any, Any]
@@ -31,8 +33,16 @@ def opened(env: str | Env) -> Iterator[Env]:
         made = gym.make(env)
     except (gym.error.Error, ImportError) as error:
         raise InputError(f"Cannot make the environment {env!r}: {error}") from error
-    with made:
+    except Exception as error:
+        blame_environment(error, "as it was made")
+        raise
+    try:
         yield made
+    finally:
+        try:
+            made.close()
+        except Exception as error:  # it must not replace the result, or an error that carries one
+            warnings.warn(f"The environment did not close: {error!r}", stacklevel=1)
 
 
 def space_schema(space: gym.Space[Any]) -> Schema:
@@ -53,14 +63,60 @@ def _named(observation: Any) -> Any:
     return dict(enumerate(observation)) if isinstance(observation, tuple) else observation
 
 
+class Step(NamedTuple):
+    """One row of experience. Observations are stacked, and the action is the environment's own."""
+
+    observation: np.ndarray
+    action: np.ndarray
+    reward: float
+    next_observation: np.ndarray
+    terminated: bool
+    truncated: bool
+    episode: int
+    propensity: float
+    allowed: np.ndarray | None
+    next_allowed: np.ndarray | None
+
+
+def as_transitions(steps: Sequence[Step], schema: Schema, space: ActionSpace) -> Transitions:
+    """Steps as columns. An unfinished episode is marked as truncated."""
+    *columns, allowed, next_allowed = zip(*steps, strict=True)
+    *required, truncated, episodes, propensities = map(np.array, columns)
+    masks: dict[str, Any] = {}
+    if any(mask is not None for mask in allowed):
+        anything = np.ones(len(space), bool)
+        for name, column in (("allowed", allowed), ("next_allowed", next_allowed)):
+            masks[name] = np.array([anything if mask is None else mask for mask in column])
+    return Transitions(
+        *required,
+        truncated=truncated | np.append(episodes[1:] != episodes[:-1], True),
+        episodes=episodes,
+        propensities=propensities if np.isfinite(propensities).all() else None,
+        action_space=space,
+        schema=schema.fitted_to(required[0]),
+        **masks,
+    )
+
+
 class Experience:
     """Steps through an environment, resetting it as episodes end, and records every step.
 
     `observation` is the current one as the environment gave it, `stacked` is its batch of one, and
     `allowed` is the environment's `action_mask`, if it gives one.
+
+    Args:
+        earlier: Steps of an interrupted run, to go on from with a new episode.
+        on_step: Called with each new step, before anything else happens.
     """
 
-    def __init__(self, env: Env, seed: int) -> None:
+    def __init__(
+        self,
+        env: Env,
+        seed: int,
+        *,
+        earlier: Sequence[Step] = (),
+        on_step: Callable[[Step], None] | None = None,
+    ) -> None:
         require_whole("seed", seed, 0)
         self.env = env
         self.schema, self.action_space = (
@@ -70,11 +126,14 @@ class Experience:
         self.curve: list[tuple[int, float]] = []  #: per finished episode: steps so far, its return
         self.episode_steps = 0
         self._seed: int | None = int(seed)
-        self._return, self._rows = 0.0, list[tuple[Any, ...]]()
+        self.steps, self._on_step, self._return = list[Step](), on_step, 0.0
+        for step in earlier:
+            self._record(step)
+        self._episode = earlier[-1].episode + 1 if earlier else 0
         self._current: tuple[Any, np.ndarray, np.ndarray | None] | None = None
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.steps)
 
     @property
     def observation(self) -> Any:
@@ -95,64 +154,60 @@ class Experience:
     def step(self, action: Any, propensity: float = np.nan) -> bool:
         """Take `action`, in the environment's own terms; true if the episode is then over."""
         _, stacked, allowed = self._now()
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        try:
+            observation, reward, terminated, truncated, info = self.env.step(action)
+        except Exception as error:
+            blame_environment(error, f"at step {len(self) + 1:,}")
+            raise
         if not np.isfinite(reward := float(np.asarray(reward).item())):
             raise InputError(f"The environment gave the reward {reward} at step {len(self) + 1}.")
-        self._current = _, following, next_allowed = self._seen(observation, info)
-        flags = bool(terminated), bool(truncated)
-        row = (
-            stacked[0],
-            np.array(action),
-            reward,
-            following[0],
-            *flags,
-            len(self.curve),
-            propensity,
-        )
-        self._rows.append((*row, allowed, next_allowed))
-        self._return += reward
+        self._current = _, following, next_allowed = self._seen(observation, info, terminated)
+        outcome = reward, following[0], bool(terminated), bool(truncated)
+        rest = self._episode, propensity, allowed, next_allowed
+        over = self._record(step := Step(stacked[0], np.array(action), *outcome, *rest))
+        if self._on_step is not None:
+            self._on_step(step)
         self.episode_steps += 1
-        if any(flags):
-            self.curve.append((len(self), self._return))
-            self._current, self._return, self.episode_steps = None, 0.0, 0
-        return any(flags)
+        if over:
+            self._current, self._episode, self.episode_steps = None, self._episode + 1, 0
+        return over
 
-    def transitions(self, start: int = 0) -> Transitions:
-        """The steps from `start` on. An unfinished last episode is marked as truncated."""
-        *columns, allowed, next_allowed = zip(*self._rows[start:], strict=True)
-        *required, truncated, episodes, propensities = map(np.array, columns)
-        truncated[-1] = True
-        masks: dict[str, Any] = {}
-        if any(mask is not None for mask in allowed):
-            anything = np.ones(len(self.action_space), bool)
-            for name, column in (("allowed", allowed), ("next_allowed", next_allowed)):
-                masks[name] = np.array([anything if mask is None else mask for mask in column])
-        return Transitions(
-            *required,
-            truncated=truncated,
-            episodes=episodes,
-            propensities=propensities if np.isfinite(propensities).all() else None,
-            action_space=self.action_space,
-            schema=self.schema.fitted_to(required[0]),
-            **masks,
-        )
+    def transitions(self, start: int = 0, stop: int | None = None) -> Transitions:
+        """The steps from `start` to `stop`. An unfinished episode is marked as truncated."""
+        return as_transitions(self.steps[start:stop], self.schema, self.action_space)
 
     def learning_curve(self) -> np.ndarray:
         """(episodes, 2): the steps so far at each episode's end, and its undiscounted return."""
         return np.array(self.curve, float).reshape(-1, 2)
 
+    def _record(self, step: Step) -> bool:
+        goes_on = self.steps and self.steps[-1].episode == step.episode
+        self._return = step.reward + (self._return if goes_on else 0.0)
+        self.steps.append(step)
+        if over := step.terminated or step.truncated:
+            self.curve.append((len(self), self._return))
+        return over
+
     def _now(self) -> tuple[Any, np.ndarray, np.ndarray | None]:
         if self._current is None:  # resets wait until needed: on a real plant they are costly
-            self._current = self._seen(*self.env.reset(seed=self._seed))
-            self._seed = None
+            try:
+                observation, info = self.env.reset(seed=self._seed)
+            except Exception as error:
+                blame_environment(error, f"in the reset before step {len(self) + 1:,}")
+                raise
+            self._current, self._seed = self._seen(observation, info), None
         return self._current
 
     def _seen(
-        self, observation: Any, info: dict[str, Any]
+        self, observation: Any, info: dict[str, Any], terminal: bool = False
     ) -> tuple[Any, np.ndarray, np.ndarray | None]:
         mask = info.get("action_mask") if isinstance(self.action_space, DiscreteActions) else None
         # Copied, since an environment may write its next observation into the same array.
         stacked = self.schema.stack(_named(observation))[0].copy()
+        # Once recorded, such a row would make all the others unusable.
+        if not (terminal or all_finite(stacked)) and (infinite := np.isinf(stacked)).any():
+            column = self.schema.columns[infinite.argmax()]
+            raise InputError(f"The environment's {column} is infinite at step {len(self) + 1}.")
         return observation, stacked, None if mask is None else np.array(mask, bool)
 
 

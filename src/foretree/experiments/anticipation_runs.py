@@ -1,6 +1,5 @@
 """Running the published algorithm over a grid of settings, and scoring the runs."""
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from foretree.envs.experience import Env
 from foretree.errors import DivergenceError
+from foretree.workers import task_results
 
 #: Each task's environment and its options.
 TASKS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -71,18 +71,11 @@ def run(trial: Trial) -> Run:
 
 
 def run_all(trials: Sequence[Trial], processes: int) -> Iterator[Run]:
-    """Each trial's run, in order. The number of processes does not change them."""
-    if processes == 1:
-        return map(run, trials)
-    from joblib import Parallel, delayed
-
-    pool = Parallel(processes, backend="loky", return_as="generator")
-    return iter(pool(delayed(_run_in_worker)(trial) for trial in trials))
+    """Each trial's run, in order. Neither the processes nor a cluster change them."""
+    return task_results(_run_task, None, trials, processes=processes)
 
 
-def _run_in_worker(trial: Trial) -> Run:
-    # Otherwise the first worker to start JAX would reserve most of a GPU's memory.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+def _run_task(_: None, trial: Trial) -> Run:
     return run(trial)
 
 

@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from foretree.experiments.output import figure, markdown_table, spread
 from foretree.fqi.published import fitted_q_iteration
 from foretree.policy.policy import Policy
 from foretree.progress import progress_bar
+from foretree.workers import task_results
 
 ITERATIONS = 10
 SIZES = (500, 1000, 2000, 4000, 8000, 10_000)
@@ -47,6 +48,24 @@ def demo(seed: int, size: int = 10_000) -> tuple[dict[str, Any], str]:
     return {"score": score, "optimum": optimum, "transitions": size, "seconds": seconds}, text
 
 
+class _Trial(NamedTuple):
+    kind: str  #: "pixels", "position" or "tiles"
+    size: int  #: the transitions; for "tiles", a tile's side
+    seed: int
+
+
+def _run(_: None, trial: _Trial) -> tuple[float, Any]:
+    """A trial's score, with its count of distinct percepts or any actions to draw."""
+    kind, size, seed = trial
+    if kind == "tiles":
+        env = PixelNavigation(tile_size=size, image_seed=seed)
+        return env.score(learn(env, TILE_TRANSITIONS, seed)), env.observability().distinct
+    env = PixelNavigation() if kind == "pixels" else PixelNavigation("position")
+    policy = learn(env, size, seed)
+    is_drawn = (kind, seed) == ("pixels", 0) and size in DRAWN_SIZES
+    return env.score(policy), policy.act(env.observe(_GRID)) if is_drawn else None
+
+
 def reproduce(
     folder: Path,
     seeds: int,
@@ -55,31 +74,26 @@ def reproduce(
 ) -> tuple[dict[str, Any], str]:
     """Write the four figures and `results.md` to `folder`; the numbers as data and as text."""
     folder.mkdir(parents=True, exist_ok=True)
-    envs = {"pixels": PixelNavigation(), "position": PixelNavigation("position")}
+    trials = [
+        trial
+        for seed in range(seeds)
+        for kind, values in (("pixels", sizes), ("position", sizes), ("tiles", tile_sizes))
+        for trial in (_Trial(kind, value, seed) for value in values)
+    ]
     scores: dict[str, dict[int, list[float]]] = {"pixels": {}, "position": {}, "tiles": {}}
     distinct: dict[int, list[int]] = {}
     drawn = {}
-    with progress_bar(
-        "Pixel navigation", seeds * (2 * len(sizes) + len(tile_sizes)), True
-    ) as advance:
-        for seed in range(seeds):
-            for name, env in envs.items():
-                for size in sizes:
-                    policy = learn(env, size, seed)
-                    scores[name].setdefault(size, []).append(env.score(policy))
-                    if (name, seed) == ("pixels", 0) and size in DRAWN_SIZES:
-                        drawn[size] = policy.act(env.observe(_GRID))
-                    advance()
-            for tile in tile_sizes:
-                env = PixelNavigation(tile_size=tile, image_seed=seed)
-                scores["tiles"].setdefault(tile, []).append(
-                    env.score(learn(env, TILE_TRANSITIONS, seed))
-                )
-                distinct.setdefault(tile, []).append(env.observability().distinct)
-                advance()
+    with progress_bar("Pixel navigation", len(trials), True) as advance:
+        for trial, (score, detail) in zip(trials, task_results(_run, None, trials), strict=True):
+            scores[trial.kind].setdefault(trial.size, []).append(score)
+            if trial.kind == "tiles":
+                distinct.setdefault(trial.size, []).append(detail)
+            elif detail is not None:
+                drawn[trial.size] = detail
+            advance()
 
     _draw_task(folder / "figure-1.png")
-    _draw_percept(folder / "figure-2.png", envs["pixels"])
+    _draw_percept(folder / "figure-2.png", PixelNavigation())
     _draw_learning(folder / "figure-3.png", drawn, scores)
     with figure(folder / "figure-4.png", 1, 1, (5.5, 3.8)) as axes:
         _curves(axes, {f"{TILE_TRANSITIONS:,} transitions": scores["tiles"]}, "Tile size (pixels)")

@@ -1,7 +1,6 @@
 """`train` for discrete actions: collect, refit on everything so far, and repeat."""
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +8,12 @@ import numpy as np
 
 from foretree.data.actions import DiscreteActions
 from foretree.data.transitions import Transitions
-from foretree.envs.experience import Env, Experience
-from foretree.errors import keeping
+from foretree.envs.experience import Experience
 from foretree.fqi.choices import Choices
 from foretree.fqi.offline import policies
 from foretree.policy.policy import Policy
-from foretree.progress import progress_bar
+from foretree.runs.checkpoint import State
+from foretree.runs.loop import Setting
 from foretree.trees.grow import Limits, Table, distinct_rows
 
 _LEAST_BATCH, _GROWTH = 250, 0.25
@@ -23,53 +22,60 @@ _RANDOM_RUNS, _LONGEST_RUN = 0.05, 30
 _EXPLORING = Choices(horizon=0, caution=0, trees=12)
 
 
-def train_discrete(
-    env: Env,
-    *,
-    steps: int,
-    discount: float,
-    seed: int,
-    progress: bool | None,
-    callback: Callable[[int, Policy], bool | None] | None,
-    **choices: Any,
-) -> Policy:
-    """See `foretree.train`. `choices` are the fields of `Choices`."""
-    chosen = Choices(**choices)
-    experience, rng = Experience(env, seed), np.random.default_rng([seed, 1])
-    explorer = Explorer(experience, rng)
-    policy = behaviour = None
+class DiscreteTrainer:
+    """The `Trainer` of `foretree.train`. `choices` are the fields of `Choices`."""
 
-    def refit(data: Transitions, discount: float, choices: Choices, daring: bool = False) -> Policy:
-        rounds = policies(data, discount, choices, rng, own_log=True, daring=daring)
+    def __init__(self, setting: Setting, **choices: Any) -> None:
+        self._chosen, self._discount, self._rng = Choices(**choices), setting.discount, setting.rng
+        self._explorer = Explorer(setting.experience, setting.rng)
+        self._policy: Policy | None = None
+        self._behaviour: Policy | None = None
+
+    def round_length(self, steps_so_far: int) -> int:
+        return _LEAST_BATCH * max(1, round(_GROWTH * steps_so_far / _LEAST_BATCH))
+
+    def step(self) -> None:
+        self._explorer.step(self._behaviour)
+
+    def learn(self, data: Transitions) -> None:
+        # Until an episode has ended, undiscounted values would be infinite.
+        bounded = self._discount if self._discount < 1 or data.terminated.any() else 0.999
+        if _is_stuck(data):
+            policy = self._refit(data, bounded, Choices(model=False, trees=1))
+            notes = ("Every reward so far is the same: train for longer.",)
+            self._policy = replace(policy, notes=notes)
+        else:
+            self._policy = self._refit(data, bounded, self._chosen)
+
+    def prepare(self, data: Transitions) -> None:
+        self._behaviour = self._policy
+        if _is_stuck(data):
+            novel = _paid_for_novelty(data, self._rng)
+            self._behaviour = self._refit(novel, 0.97, _EXPLORING, daring=True)
+
+    def policy(self) -> Policy | None:
+        return self._policy
+
+    def state(self) -> State:
+        assert self._policy is not None
+        return {"notes": self._policy.notes}, {}  # each round starts afresh from the data
+
+    def restore(self, policy: Policy, state: State, data: Transitions) -> None:
+        self._policy = replace(policy, notes=tuple(state[0]["notes"]))
+
+    def finish(self, data: Transitions) -> None:
+        pass
+
+    def _refit(
+        self, data: Transitions, discount: float, choices: Choices, daring: bool = False
+    ) -> Policy:
+        rounds = policies(data, discount, choices, self._rng, own_log=True, daring=daring)
         return deque(rounds, maxlen=1)[0]
 
-    with keeping(lambda: policy), progress_bar("Training", steps, progress) as advance:
-        while len(experience) < steps:
-            batch = _LEAST_BATCH * max(1, round(_GROWTH * len(experience) / _LEAST_BATCH))
-            for _ in range(min(batch, steps - len(experience))):
-                explorer.step(behaviour)
-                advance(
-                    note=f"last return {experience.curve[-1][1]:.4g}" if experience.curve else ""
-                )
-            data = experience.transitions()
-            # Until an episode has ended, undiscounted values would be infinite.
-            bounded = discount if discount < 1 or data.terminated.any() else 0.999
-            # Nothing has happened yet that a policy could aim for or avoid.
-            stuck = not data.terminated.any() and np.ptp(data.rewards) == 0
-            policy = behaviour = replace(
-                refit(data, bounded, Choices(model=False, trees=1) if stuck else chosen),
-                learning_curve=experience.learning_curve(),
-            )
-            if stuck:
-                policy = replace(
-                    policy, notes=("Every reward so far is the same: train for longer.",)
-                )
-            if callback is not None and callback(len(experience), policy):
-                break
-            if stuck and len(experience) < steps:
-                behaviour = refit(_paid_for_novelty(data, rng), 0.97, _EXPLORING, daring=True)
-    assert policy is not None
-    return policy
+
+def _is_stuck(data: Transitions) -> bool:
+    """Whether nothing has happened yet that a policy could aim for or avoid."""
+    return not data.terminated.any() and bool(np.ptp(data.rewards) == 0)
 
 
 class Explorer:
@@ -83,6 +89,9 @@ class Explorer:
         assert isinstance(experience.action_space, DiscreteActions)
         self._experience, self._labels, self._rng = experience, experience.action_space.labels, rng
         self._taken: dict[int, set[int]] = {}
+        for step in experience.steps:
+            code = self._labels.index(step.action.item())
+            self._taken.setdefault(hash(step.observation.tobytes()), set()).add(code)
         self._held, self._left = 0, 0
 
     def step(self, policy: Policy | None) -> None:

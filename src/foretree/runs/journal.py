@@ -1,0 +1,121 @@
+"""Steps in a file that only grows: a line for each, with a checksum. A crash tears only the last.
+
+A line is the CRC-32 of a JSON object in eight hex digits, a space, and the object. Only an
+episode's first step has a "start"; any other starts where the line before arrived.
+"""
+
+import json
+import os
+import time
+import warnings
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foretree.atomic import naming
+from foretree.envs.experience import Step
+
+_SYNC_SECONDS = 1.0  # within an episode, the most that a power cut can lose
+
+
+class Journal:
+    """Appends steps. Each reaches the system at once, and the disk when its episode ends."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, path.open("a+b", buffering=0)
+        self._episode: int | None = None
+        self._synced = time.monotonic()
+        if size := self._file.seek(0, os.SEEK_END):
+            self._file.seek(size - 1)
+            self._torn = self._file.read(1) != b"\n"
+        else:
+            self._torn = False
+
+    def append(self, step: Step) -> None:
+        record = {
+            "action": _packed(step.action),
+            "reward": step.reward,
+            "next": [_packed(step.next_observation), _packed(step.next_allowed)],
+            "terminated": step.terminated,
+            "truncated": step.truncated,
+        }
+        if step.episode != self._episode:
+            record["start"] = [_packed(step.observation), _packed(step.allowed)]
+        if self._torn:
+            record["after_tear"] = True
+        text = json.dumps(record, separators=(",", ":")).encode()
+        line = b"\n" * self._torn + b"%08x %s\n" % (zlib.crc32(text), text)
+        with naming(self._path):
+            while line:
+                line = line[self._file.write(line) :]
+        self._episode, self._torn = step.episode, False
+        if step.terminated or step.truncated or time.monotonic() > self._synced + _SYNC_SECONDS:
+            self.sync()
+
+    def sync(self) -> None:
+        with naming(self._path):
+            os.fsync(self._file.fileno())
+        self._synced = time.monotonic()
+
+    def close(self) -> None:
+        with self._file:
+            self.sync()
+
+
+def read_steps(path: Path) -> list[Step]:
+    """Every intact step. An episode that a crash interrupted has no end flag."""
+    steps, episode, state = list[Step](), -1, None
+    for record in _records(path):
+        if record is None:
+            state = None
+            continue
+        if "start" in record or state is None:
+            episode += 1
+        if "start" in record:
+            state = tuple(map(_unpacked, record["start"]))
+        following = tuple(map(_unpacked, record["next"]))
+        if state is not None:
+            outcome = record["reward"], following[0], record["terminated"], record["truncated"]
+            rest = episode, np.nan, state[1], following[1]
+            steps.append(Step(state[0], _unpacked(record["action"]), *outcome, *rest))
+        state = following
+    return steps
+
+
+def _records(path: Path) -> Iterator[dict[str, Any] | None]:
+    """Each line's object, or None for a bad line. It warns of those that no crash explains."""
+    damaged, suspects = list[int](), list[int]()
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            text = line[9:].removesuffix(b"\n")
+            if not text or line[:9] != b"%08x " % zlib.crc32(text):
+                suspects.append(number)
+                yield None
+                continue
+            record = json.loads(text)
+            damaged += [] if "after_tear" in record else suspects
+            suspects = []
+            yield record
+    if damaged:
+        warnings.warn(
+            f"{len(damaged):,} line(s) of {path} are damaged, the first being line {damaged[0]:,}. "
+            "Their steps are left out, and the step after each.",
+            stacklevel=1,
+        )
+
+
+def _packed(array: Any) -> list[Any] | None:
+    if array is None:
+        return None
+    return [array.dtype.str, array.shape, b64encode(array.tobytes()).decode()]
+
+
+def _unpacked(packed: list[Any] | None) -> Any:
+    if packed is None:
+        return None
+    kind, shape, text = packed
+    return np.frombuffer(b64decode(text), np.dtype(kind)).reshape(shape)
