@@ -255,7 +255,8 @@ def _components(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _clusters(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Each row's group, by k-means++. Groups that would give a few rows away join others."""
-    chosen, gaps = [], np.ones(len(rows))
+    chosen: list[np.ndarray] = []
+    gaps = np.ones(len(rows))
     while len(chosen) < count and gaps.any():
         chosen.append(rows[np.searchsorted(gaps.cumsum(), rng.random() * gaps.sum()) % len(rows)])
         latest = _squares(rows - chosen[-1]).astype(float)

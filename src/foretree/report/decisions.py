@@ -34,7 +34,7 @@ class Mix(NamedTuple):
     """How often each action, or each band of one number, is taken."""
 
     title: str
-    bars: list[tuple[str, float, float]]  #: a name, the log's share and the policy's
+    bars: list[tuple[str, np.ndarray]]  #: a name; the log's share and the policy's
 
 
 class Departures(NamedTuple):
@@ -80,10 +80,11 @@ def departures(study: Study, columns: list[Column]) -> Departures:
 
 def _finding(study: Study, rule: Rule, holds: np.ndarray, acting: np.ndarray) -> Finding:
     """`holds` says where the rule's claim is true; the rows `acting` give its usual actions."""
-    tested = holds[rule.covers(study.rows) & study.held_out]
+    covered = rule.covers(study.rows)
+    tested = holds[covered & study.held_out]
     return Finding(
         rule.conditions(study.rows),
-        len(tested) / study.held_out.sum(),
+        covered.mean(),
         tested.mean() if len(tested) >= SMALLEST_LEAF else None,
         *(study.named(study.typical(each[acting])) for each in (study.chosen, study.logged)),
     )
@@ -94,9 +95,9 @@ def _mixes(study: Study) -> Iterator[Mix]:
     if isinstance(space, DiscreteActions):
         codes = commonest(both)
         shown = np.sort(codes[:_BARS])
-        bars = [(study.named(code), *(both == code).mean(axis=1)) for code in shown]
+        bars = [(study.named(code), (both == code).mean(axis=1)) for code in shown]
         if len(codes) > len(shown):
-            bars.append((f"{len(codes) - _BARS} others", *(~np.isin(both, shown)).mean(axis=1)))
+            bars.append((f"{len(codes) - _BARS} others", (~np.isin(both, shown)).mean(axis=1)))
         yield Mix("", bars)
         return
     for j, name in enumerate(space.names[:_NUMBERS]):
@@ -105,4 +106,4 @@ def _mixes(study: Study) -> Iterator[Mix]:
         edges = np.linspace(low, high, 1 + (_BINS if high > low else 1))
         bands, texts = np.digitize(amounts, edges[1:-1]), [number(x, high - low) for x in edges]
         names = map("{} to {}".format, texts, texts[1:])
-        yield Mix(short(name), [(x, *(bands == i).mean(axis=1)) for i, x in enumerate(names)])
+        yield Mix(short(name), [(x, (bands == i).mean(axis=1)) for i, x in enumerate(names)])

@@ -13,6 +13,8 @@ GREY = "#7b8794"
 #: From light to dark, so that it also reads in grey.
 RAMP = ("#f7eec5", "#a9d3b5", "#4ba3b5", "#2a62a0", "#1b2459")
 _LONGEST = 80
+#: Controls that would reverse the text after a name.
+_TURNING = dict.fromkeys([*range(0x202A, 0x202F), *range(0x2066, 0x206A)])
 
 
 class Tick(NamedTuple):
@@ -59,7 +61,7 @@ def percent(share: float) -> str:
 
 def short(text: object, most: int = _LONGEST) -> str:
     """Text of bounded length. Long names often differ only at the end, so that is kept."""
-    text = str(text)
+    text = str(text).translate(_TURNING)
     return text if len(text) <= most else f"{text[: most * 2 // 3]}…{text[-(most // 3) :]}"
 
 

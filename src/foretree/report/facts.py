@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foretree.data.cells import listing
+from foretree.data.schema import Field
 from foretree.data.transitions import Transitions
 from foretree.evaluation.estimate import Estimate
 from foretree.logs.check import check
@@ -73,18 +74,19 @@ def verdict(estimate: Estimate | None) -> Verdict:
     gains = np.array([estimate.gain_low, estimate.gain, estimate.gain_high], float)
     least, gain, most = (estimate.rounded(x, signed=True) for x in gains.tolist())
     size = f"The policy is expected to earn about {estimate.rounded(abs(float(gains[1])))}"
+    span = "per decision" if estimate.horizon == 1 else f"over {estimate.horizon:,} steps"
     if gains[0] > 0:
         tone = "good"
-        words = f"{size} more per episode than what was done in the log."
+        words = f"{size} more {span} than what was done in the log."
         words += " Even the cautious end of the estimate is a gain."
     elif gains[2] < 0:
         tone = "bad"
-        words = f"{size} less per episode than what was done in the log."
+        words = f"{size} less {span} than what was done in the log."
         words += " Even the hopeful end of the estimate is a loss."
     else:
         tone = "plain"
         words = "The log does not show that the policy is better or worse than what was done."
-        words += f" The difference per episode could be anything from {least} to {most}."
+        words += f" The difference {span} could be anything from {least} to {most}."
     figures = (
         ("Logged practice", estimate.rounded(estimate.logged), "what was done"),
         own,
@@ -123,7 +125,7 @@ def data_check(data: Transitions, unusual: float | None, *, is_log: bool) -> Dat
         ("Decisions", f"{report.transitions:,}, in {report.episodes:,} episodes; {ends}"),
         ("Episode totals", f"{totals}, not discounted"),
         ("Actions", listing(actions)),
-        ("Columns", listing(map(short, report.observation), 20)),
+        ("Columns", listing(map(_described, data.schema.fields), 20)),
         ("Left out", listing(f"{short(name)} ({why})" for name, why in report.left_out.items())),
         ("With blanks", listing(map(short, report.blanks))),
         ("Constant", listing(map(short, report.constant))),
@@ -136,6 +138,11 @@ def data_check(data: Transitions, unusual: float | None, *, is_log: bool) -> Dat
     ]
     shown = [(title, text) for title, text in facts if text]
     return DataCheck(shown, report.problems if is_log else [], report.notes, partial)
+
+
+def _described(field: Field) -> str:
+    size = f" ({' by '.join(map(str, field.shape))} numbers)" if field.size > 1 else ""
+    return short(field.name) + size
 
 
 def learning_curve(policy: Policy) -> Curve | None:
@@ -157,7 +164,7 @@ def learning_curve(policy: Policy) -> Curve | None:
     )
     first, last = (number(trend[i], (up.high - up.low) / 10) for i in (window - 1, -1))
     words = (
-        f"Over {count:,} training episodes, the total reward went from {first} at the start to "
-        f"{last} at the end. Training also tries actions at random, so the policy may do better."
+        f"Over {count:,} training episodes, the average reward went from {first} to "
+        f"{last} an episode. Training also tries actions at random, so the policy may do better."
     )
     return Curve(next(lines), next(lines), across.ticks(), up.ticks(), words)

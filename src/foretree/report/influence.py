@@ -66,7 +66,7 @@ def _surrogate_gains(study: Study) -> np.ndarray:
     features = schema.features(study.rows)
     gains = Table(features).grow(
         study.targets,
-        n_trees=int(np.clip(3e8 / features.size, 10, 100)),
+        n_trees=int(np.clip(1e8 / features.size, 10, 100)),
         rng=np.random.default_rng(0),
         limits=Limits(min_samples_leaf=5, max_depth=10),
     )[1]
@@ -77,7 +77,7 @@ def _heat_map(field: Field, pixels: np.ndarray, gains: np.ndarray) -> HeatMap:
     average = _plane(np.nansum(pixels, axis=0, dtype=float).reshape(field.shape))
     heat = _plane(gains.reshape(field.shape))
     grey = (average - average.min()) / (np.ptp(average) or 1)
-    colours = ramp(np.sqrt(heat.clip(0) / (heat.max() or 1)))
+    colours = ramp(np.sqrt((heat - heat.min()) / (np.ptp(heat) or 1)))
     return HeatMap(short(field.name), png((255 * grey).astype(np.uint8)), png(colours))
 
 

@@ -56,7 +56,7 @@ def _parts(policy: Any, data: Transitions, estimate: Estimate | None) -> dict[st
         "estimate": estimate,
         "is_log": is_log,
         "verdict": facts.verdict(estimate),
-        "data": facts.data_check(data, study and study.unusual, is_log=is_log),
+        "data": facts.data_check(data, study.unusual if study else None, is_log=is_log),
         "curve": facts.learning_curve(policy) if ours else None,
         "study": study,
         **dict.fromkeys(("influence", "departures", "map", "summary")),
@@ -87,7 +87,6 @@ def _template() -> jinja2.Template:
     environment.globals |= {
         "RAMP": drawing.RAMP,
         "TOLERANCE": TOLERANCE,
-        "VOTES": policy_map.VOTES,
         "FEWEST_IN_CELL": policy_map.FEWEST_ROWS,
     }
     return environment.get_template("page.html")

@@ -8,9 +8,8 @@ from foretree.data.actions import DiscreteActions
 from foretree.report.drawing import COLOURS, GREY, Axis, Tick, number, ramp, short
 from foretree.report.study import Column, Study, commonest
 
-VOTES = 5
 FEWEST_ROWS = 3  #: a cell with fewer counts as without data, and so shows no single row
-_CATEGORIES, _NUMBERS = 8, 4
+_CATEGORIES, _NUMBERS, _CALLS = 8, 4, 1700
 
 
 class Side(NamedTuple):
@@ -20,6 +19,7 @@ class Side(NamedTuple):
     values: np.ndarray  #: (cells,)
     places: np.ndarray  #: (rows,) in cells, cell i spanning i to i + 1; NaN for a blank
     ticks: list[Tick]
+    partial: bool = False  #: whether some rare values have no cell
 
     @classmethod
     def of(cls, column: Column, rows: np.ndarray, cells: int) -> Self:
@@ -31,18 +31,19 @@ class Side(NamedTuple):
             middles = axis.low + (np.arange(cells) + 0.5) / cells * (axis.high - axis.low)
             middles = middles.round() if (known == known.round()).all() else middles
             return cls(column.name, middles, axis.at(own) * cells / 100, axis.ticks())
-        values = np.sort(common[: _CATEGORIES - int(len(known) < len(own))])
+        values = np.sort([x for x in common[:_CATEGORIES] if (known == x).sum() >= FEWEST_ROWS])
+        partial = len(values) < len(common)
         if column.categories is None:
             texts = [number(x, np.diff(values).min(initial=abs(x) or 1) / 10) for x in values]
         else:
             named = sorted((short(column.categories[int(code)]), code) for code in values)
             texts, values = [text for text, _ in named], np.array([code for _, code in named])
-        if len(known) < len(own):
+        if len(known) < len(own) or not len(values):
             texts, values = [*texts, "(blank)"], np.append(values, np.nan)
         matches = (own[:, None] == values) | (np.isnan(own)[:, None] & np.isnan(values))
         places = np.where(matches.any(axis=1), matches.argmax(axis=1) + 0.5, np.nan)
         ticks = [Tick(100 * (i + 0.5) / len(texts), text) for i, text in enumerate(texts)]
-        return cls(column.name, values, places, ticks)
+        return cls(column.name, values, places, ticks, partial)
 
 
 class Cell(NamedTuple):
@@ -66,6 +67,7 @@ class PolicyMap(NamedTuple):
     across: Side
     up: Side
     layers: list[Layer]
+    votes: int  #: the rows that were asked about in each cell
 
 
 def policy_map(study: Study, columns: list[Column]) -> PolicyMap:
@@ -79,19 +81,21 @@ def policy_map(study: Study, columns: list[Column]) -> PolicyMap:
     up = Side("", np.zeros(1), np.full(len(rows), 0.5), [])
     if len(columns) > 1:
         up = Side.of(columns[1], rows, max(6, cells * 3 // 5))
-    shape = np.array([len(across.values), len(up.values)])
+    shape = len(across.values), len(up.values)
     grid, places = np.indices(shape).reshape(2, -1).T, np.column_stack([across.places, up.places])
     counts = (np.floor(places) == grid[:, None]).all(axis=2).sum(axis=1)
     gaps = np.square((places - grid[:, None] - 0.5) / shape).sum(axis=2)
-    nearest = np.argsort(gaps, axis=1, kind="stable")[:, :VOTES]  # NaN sorts last
+    votes = int(np.clip(study.effort * _CALLS / len(grid), 1, min(25, len(rows) // 4)))
+    nearest = np.argsort(gaps, axis=1, kind="stable")[:, :votes]  # NaN sorts last
     asked = rows[nearest].astype(np.result_type(rows, float if rows.dtype.kind == "f" else "u1"))
     for column, side, index in zip(columns, (across, up), grid.T, strict=False):
         values = side.values[index, None]
         asked[..., column.place] = values.clip(0, 255) if rows.dtype == np.uint8 else values
     answers = study.ask(asked.reshape(nearest.size, -1), nearest.ravel())
-    actions = np.array([study.typical(votes) for votes in np.split(answers, len(grid))])
+    actions = np.array([study.typical(each) for each in np.split(answers, len(grid))])
     sizes = np.where(counts < FEWEST_ROWS, 0, np.ceil(3 * np.sqrt(counts / max(counts.max(), 1))))
-    return PolicyMap(across, up, _layers(study, actions, grid.tolist(), sizes.astype(int).tolist()))
+    layers = _layers(study, actions, grid.tolist(), sizes.astype(int).tolist())
+    return PolicyMap(across, up, layers, votes)
 
 
 def _layers(

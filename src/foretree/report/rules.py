@@ -130,7 +130,7 @@ def _best_cuts(column: Column, cells: np.ndarray, centred: np.ndarray) -> Iterat
         gains[values[1:] == values[:-1]] = 0
         if gains.any():
             best = int(gains.argmax())
-            near = np.flatnonzero(gains >= 0.99 * gains[best])
+            near = np.flatnonzero(gains >= 0.98 * gains[best])
             near = near[np.abs(near - best) <= len(cells) / 100]
             yield Test(column, _roundest(values[near[0]], values[near[-1] + 1]), blank_passes)
 
@@ -174,4 +174,6 @@ def _labels(column: Column, tests: list[tuple[Test, bool]]) -> str:
     )
     if not dropped:
         return "not blank"
-    return " or ".join(kept) if len(kept) <= 3 else "not " + " or ".join(dropped)
+    if len(kept) <= 3:
+        return " or ".join(kept)
+    return ("not " if len(dropped) == 1 else "neither ") + " nor ".join(dropped)

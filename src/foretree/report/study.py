@@ -97,8 +97,12 @@ class Study:
         return np.asarray((np.abs(first - second) <= 2 * TOLERANCE).all(axis=-1))
 
     def typical(self, actions: np.ndarray) -> np.ndarray:
-        """The commonest action, or the median of each number."""
-        return np.asarray(commonest(actions)[0] if self.discrete else np.median(actions, axis=0))
+        """The commonest action, or the median of the largest group of nearly equal ones."""
+        if self.discrete:
+            return np.asarray(commonest(actions)[0])
+        tried = np.vstack([np.median(actions, axis=0), actions[:50]])
+        near = self.same(tried[:, None], actions)
+        return np.asarray(np.median(actions[near[near.sum(axis=1).argmax()]], axis=0))
 
     def amounts(self, actions: np.ndarray) -> np.ndarray:
         """Continuous actions in the user's units, also where they are out of bounds."""
