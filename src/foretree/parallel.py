@@ -5,13 +5,12 @@ entered from several Python threads.
 """
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from foretree.errors import InputError
 
@@ -94,7 +93,7 @@ def as_task(is_cancelled: Callable[[], bool]) -> Iterator[None]:
         return
     token = _TASK.set(is_cancelled)
     try:
-        with one_blas_thread:
+        with one_blas_thread():
             yield
     finally:
         _TASK.reset(token)
@@ -106,27 +105,14 @@ def _not_cancelled() -> bool:
     return True
 
 
-class _OneBlasThread:
-    """The limit applies to the whole process, so it lasts until the last thread has left."""
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Limit linear algebra from now until the result is left as a block, if it ever is.
 
-    def __init__(self) -> None:
-        self._lock, self._holders = threading.Lock(), 0
-        self._limit: Any = None
+    Some libraries have one limit for the whole process. Whatever starts tasks side by side must
+    therefore set it first, or the first task to end would lift it for the others.
+    """
+    import numpy  # noqa: F401 (only a library that is loaded can be limited)
+    from threadpoolctl import threadpool_limits
 
-    def __enter__(self) -> None:
-        import numpy  # noqa: F401 (only a library that is loaded can be limited)
-        from threadpoolctl import threadpool_limits
-
-        with self._lock:
-            if not self._holders:
-                self._limit = threadpool_limits(1, "blas")
-            self._holders += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._limit.restore_original_limits()
-
-
-one_blas_thread = _OneBlasThread()
+    limit: AbstractContextManager[object] = threadpool_limits(1, "blas")
+    return limit

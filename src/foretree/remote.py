@@ -20,7 +20,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from foretree.errors import ClusterError, InputError, import_extra
-from foretree.parallel import as_task
+from foretree.parallel import as_task, one_blas_thread
 
 _POLL = 0.5  # seconds between looks at which workers there are
 _UNPACKING = threading.RLock()
@@ -119,6 +119,7 @@ class Cluster:
             with suppress(ClusterError), self._talking():
                 executor.shutdown(wait=False)  # cancels what is queued
             copies.futures.clear()  # running tasks see their data go, and stop
+            lasting.clear()
 
     def _vet(self, addresses: list[str]) -> None:
         ours = version("foretree")
@@ -251,6 +252,7 @@ def _serve(name: str, item: bytes) -> bytes | None:
 
     try:
         task, shared = unpacked(name)
+        one_blas_thread()  # for good: the worker's threads are its share of the cores
         with as_task(lambda: _key(name, worker.contact_address) not in worker.data):
             return _dumps(task(shared, pickle.loads(item)))
     except (_AbsentError, CancelledError):

@@ -5,13 +5,14 @@ They run in threads, in processes or on a Dask cluster, and the place never chan
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from foretree.parallel import as_task, in_task, result_of, thread_count
+from foretree.parallel import as_task, in_task, one_blas_thread, result_of, thread_count
 from foretree.remote import Cluster, connected
 
 Shared = TypeVar("Shared")
@@ -92,13 +93,14 @@ def _in_threads(
         yield from (_run(task, shared, item) for item in items)
         return
     over, pool = threading.Event(), ThreadPoolExecutor(threads)
-    try:
-        futures = [pool.submit(_run, task, shared, item, over.is_set) for item in items][::-1]
-        while futures:
-            yield result_of(futures.pop())
-    finally:
-        over.set()
-        pool.shutdown(cancel_futures=True)
+    with one_blas_thread():
+        try:
+            futures = deque(pool.submit(_run, task, shared, item, over.is_set) for item in items)
+            while futures:
+                yield result_of(futures.popleft())
+        finally:
+            over.set()
+            pool.shutdown(cancel_futures=True)
 
 
 def _run(
