@@ -1,10 +1,22 @@
 """`foretree demo`."""
 
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 from foretree.cli.output import Json, Seed, emit
 
+Folder = Annotated[Path, typer.Option(help="The folder for the log, the policy and the report.")]
 
-def demo(seed: Seed = 0, json: Json = False) -> None:
-    """Learn to navigate from raw pixels."""
+
+def demo(output: Folder = Path("results/demo"), seed: Seed = 0, json: Json = False) -> None:
+    """Go from a plant's log to a policy and its report, then learn to navigate from raw pixels."""
+    from foretree.experiments import demo as dryer
     from foretree.experiments import pixels
 
-    emit(*pixels.demo(seed), json)
+    plant, text = dryer.demo(output, seed)
+    if not json:
+        print(text, end="\n\n", flush=True)
+    result, text = pixels.demo(seed)
+    emit(result | {"dryer": plant}, text, json)

@@ -1,0 +1,57 @@
+"""`foretree demo`."""
+
+import json
+import re
+import shlex
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import foretree as ft
+from foretree.cli import main
+from foretree.experiments import demo, pixels
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("warnings.showwarning", print)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["foretree", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        assert not stop.value.code
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_the_gain_is_real_and_the_printed_commands_give_the_same_policy(run, monkeypatch):
+    monkeypatch.setattr(pixels, "demo", partial(pixels.demo, size=300))
+    result = json.loads(run("demo", "--json", "--output", "my demo"))
+    assert set(result) == {"score", "optimum", "transitions", "seconds", "dryer"}
+    dryer, estimate = result["dryer"], result["dryer"]["estimate"]
+    assert estimate["gain_low"] > 0
+    width = estimate["high"] - estimate["low"]
+    assert estimate["value"] == pytest.approx(dryer["true_value"], abs=width)
+    logged = pl.read_csv(dryer["log"])["profit"].sum() / demo.BATCHES
+    assert dryer["true_value"] - dryer["true_gain"] == pytest.approx(logged, abs=2)
+    assert "Better than logged practice" in Path(dryer["report"]).read_text("utf-8")
+
+    rows = pl.read_csv(dryer["log"])
+    actions = ft.load(dryer["policy"]).act(rows)
+    Path(dryer["policy"]).unlink()
+    printed = [run(*shlex.split(command)[1:]) for command in dryer["commands"]]
+    np.testing.assert_array_equal(pl.read_csv(printed[-1].encode())["action"], actions)
+
+
+def test_the_example_in_the_manual_runs(run, capsys):
+    manual = (Path(__file__).parent.parent / "docs/report.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", manual, re.S)[1], {})
+    assert capsys.readouterr().out.endswith("('heat',)\n")
+    assert re.search(r"above (69|70|71)", Path("report.html").read_text("utf-8"))
