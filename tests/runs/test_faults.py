@@ -117,7 +117,7 @@ def test_an_environments_error_is_named(error):
     assert rows(ft.read_log("p.checkpoint")) == recorded(".")
 
 
-@pytest.mark.parametrize(("limit", "file"), [(2_000, "steps.journal"), (60_000, "policy.foretree")])
+@pytest.mark.parametrize(("limit", "file"), [(8_000, "steps.journal"), (60_000, "policy.foretree")])
 def test_a_full_disk_stops_the_run_and_damages_nothing(limit, file):
     Path("p").write_text("earlier")
     command = f"{TRAIN} --steps 280".replace("trees=3", "trees=40 --set node_size=2")
@@ -129,7 +129,7 @@ def test_a_full_disk_stops_the_run_and_damages_nothing(limit, file):
     assert file in message.splitlines()[-1]
     assert Path("p").read_text() == "earlier"
     stored = rows(read_checkpoint("p.checkpoint"))
-    assert stored == recorded(".")[: -1 if file == "steps.journal" else None]
+    assert stored == recorded(".") != []
     assert not [*Path().glob(".*"), *Path("p.checkpoint").glob(".*.*")]
     assert invoke(command).exit_code == 0
     assert rows(read_checkpoint("p.run-1"))[: len(stored)] == stored

@@ -20,20 +20,27 @@ from foretree.atomic import naming
 from foretree.envs.experience import Step
 
 _SYNC_SECONDS = 1.0  # within an episode, the most that a power cut can lose
+_FIRST_ROOM = 4096
 
 
 class Journal:
-    """Appends steps. Each reaches the system at once, and the disk when its episode ends."""
+    """Appends steps. Each reaches the system at once, and the disk when its episode ends.
+
+    While it is open, the file ends in spaces for the next line to overwrite. A full disk thus
+    fails the write that renews them, and never loses a step that has been taken.
+    """
 
     def __init__(self, path: Path) -> None:
-        self._path, self._file = path, path.open("a+b", buffering=0)
+        path.touch()
+        self._path, self._file = path, path.open("r+b", buffering=0)
         self._episode: int | None = None
-        self._synced = time.monotonic()
-        if size := self._file.seek(0, os.SEEK_END):
-            self._file.seek(size - 1)
-            self._torn = self._file.read(1) != b"\n"
-        else:
-            self._torn = False
+        self._synced, self._end = time.monotonic(), self._file.seek(0, os.SEEK_END)
+        self._file.seek(max(self._end - 1, 0))
+        try:
+            self._write(b"" if self._file.read(1) in (b"", b"\n") else b"\n", _FIRST_ROOM)
+        except BaseException:
+            self.close()
+            raise
 
     def append(self, step: Step) -> None:
         record = {
@@ -45,14 +52,12 @@ class Journal:
         }
         if step.episode != self._episode:
             record["start"] = [_packed(step.observation), _packed(step.allowed)]
-        if self._torn:
-            record["after_tear"] = True
+        if self._episode is None:
+            record["opening"] = True  # so a bad line just before this one is a crash's
         text = json.dumps(record, separators=(",", ":")).encode()
-        line = b"\n" * self._torn + b"%08x %s\n" % (zlib.crc32(text), text)
-        with naming(self._path):
-            while line:
-                line = line[self._file.write(line) :]
-        self._episode, self._torn = step.episode, False
+        # An episode's first line holds two observations, where the others hold one.
+        self._write(b"%08x %s\n" % (zlib.crc32(text), text), 2 * len(text))
+        self._episode = step.episode
         if step.terminated or step.truncated or time.monotonic() > self._synced + _SYNC_SECONDS:
             self.sync()
 
@@ -63,7 +68,17 @@ class Journal:
 
     def close(self) -> None:
         with self._file:
+            self._file.seek(self._end)
+            self._file.truncate(self._end + len(self._file.read().rstrip(b" ")))
             self.sync()
+
+    def _write(self, line: bytes, room: int) -> None:
+        self._file.seek(self._end)
+        rest = line + b" " * room
+        with naming(self._path):
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        self._end += len(line)
 
 
 def read_steps(path: Path) -> list[Step]:
@@ -91,13 +106,13 @@ def _records(path: Path) -> Iterator[dict[str, Any] | None]:
     damaged, suspects = list[int](), list[int]()
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
-            text = line[9:].removesuffix(b"\n")
+            text = line[9:].rstrip()
             if not text or line[:9] != b"%08x " % zlib.crc32(text):
                 suspects.append(number)
                 yield None
                 continue
             record = json.loads(text)
-            damaged += [] if "after_tear" in record else suspects
+            damaged += [] if "opening" in record else suspects
             suspects = []
             yield record
     if damaged:
