@@ -6,6 +6,7 @@ when a copy dies with its worker. A task that finds no copy says so, and is subm
 """
 
 import io
+import logging
 import os
 import pickle
 import secrets
@@ -48,8 +49,18 @@ def connected(address: str, timeout: float) -> Iterator["Cluster"]:
         cluster.workers()
         yield cluster
     finally:
+        _close(client)
+
+
+def _close(client: Any) -> None:
+    """Without Dask's traceback of the attempt to reconnect that closing may interrupt."""
+    logger = logging.getLogger("distributed.client")
+    disabled, logger.disabled = logger.disabled, True
+    try:
         with suppress(OSError):
             client.close()
+    finally:
+        logger.disabled = disabled
 
 
 @dataclass
@@ -104,7 +115,7 @@ class Cluster:
                 self._send(packed, copies, workers)
                 with self._talking():
                     for index in unsent:
-                        call = _dumps(_Call(copies.name, _dumps(items[index])))
+                        call = _dumps(_Call(_serve, (copies.name, _dumps(items[index]))))
                         running[executor.submit(pickle.loads, call)] = index
                 unsent = []
                 for future in wait(running, _POLL, FIRST_COMPLETED).done:
@@ -122,13 +133,17 @@ class Cluster:
             lasting.clear()
 
     def _vet(self, addresses: list[str]) -> None:
-        ours = version("foretree")
-        answers = self._client.run(version, "foretree", workers=addresses, on_error="return")
+        ours, probe = _version(), _dumps(_Call(_version, ()))
+        answers = self._client.run(pickle.loads, probe, workers=addresses, on_error="return")
         for address, theirs in answers.items():
             if theirs == ours:
                 self._vetted.add(address)
             elif not isinstance(theirs, OSError):  # else it has just died
-                has = f"foretree {theirs}" if isinstance(theirs, str) else "no foretree"
+                has = (
+                    f"foretree {theirs}"
+                    if isinstance(theirs, str)
+                    else f"no usable foretree ({theirs})"
+                )
                 raise ClusterError(
                     f"The Dask worker at {address} has {has}. "
                     f"Install foretree {ours} on every worker, and start them again."
@@ -211,13 +226,17 @@ def _key(name: str, address: str) -> str:
 
 @dataclass
 class _Call:
-    """Unpickling this runs a task. The scheduler sees only bytes, so it needs no foretree."""
+    """Unpickling this makes a call. The scheduler sees only bytes, so it needs no foretree."""
 
-    name: str
-    item: bytes
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _serve, (self.name, self.item)
+        return self.function, self.arguments
+
+
+def _version() -> str:
+    return version("foretree")
 
 
 @dataclass

@@ -14,6 +14,7 @@ from runs.plant import LENGTH, Dial, Plant, rows
 import foretree as ft
 from foretree.envs.experience import Experience
 from foretree.errors import CheckpointError, InputError
+from foretree.policy import files
 from foretree.policy.training import marks
 from foretree.runs.checkpoint import read_checkpoint
 from foretree.runs.journal import Journal, read_steps
@@ -301,3 +302,17 @@ def test_images_and_masks_survive_a_checkpoint_and_serve_as_a_log(tmp_path):
         for name in ("observations", "actions", "next_observations", "allowed", "next_allowed"):
             np.testing.assert_array_equal(getattr(data, name), getattr(caught.data, name))
     assert len(ft.train(Masked(), steps=5, log=data, **QUICK).training.rows) == 24
+
+
+def test_a_scout_resumes_too(tmp_path):
+    class Unpaid(Dial):
+        def step(self, action):
+            observation, *_, info = super().step(action)
+            return observation, 0.0, False, False, info
+
+    settings = {"steps": 120, "discount": 0.5, "checkpoint": tmp_path}
+    stopped(Unpaid(failing_at(105)), **settings)
+    assert "scout" in files.read(tmp_path / "learner.safetensors")[0]["trainer"]["learners"]
+    policy = ft.train(env := Unpaid(), **settings)
+    assert "seeking new states" in " ".join(policy.notes)
+    assert (len(env.trials), len(read_checkpoint(tmp_path))) == (16, 120)

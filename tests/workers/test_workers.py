@@ -236,8 +236,8 @@ def test_an_unfit_cluster_is_an_error_and_no_hang(tmp_path):
         wanted = f"has foretree 0.0.1. Install foretree {version('foretree')}"
         with pytest.raises(ClusterError, match=wanted), cluster(site.address):
             pass
-        site.client.run(exec, "import sys; sys.path.clear()")
-        with pytest.raises(ClusterError, match="has no foretree"), cluster(site.address):
+        site.client.run(exec, "import sys; sys.modules['foretree.remote'] = None")
+        with pytest.raises(ClusterError, match="has no usable foretree"), cluster(site.address):
             pass
         site.workers.pop().kill()
         site.add_workers(1)
