@@ -255,7 +255,7 @@ def _serve(name: str, item: bytes) -> bytes | None:
     """On a worker: a task's pickled result, or None if its data is not here."""
     from distributed import get_worker
 
-    worker = get_worker()
+    worker: Any = get_worker()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers may share a GPU
 
     def unpacked(name: str) -> Any:
