@@ -240,6 +240,7 @@ def test_an_unfit_cluster_is_an_error_and_no_hang(tmp_path):
         with pytest.raises(ClusterError, match="has no usable foretree"), cluster(site.address):
             pass
         site.workers.pop().kill()
+        until(lambda: not site.client.nthreads())
         site.add_workers(1)
         with cluster(site.address, timeout=2):
             with pytest.raises(ClusterError, match="no worker"):
