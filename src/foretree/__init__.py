@@ -17,12 +17,15 @@ if TYPE_CHECKING:
     from foretree.errors import ForetreeError as ForetreeError
     from foretree.evaluation.estimate import Estimate as Estimate
     from foretree.evaluation.evaluate import evaluate as evaluate
+    from foretree.export import export_onnx as export_onnx
     from foretree.fqi.published import fitted_q_iteration as fitted_q_iteration
     from foretree.logs.check import check as check
     from foretree.logs.read import read_log as read_log
     from foretree.logs.write import write_log as write_log
     from foretree.policy.policy import Policy as Policy
     from foretree.policy.policy import load as load
+    from foretree.report import write_report as write_report
+    from foretree.runs.checkpoint import read_checkpoint as read_checkpoint
     from foretree.trees.regressor import ExtraTreesRegressor as ExtraTreesRegressor
     from foretree.workers import cluster as cluster
 
@@ -37,12 +40,15 @@ _HOMES = {
     "collect": "envs.experience",
     "cluster": "workers",
     "evaluate": "evaluation.evaluate",
+    "export_onnx": "export",
     "fit": "defaults",
     "fitted_q_iteration": "fqi.published",
     "load": "policy.policy",
+    "read_checkpoint": "runs.checkpoint",
     "read_log": "logs.read",
     "train": "defaults",
     "write_log": "logs.write",
+    "write_report": "report",
 }
 __all__ = list(_HOMES)
 

@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from foretree.cli import demo, export, fit, logs, reproduce, train
+from foretree.cli import demo, evaluate, export, fit, logs, reproduce, train
 from foretree.errors import described
 
 app = typer.Typer(
@@ -17,9 +17,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (demo.demo, logs.check, fit.fit, train.train, logs.collect, logs.act):
+for _command in (
+    *(demo.demo, logs.check, fit.fit, train.train, logs.collect),
+    *(evaluate.evaluate, logs.act, export.export),
+):
     app.command()(_command)
-app.command()(export.export)
 app.add_typer(reproduce.app, name="reproduce")
 
 

@@ -171,16 +171,17 @@ def _action_space(text: str) -> Any:
     if text in ("discrete", "continuous"):
         return text
     pieces = [piece.strip() for piece in text.split(",")]
-    bounds = [list(map(_value, piece.split(":"))) for piece in pieces]
+    bounds = [list(map(typed, piece.split(":"))) for piece in pieces]
     if all(len(pair) == 2 and not any(isinstance(x, str) for x in pair) for pair in bounds):
         from foretree.data.actions import bounded
 
         return bounded(*zip(*bounds, strict=True))
-    labels = list(map(_value, pieces))
+    labels = list(map(typed, pieces))
     return pieces if any(isinstance(label, str) for label in labels) else labels
 
 
-def _value(text: str) -> Any:
+def typed(text: str) -> Any:
+    """A number or a truth value, if the text is one."""
     for kind in (int, float):
         try:
             return kind(text)

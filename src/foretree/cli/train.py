@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from foretree.atomic import check_writable
 from foretree.cli.cluster import Scheduler, computing_on
 from foretree.cli.learning import Choices, Discount, Horizon, Output, chosen, deliver
 from foretree.cli.logs import Env, read, with_log_options
 from foretree.cli.output import Json, Seed
+from foretree.cli.reporting import Report, assessed, check_outputs
 from foretree.errors import ForetreeError, InputError, described, is_environments
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def train(
     horizon: Horizon = None,
     settings: Choices = None,
     checkpoint: Checkpoint = None,
-    report: Annotated[Path | None, typer.Option(help="An HTML page to write.")] = None,
+    report: Report = None,
     test_episodes: TestEpisodes = 0,
     scheduler: Scheduler = None,
     json: Json = False,
@@ -53,6 +53,7 @@ def train(
     **options: Any,
 ) -> None:
     """Learn a policy by trial and error. If it is stopped, the same command resumes."""
+    import foretree as ft
     from foretree.defaults import train_with_rows
     from foretree.envs.experience import opened
     from foretree.runs.loop import Run
@@ -61,6 +62,8 @@ def train(
     folder = checkpoint or Path(f"{output}.checkpoint")
     _check_paths([output, *filter(None, [report])], folder, logs or [])
     log = _read_start(logs or [], options)
+    if test_episodes == 1:
+        raise InputError("--test-episodes must be at least 2, to give an interval.")
     rows: list[Transitions] = []
 
     def learn() -> "Policy":
@@ -69,7 +72,10 @@ def train(
         return policy
 
     def finish(policy: "Policy") -> tuple[dict[str, Any], list[str]]:
-        result, lines = _assess(policy, rows[0], made, test_episodes, seed, report)
+        estimate = None
+        if test_episodes:
+            estimate = ft.evaluate(policy, made, episodes=test_episodes, seed=seed)
+        result, lines = assessed(policy, rows[0], estimate, report)
         kept = checkpoint or _retired(folder, output)
         return result | {"checkpoint": str(kept)}, [*lines, f"The run's steps are in {kept}."]
 
@@ -88,17 +94,12 @@ def train(
 
 
 def _check_paths(outputs: list[Path], folder: Path, logs: list[str]) -> None:
-    from foretree.logs.sources import refuse_overwriting
     from foretree.runs.checkpoint import is_checkpoint
 
-    if len({path.resolve() for path in outputs}) < len(outputs):
-        raise InputError("--report and --output must be different files.")
     for path in [*outputs, *map(Path, logs)]:
         if path.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{path} would be part of this run's own checkpoint, {folder}.")
-    for path in outputs:
-        check_writable(path)
-        refuse_overwriting(path, [log for log in logs if not is_checkpoint(log)], "log")
+    check_outputs(outputs, [log for log in logs if not is_checkpoint(log)])
 
 
 def _read_start(logs: list[str], options: dict[str, Any]) -> "Transitions | None":
@@ -125,26 +126,6 @@ def _require_names(log: "Transitions", env: Any) -> None:
             "The environment's observations have no names. Give the log's columns "
             f"({listing(log.schema.columns)}) with --observation, in the environment's order."
         )
-
-
-def _assess(
-    policy: "Policy", rows: "Transitions", env: Any, episodes: int, seed: int, report: Path | None
-) -> tuple[dict[str, Any], list[str]]:
-    """Run the test episodes and write the report, if asked; the results as data and as text."""
-    import foretree as ft
-
-    result, lines, estimate = dict[str, Any](), [], None
-    if episodes:
-        estimate = ft.evaluate(policy, env, episodes=episodes, seed=seed + 1)
-        result["estimate"] = estimate.to_json()
-        lines.append(str(estimate))
-    if report is not None:
-        from foretree.report import write_report
-
-        write_report(policy, rows, report, estimate=estimate)
-        result["report"] = str(report)
-        lines.append(f"Wrote the report to {report}.")
-    return result, lines
 
 
 def _retired(folder: Path, output: Path) -> Path:

@@ -1,4 +1,4 @@
-"""A log as evaluation sees it: rows chained into episodes, and the points where a policy decides."""
+"""A log as evaluation sees it: rows chained into episodes, and points where a policy decides."""
 
 import math
 from dataclasses import dataclass

@@ -51,11 +51,10 @@ class FittedQ:
         Leaves are small: noise averages out over the episodes, and the bias of smoothing does not.
         """
         problem, mixing = _problem(log, states, decisions, discount)
-        smoothing = (
-            Smoothing()
-            if problem.is_table or problem.is_exact
-            else Smoothing(3 * problem.n_actions, 0.3)
-        )
+        smoothing = Smoothing(3 * problem.n_actions, 0.3)
+        if problem.is_exact or problem.is_table:
+            # Unshrunk, an action whose one row led back to its state would do so for ever.
+            smoothing = Smoothing(shrinkage=0.0 if problem.is_exact else 0.3)
         rewards = log.data.rewards
         mean = np.full(len(rewards), rewards.mean())
         rough = cls(log, problem, horizon // 2, mixing, smoothing, rewards, mean)
@@ -65,6 +64,12 @@ class FittedQ:
         targets, baseline = rough._targets(values), values[: len(rewards)]
         baseline = baseline + (targets - baseline).mean()
         return replace(rough, horizon=horizon, targets=targets, baseline=baseline)
+
+    def steadied(self) -> Self:
+        """For use with a correction, which in a table removes the bias of shrinking in full."""
+        if self.problem.is_exact or not self.problem.is_table:
+            return self
+        return replace(self, smoothing=self.smoothing._replace(shrinkage=8.0))
 
     def of_the_log(self) -> Self:
         """The same for the logged behaviour, whose value is the mean over a state's rows."""

@@ -44,6 +44,6 @@ class Sample(NamedTuple):
         widths = [stdtrit(freedom, 0.975) * error, self.unseen]
         if (refits := len(self.terms)) > 1:
             widths.append(stdtrit(max(refits - 1, 3), 0.975) * self.terms.mean(axis=1).std())
-        half = float(np.linalg.norm(widths)) + self.bias + 1e-9 * abs(value)
+        half = float(np.linalg.norm(widths)) + float(self.bias) + 1e-9 * abs(value)
         lean = float(error * (shape**3).mean() * (2 * 1.96**2 + 1) / (6 * np.sqrt(count)))
         return Interval(value, value - half + min(lean, 0), value + half + max(lean, 0))

@@ -1,5 +1,6 @@
-"""From a log to one headline: run the methods, and take the one that needs the fewest assumptions."""
+"""From a log to one headline: run the methods, and take the one that assumes the least."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,17 +14,17 @@ from foretree.evaluation.estimate import CannotTell, Estimate
 from foretree.evaluation.fitted_q import FittedQ
 from foretree.evaluation.intervals import Sample
 from foretree.evaluation.robust import Robust, doubly_robust
-from foretree.evaluation.rollouts import Rollouts, logged_steps, roll_out
+from foretree.evaluation.rollouts import Rollouts, roll_out
 from foretree.evaluation.seen import LEAST_EPISODES, Judging, too_few
+from foretree.evaluation.simulator import Steps
 from foretree.evaluation.states import States
-from foretree.evaluation.weights import BY_DECISION, MARGINAL, Course
+from foretree.evaluation.weights import BY_DECISION, MARGINAL, Course, Weighting
 
 #: In effective episodes: the fewest for an interval, and so many that no model need be trusted.
 _FEW, _PLENTY = 20, 200
 _UNCOVERED = 0.05
-#: Models pull a policy's value toward the log's. The allowances: a share of a rollout's gain, and
-#: a multiple of what marginal weights corrected.
-_ROLLOUT_BIAS, _MARGINAL_BIAS = 0.1, 1.5
+#: Models pull a policy's value toward the log's, so these shares of the gain are allowed for bias.
+_ROLLOUT_BIAS, _MARGINAL_BIAS = 0.08, 0.15
 
 
 class _Headline(NamedTuple):
@@ -90,22 +91,36 @@ class _Study:
 
     @cached_property
     def robust(self) -> list[Robust]:
-        """Empty if no row does what the policy does. A second is for the wider window."""
-        ratios, wider = self.overlap.ratios, self.overlap.wider
+        """Empty if no row does what the policy does. A second result is from smoother weights.
+
+        In a thin table, weight can circle among a few rows; larger leaves prevent that, but blur.
+        """
+        ratios, problem = self.overlap.ratios, self.fit.problem
         if len(self.log) < 2 or not ratios.any():
             return []
-        return doubly_robust(
-            self.fit, self.course, [ratios, *[wider] * (wider is not None)], self.rng
-        )
+        weightings = [Weighting(ratios)]
+        if self.overlap.wider is not None:
+            weightings.append(Weighting(self.overlap.wider))
+        elif problem.is_table and not problem.is_exact and self.course.horizon > 1:
+            weightings.append(Weighting(ratios, leaf=20))
+        return doubly_robust(self.fit.steadied(), self.course, weightings, self.rng)
+
+    def weighted_sample(self, way: int) -> Sample:
+        """Where two weightings disagree, the interval spans both."""
+        first, second = (self.robust[each].sample(way) for each in (0, -1))
+        terms = (first.terms + second.terms) / 2 if self.discrete else first.terms
+        return first._replace(terms=terms, bias=first.bias + abs(first.value - second.value) / 2)
 
     @cached_property
     def baseline(self) -> Sample:
-        """The logged returns. Those of episodes that were cut off are completed as a policy's are."""
+        """The logged returns. Those that were cut off are completed as a policy's are."""
         log, (*_, discount, horizon) = self.log, self.course
         if not len(log.cut_short(horizon)):
             return Sample(log.returns(discount, horizon)[None])
         course = self.course._replace(uncovered=self.states.never_left(log).astype(float))
-        (robust,) = doubly_robust(self.fit.of_the_log(), course, [np.ones(len(log.data))], self.rng)
+        (robust,) = doubly_robust(
+            self.fit.of_the_log(), course, [Weighting(np.ones(len(log.data)))], self.rng
+        )
         return robust.sample(BY_DECISION)
 
     def headline(self) -> _Headline:
@@ -115,7 +130,7 @@ class _Study:
                 "log never tried."
             )
         if len(self.log) < LEAST_EPISODES:
-            raise CannotTell(f"The log is too small: {too_few(len(self.log))}")
+            raise CannotTell(too_few(len(self.log)))
         by_decision, marginal = self.robust[0].effective if self.robust else (0, 0)
         if by_decision >= max(_FEW, min(_PLENTY, marginal / 2)):
             return self._weighted(BY_DECISION)
@@ -134,7 +149,7 @@ class _Study:
     def _weighted(self, way: int) -> _Headline:
         if not self.robust:
             raise CannotTell("No logged row does what the policy does.")
-        robust, *wider = self.robust
+        robust = self.robust[0]
         if (uncovered := robust.uncovered[way]) > _UNCOVERED:
             raise CannotTell(
                 f"About {min(uncovered, 1):.0%} of the policy's episodes would come to a state in "
@@ -145,13 +160,15 @@ class _Study:
                 f"The log seldom does what the policy does: its {len(self.log):,} episodes are "
                 f"worth {effective:.0f}, and an interval takes {_FEW}."
             )
-        sample, worth = robust.sample(way), f"worth {effective:,.0f} of {len(self.log):,} episodes"
-        bias = sample.bias + sum(abs(each.sample(way).value - sample.value) / 2 for each in wider)
+        sample = self.weighted_sample(way)
+        bias, worth = sample.bias, f"worth {effective:,.0f} of {len(self.log):,} episodes"
         if way == BY_DECISION:
             reason = f"Episodes were weighted by how well they follow the policy; they are {worth}."
-            return _Headline("doubly_robust", sample._replace(bias=bias), reason)
+            return _Headline("doubly_robust", sample, reason)
         if not self.fit.problem.is_table:
-            bias += _MARGINAL_BIAS * abs(sample.value - robust.fitted)
+            # The weights smooth as the Q-values do, so they mend only a part of their error.
+            bias += 1.5 * abs(sample.value - robust.fitted)
+            bias += _MARGINAL_BIAS * abs(sample.value - self.baseline.value)
         reason = f"The policy's course was pieced together from rows that do as it does, {worth}."
         return _Headline("marginal_doubly_robust", sample._replace(bias=bias), reason)
 
@@ -166,12 +183,16 @@ class _Study:
         ratios = self.overlap.ratios
         if self.discrete and ratios.sum() ** 2 <= 2 * _FEW * (ratios @ ratios):
             raise CannotTell("Too few logged rows do what the policy does.")
-        bias = _ROLLOUT_BIAS * abs(terms.mean() - self.baseline.value) + uncovered * scale
+        doubts = [3 * scale / len(ratios), _ROLLOUT_BIAS * (terms.mean() - self.baseline.value)]
+        if self.robust and self.robust[0].effective[MARGINAL] >= _FEW:
+            doubts.append((self.robust[0].sample(MARGINAL).value - terms.mean()) / 2)
         reason = f"The policy was run in {len(terms)} models, fitted on resampled episodes."
-        return _Headline("model_rollouts", Sample(terms, 3 * scale / len(ratios), bias), reason)
+        return _Headline(
+            "model_rollouts", Sample(terms, math.hypot(*doubts), uncovered * scale), reason
+        )
 
     def _roll_out(self) -> Rollouts | None:
-        if self.rollouts is None and (steps := logged_steps(self.log, self.states.timed)):
+        if self.rollouts is None and (steps := Steps.of(self.log, self.states.timed)):
             self.rollouts = roll_out(self.judging, steps, self.course, self.rng)
         return self.rollouts
 
@@ -191,7 +212,7 @@ class _Study:
         elif len(self.log) >= LEAST_EPISODES:
             self._roll_out()
         for name, way in (("doubly_robust", BY_DECISION), ("marginal_doubly_robust", MARGINAL)):
-            figures[name] = self.robust[0].sample(way).value if self.robust else None
+            figures[name] = self.weighted_sample(way).value if self.robust else None
         if self.rollouts is not None:
             figures["model_rollouts"] = float(self.rollouts.terms.mean())
         self._unweighted = effective == 0

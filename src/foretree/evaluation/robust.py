@@ -10,7 +10,7 @@ import numpy as np
 
 from foretree.evaluation.fitted_q import FittedQ
 from foretree.evaluation.intervals import Sample
-from foretree.evaluation.weights import Course, Weighted, weighted_residuals
+from foretree.evaluation.weights import Course, Weighted, Weighting, weighted_residuals
 from foretree.workers import map_tasks
 
 
@@ -34,11 +34,13 @@ class Robust(NamedTuple):
 
 
 def doubly_robust(
-    fit: FittedQ, course: Course, ratios: list[np.ndarray], rng: np.random.Generator
+    fit: FittedQ, course: Course, weightings: list[Weighting], rng: np.random.Generator
 ) -> list[Robust]:
-    """A result for each of `ratios`. In a large log, the draw of the halves matters less."""
+    """A result for each of `weightings`. In a large log, the draw of the halves matters less."""
     seeds = rng.integers(2**63, size=4 if len(fit.targets) < 20_000 else 2).tolist()
-    starts, surprises, weighted = zip(*map_tasks(_refit, (fit, course, ratios), seeds), strict=True)
+    starts, surprises, weighted = zip(
+        *map_tasks(_refit, (fit, course, weightings), seeds), strict=True
+    )
     results = []
     for each in zip(*weighted, strict=True):
         corrections, effective, uncovered = map(np.array, zip(*each, strict=True))
@@ -54,9 +56,9 @@ def doubly_robust(
 
 
 def _refit(
-    shared: tuple[FittedQ, Course, list[np.ndarray]], seed: int
+    shared: tuple[FittedQ, Course, list[Weighting]], seed: int
 ) -> tuple[np.ndarray, float, list[Weighted]]:
-    fit, course, ratios = shared
+    fit, course, weightings = shared
     log, rng = fit.log, np.random.default_rng(seed)
     halves = (rng.permutation(len(log)) % 2)[log.episode]
     residuals, values = np.empty((fit.horizon, len(halves))), np.empty(len(halves))
@@ -72,5 +74,5 @@ def _refit(
     residuals = residuals[: 1 + max(steps for steps, _ in settled)]
     for steps, held in settled:
         residuals[steps + 1 :, held] = residuals[steps, held]
-    weighted = [weighted_residuals(course, each, values, residuals, rng) for each in ratios]
-    return starts, float(np.abs(residuals[-1, ratios[0] > 0]).max()), weighted
+    weighted = [weighted_residuals(course, each, values, residuals, rng) for each in weightings]
+    return starts, float(np.abs(residuals[-1, weightings[0].ratios > 0]).max()), weighted

@@ -154,7 +154,7 @@ def _copies(
 def _cross_fitted(target: Target, log: Episodes, rng: np.random.Generator) -> Judging:
     """Train the same way on all but each fold."""
     if len(log) < LEAST_EPISODES:
-        raise CannotTell(f"The policy was trained on this log, and {too_few(len(log))}")
+        raise CannotTell(too_few(len(log)))
     policy, groups = target.policy, rng.permutation(len(log)) % FOLDS
     shared = (
         _as_observed(policy, log.data),
@@ -192,8 +192,8 @@ def _refitted(shared: tuple[Transitions, np.ndarray, float, dict[str, Any]], fol
 
 
 def too_few(count: int) -> str:
-    """The end of a reason."""
+    """The reason to give for a log with so many episodes."""
     return (
-        f"it has {count} episode(s), where an interval takes {LEAST_EPISODES}. If the process runs on, "
-        "name a column such as the day or shift as its episode."
+        f"The log has {count} episode(s), and an interval takes {LEAST_EPISODES}. If the process "
+        "runs on, name a column such as the day or the shift as its episode."
     )

@@ -1,4 +1,4 @@
-"""The policy to be judged, whatever its form, in the terms of the log or environment that judges."""
+"""The policy to be judged, whatever its form, in the terms of the log or environment."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -94,6 +94,12 @@ class Target:
                 f"The policy gave answers of shape {answers.shape} for {len(stacked)} observations."
             )
         return answers
+
+
+def drawn(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An action's code for each row of probabilities."""
+    sums = chances.cumsum(axis=1)
+    return np.asarray((sums > rng.random((len(sums), 1)) * sums[:, -1:]).argmax(axis=1))
 
 
 def restacked(stacked: np.ndarray, ours: Schema, theirs: Schema) -> np.ndarray:

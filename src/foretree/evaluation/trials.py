@@ -4,14 +4,14 @@ import gymnasium as gym
 import numpy as np
 
 from foretree.data.actions import DiscreteActions
+from foretree.data.cells import listing
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, Experience
 from foretree.errors import InputError
 from foretree.evaluation.episodes import Episodes, discount_horizon
 from foretree.evaluation.estimate import Estimate
 from foretree.evaluation.intervals import Sample
-from foretree.evaluation.rollouts import drawn
-from foretree.evaluation.targets import Target
+from foretree.evaluation.targets import Target, drawn
 from foretree.progress import progress_bar
 
 #: Where neither a time limit nor the discount ends an episode.
@@ -31,7 +31,8 @@ def from_environment(
 ) -> tuple[Estimate, Transitions]:
     """The mean return of so many episodes, and their steps."""
     limit = env.spec.max_episode_steps if env.spec else None
-    horizon = min(horizon or limit or discount_horizon(discount) or _LONGEST, limit or np.inf)
+    horizon = horizon or limit or discount_horizon(discount) or _LONGEST
+    horizon = min(horizon, limit or horizon)
     # Another stream than that of `train` with the same seed, whose starts the policy has met.
     experience = Experience(gym.wrappers.TimeLimit(env, horizon), seed + 2**31)
     target = Target(policy, experience.schema, experience.action_space, batched)
@@ -44,7 +45,8 @@ def from_environment(
                 action = space.decode(decision)[0]
             elif decision.sum() < 1 - 1e-6:
                 raise InputError(
-                    f"The policy takes an action that the environment lacks: it has {list(space.labels)}."
+                    f"The policy takes an action that the environment lacks. "
+                    f"It has: {listing(space.labels)}."
                 )
             else:
                 action = space.labels[drawn(decision, rng)[0]]

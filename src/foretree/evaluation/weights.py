@@ -19,7 +19,7 @@ from foretree.evaluation.episodes import Episodes
 from foretree.trees.grow import Limits, Table
 
 BY_DECISION, MARGINAL = 0, 1
-_TREES, _LEAF = 8, 2
+_TREES = 8
 
 
 class Weighted(NamedTuple):
@@ -40,9 +40,14 @@ class Course(NamedTuple):
     horizon: int
 
 
+class Weighting(NamedTuple):
+    ratios: np.ndarray  #: (rows,) the policy's probability of the logged action over the log's
+    leaf: int = 2  #: the fewest rows among which weight is shared
+
+
 def weighted_residuals(
     course: Course,
-    ratios: np.ndarray,
+    weighting: Weighting,
     values: np.ndarray,
     residuals: np.ndarray,
     rng: np.random.Generator,
@@ -51,10 +56,10 @@ def weighted_residuals(
 
     States are similar if they share a leaf in trees grown on the rows' `values`.
     """
-    log, states, uncovered, discount, horizon = course
+    (log, states, uncovered, discount, horizon), (ratios, leaf) = course, weighting
     matched = np.flatnonzero(ratios)
     targets = values[matched] + 1e-3 * (values.std() or 1.0) * rng.normal(size=len(matched))
-    limits = Limits(min_samples_leaf=_LEAF)
+    limits = Limits(min_samples_leaf=leaf)
     trees = Table(states[matched]).grow(targets[:, None], n_trees=_TREES, rng=rng, limits=limits)[0]
     leaves = np.ascontiguousarray(trees.apply(states).T + trees.roots[0].astype(np.int32))
     held = np.bincount(leaves[matched].ravel(), ratios[matched].repeat(_TREES), len(trees.nodes))

@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
-import foretree
 from foretree.data.actions import ContinuousActions, DiscreteActions
 from foretree.data.schema import Field
 from foretree.errors import InputError
@@ -107,7 +107,7 @@ def _model(graph: Graph, inputs: list[ValueInfoProto], outputs: list[ValueInfoPr
         ir_version=IR_VERSION,
         opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
         producer_name="foretree",
-        producer_version=foretree.__version__,
+        producer_version=version("foretree"),
     )
 
 

@@ -1,0 +1,90 @@
+"""`foretree evaluate`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from foretree.cli.cluster import Scheduler, computing_on
+from foretree.cli.logs import read, typed, with_log_options
+from foretree.cli.output import Json, Seed, emit
+from foretree.cli.reporting import Report, assessed, check_outputs
+from foretree.errors import InputError
+
+if TYPE_CHECKING:
+    from foretree.policy.policy import Policy
+
+
+@with_log_options()
+def evaluate(
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="POLICY LOG...", help="A saved policy, then logs or a Gymnasium id."
+        ),
+    ],
+    always: Annotated[
+        str | None, typer.Option(metavar="ACTION", help="Judge this action in place of POLICY.")
+    ] = None,
+    discount: Annotated[float | None, typer.Option(help="Default: the policy's.")] = None,
+    horizon: Annotated[
+        int | None, typer.Option(help="The steps that count. Default: the longest episode's.")
+    ] = None,
+    episodes: Annotated[
+        int | None, typer.Option(help="How many to run in an environment. Default: 100.")
+    ] = None,
+    report: Report = None,
+    seed: Seed = 0,
+    scheduler: Scheduler = None,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Say how good a policy is, from a log or by running it."""
+    from foretree.evaluation.evaluate import evaluation
+    from foretree.policy.policy import load
+
+    if not (logs := files if always is not None else files[1:]):
+        raise InputError("Give a policy and then a log or an environment; or --always and a log.")
+    check_outputs([report], files, "policy or log")
+    policy = load(files[0]) if always is None else _action(always)
+    if _is_environment(logs):
+        if options:
+            raise InputError(f"--{next(iter(options)).replace('_', '-')} applies only to a log.")
+        source: Any = logs[0]
+    else:
+        source = read(logs, options if always is not None else _as_trained(policy) | options)
+        for problem in source.reading.problems:
+            typer.echo(f"Warning: {problem}", err=True)
+    with computing_on(scheduler):
+        estimate, rows = evaluation(
+            policy, source, discount=discount, horizon=horizon, episodes=episodes, seed=seed
+        )
+    result, lines = assessed(policy, rows, estimate, report)
+    emit(result.pop("estimate") | result, "\n".join(lines), json)
+
+
+def _action(text: str) -> Any:
+    """A label, or the numbers of a continuous action with commas between them."""
+    pieces = [typed(piece.strip()) for piece in text.split(",")]
+    return (
+        pieces if len(pieces) > 1 and not any(isinstance(x, str) for x in pieces) else typed(text)
+    )
+
+
+def _is_environment(logs: list[str]) -> bool:
+    """Whether they are one Gymnasium id, such as `Pendulum-v1` or `my_module:Plant-v0`."""
+    import gymnasium as gym
+
+    name = logs[0]
+    is_id = name in gym.registry or re.fullmatch(r"[\w.]{2,}:[\w/.-]+", name) is not None
+    return len(logs) == 1 and is_id and not Path(name).exists()
+
+
+def _as_trained(policy: "Policy") -> dict[str, Any]:
+    """The options for reading a log that the policy itself settles."""
+    from foretree.data.actions import DiscreteActions
+
+    discrete = isinstance(policy.action_space, DiscreteActions)
+    options: dict[str, Any] = {"action_space": "discrete" if discrete else "continuous"}
+    return options | ({"history": policy.schema.history} if policy.schema.history else {})

@@ -1,0 +1,216 @@
+"""The headline: right where the log can tell, and absent where it cannot."""
+
+import json
+import re
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from evaluation.worlds import DISCOUNT, coin, holds, ladder, ladder_value, noise, play
+
+import foretree as ft
+
+
+def judged(policy, data, **more):
+    return ft.evaluate(policy, data, discount=DISCOUNT, **more)
+
+
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize("dropout", [0, 0.2])
+def test_intervals_hold_the_value_and_the_gain_and_are_not_wide(known, dropout):
+    value, gain = ladder_value(1), ladder_value(1) - ladder_value(0.5)
+    logs = [ladder(400, seed, known=known, dropout=dropout) for seed in range(20)]
+    estimates = [judged(1, data, horizon=10) for data in logs]
+    assert sum(each.low <= value <= each.high for each in estimates) >= 17
+    assert sum(each.gain_low <= gain <= each.gain_high for each in estimates) >= 17
+    error = np.sqrt(np.mean([(each.value - value) ** 2 for each in estimates]))
+    assert np.mean([each.high - each.low for each in estimates]) < 2.5 * 2 * 1.96 * error
+    assert {each.verdict for each in estimates} == {"Better than logged practice"}
+
+
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_the_logging_policy_gains_nothing(dropout):
+    logs = [ladder(300, seed, dropout=dropout) for seed in range(20)]
+    estimates = [judged(lambda _: [0.5, 0.5], data, horizon=10) for data in logs]
+    assert sum(each.gain_low < 0 < each.gain_high for each in estimates) >= 17
+    assert np.mean([each.logged for each in estimates]) == pytest.approx(
+        ladder_value(0.5), rel=0.05
+    )
+
+
+def test_the_baseline_is_the_mean_logged_return():
+    data = ladder(100, 0)
+    returns = data.rewards.reshape(100, 10) * DISCOUNT ** np.arange(10)
+    assert judged(1, data).logged == pytest.approx(returns.sum(axis=1).mean())
+    assert judged(1, data, horizon=3).logged == pytest.approx(returns[:, :3].sum(axis=1).mean())
+
+
+def test_noise_seldom_shows_a_gain():
+    estimates = [ft.evaluate(lambda x: int(x[0] > 0), noise(300, seed)) for seed in range(40)]
+    assert sum(each.gain_low > 0 for each in estimates) <= 3
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_an_action_never_taken_where_the_policy_goes_cannot_be_judged(known):
+    def timid(states, _rng):
+        return np.where(states[:, None] == 2, [1, 0], [0.4, 0.6])
+
+    data = ladder(500, 0, timid, known=known)
+    estimate = judged(1, data)
+    assert not estimate.reliable
+    assert "never did" in estimate.reason
+    figures = [getattr(estimate, name) for name in ("value", "low", "high", "gain", "gain_low")]
+    assert figures == [None] * 5
+    assert not re.search(r"\d\.\d", str(estimate))
+    assert holds(judged(lambda rung: int(rung < 2), data), ladder_value([1, 1, 0, 0]))
+
+
+def drift(states, actions, time, rng):
+    following = 0.8 * states + 0.3 * rng.normal(size=states.shape)
+    following[:, 0] += 0.3 * (2 * actions.reshape(-1) - 1)
+    return following, -np.square(states[:, 0]), np.full(len(states), time == 11)
+
+
+def spread(count, rng):
+    return rng.normal(size=(count, 2))
+
+
+def mean_return(data):
+    return (data.rewards.reshape(-1, 12) * DISCOUNT ** np.arange(12)).sum(axis=1).mean()
+
+
+def steer(states, _rng=None):
+    return np.eye(2)[1 * (states[:, 0] < 0)]
+
+
+def test_a_long_run_in_a_noisy_plant_is_judged_by_rollouts():
+    estimate = judged(steer, play(drift, spread, coin, 400, 12, 0), batched=True)
+    assert holds(estimate, mean_return(play(drift, spread, steer, 20_000, 12, 1)))
+    assert estimate.method == "model_rollouts"
+    assert estimate.gain_low > 0
+
+
+def test_a_fixed_rule_in_the_log_says_nothing_of_another():
+    data = play(drift, spread, steer, 300, 12, 0)
+    assert not judged(1, data).reliable
+    assert not judged(lambda x: int(x[0] > 0), data).reliable
+    assert holds(judged(steer, data, batched=True), mean_return(data))
+
+
+def test_continuous_actions():
+    space = gym.spaces.Box(-1, 2, (1,), float)
+
+    def log(policy, episodes):
+        return play(drift, spread, policy, episodes, 12, 0, space=space)
+
+    def gentle(states, _rng=None):
+        return (0.5 - states[:, :1]).clip(0, 1)
+
+    data = log(lambda states, rng: rng.uniform(-0.2, 1.2, (len(states), 1)), 300)
+    estimate = judged(gentle, data, batched=True)
+    assert holds(estimate, mean_return(log(gentle, 20_000)))
+    assert {"fitted_q_evaluation", "model_rollouts"} <= set(estimate.methods)
+    assert holds(judged(0.5, data), mean_return(log(lambda x, _: 0.5 + 0 * x[:, :1], 20_000)))
+    assert not judged(2.0, data).reliable
+
+
+def test_a_hidden_state_is_noticed():
+    whole = play(drift, spread, coin, 500, 12, 0)
+    data = ft.Transitions(
+        *(whole.observations[:, 1:], whole.actions, whole.rewards, whole.next_observations[:, 1:]),
+        whole.terminated,
+    )
+    estimate = judged(1, data)
+    assert not estimate.reliable
+    assert "history" in estimate.reason
+
+
+def test_batches_of_fixed_length_need_no_clock_column():
+    def step(states, actions, time, rng):
+        paid = actions + (time == 11) * 5 + rng.normal(size=len(states))
+        return rng.integers(3, size=len(states)), paid, np.full(len(states), time == 11)
+
+    data = play(step, lambda n, rng: rng.integers(3, size=n), coin, 300, 12, 0)
+    assert holds(ft.evaluate(1, data, discount=1), 17)
+
+
+def test_a_horizon_past_all_that_was_logged_cannot_be_judged():
+    def fill(states, actions, _time, rng):
+        return states + 1 + 0.1 * rng.random(states.shape), states[:, 0], actions < 0
+
+    data = play(fill, lambda n, rng: rng.random((n, 1)), coin, 200, 5, 0)
+    assert judged(1, data).reliable
+    assert not judged(1, data, horizon=30).reliable
+
+
+def test_placeholder_propensities_do_not_mislead():
+    data = ladder(500, 0, lambda states, _: np.where(states[:, None] < 1, [0.7, 0.3], [0.3, 0.7]))
+    columns = data.observations, data.actions, data.rewards, data.next_observations, data.terminated
+    data = ft.Transitions(*columns, episodes=data.episodes, propensities=np.ones(len(data)))
+    estimate = judged(lambda _: {0: 0.2, 1: 0.8}, data)
+    assert holds(estimate, ladder_value(0.8))
+    assert "propensities do not fit" in str(estimate)
+
+
+def test_every_form_of_one_policy_gives_one_answer():
+    data = ladder(200, 0)
+    forms = [1, np.int64(1), "1", lambda _: 1, lambda _: [0, 1], lambda _: {1: 1.0}, lambda _: 1.0]
+    answers = {json.dumps(judged(policy, data).to_json()) for policy in forms}
+    answers.add(json.dumps(judged(lambda x: np.ones(len(x)), data, batched=True).to_json()))
+    assert len(answers) == 1
+
+
+def test_a_function_may_draw_its_actions():
+    rng = np.random.default_rng(5)
+    assert holds(judged(lambda _: int(rng.random() < 0.8), ladder(1000, 0)), ladder_value(0.8))
+
+
+def test_interleaved_episodes_give_the_same_answer():
+    data = ladder(100, 0)
+    mixed = data[np.arange(1000).reshape(100, 10).T.ravel()]
+    assert judged(1, mixed).to_json() == judged(1, data).to_json()
+
+
+def test_units_do_not_matter():
+    data = ladder(300, 0)
+    for scale in (1e-9, 1e9):
+        scaled = ft.Transitions(
+            *(data.observations, data.actions, scale * data.rewards, data.next_observations),
+            data.terminated,
+            episodes=data.episodes,
+        )
+        assert judged(1, scaled).high / scale == pytest.approx(judged(1, data).high, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("policy", "settings", "message"),
+    [
+        (1, {"discount": None}, "Set discount"),
+        (1, {"discount": 2}, "discount must"),
+        (1, {"horizon": 0}, "horizon must"),
+        (1, {"horizon": 10**9}, "at most"),
+        (1, {"episodes": 5}, "environment"),
+        (None, {}, "not an action"),
+        (lambda _: [0.5, 0.6], {}, "sum to 1"),
+        (lambda _: [0.5, 0.25, 0.25], {}, "for each of"),
+        (lambda _: np.nan, {}, "not an action"),
+        (lambda _: 1, {"batched": True}, "shape"),
+    ],
+)
+def test_bad_input_is_named(policy, settings, message):
+    with pytest.raises(ft.ForetreeError, match=message):
+        ft.evaluate(policy, ladder(30, 0), **{"discount": 0.9, **settings})
+
+
+def test_an_environment_is_run():
+    """Pushing left topples the pole in about nine steps."""
+    env, lengths = gym.make("CartPole-v1"), []
+    for seed in range(400):
+        env.reset(seed=seed)
+        lengths.append(next(t for t in range(1, 99) if env.step(0)[2]))
+    estimate = ft.evaluate(0, "CartPole-v1", discount=1)
+    assert holds(estimate, np.mean(lengths))
+    assert (estimate.gain, estimate.episodes, estimate.horizon) == (None, 100, 500)
+    assert ft.evaluate(0, env, discount=0.5, horizon=3, episodes=5).value == 1.75
+    with pytest.raises(ft.ForetreeError, match="lacks"):
+        ft.evaluate(2, env, discount=1)

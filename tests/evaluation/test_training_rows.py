@@ -1,0 +1,109 @@
+"""A policy that learned noise by heart must not be flattered by that noise."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from evaluation.worlds import DISCOUNT, holds, ladder, ladder_value, noise
+
+import foretree as ft
+
+
+def by_heart(data):
+    return ft.fitted_q_iteration(data, discount=0.9, iterations=1)
+
+
+def joined(*logs):
+    names = "observations", "actions", "rewards", "next_observations", "terminated"
+    return ft.Transitions(*(np.concatenate([getattr(log, x) for log in logs]) for x in names))
+
+
+@pytest.fixture(params=[False, True], ids=["measurements", "table"])
+def table(request):
+    return request.param
+
+
+def test_the_training_log_is_cross_fitted(table, tmp_path):
+    data = noise(600, 0, table)
+    by_heart(data).save(tmp_path / "p")
+    policy = ft.load(tmp_path / "p")
+    assert ft.evaluate(policy.act, data, batched=True).low > 0.1  # what not noticing would give
+    ft.write_log(data[np.random.default_rng(0).permutation(600)], tmp_path / "log.csv")
+    for log in (data, ft.read_log(tmp_path / "log.csv", episode="per-row")):
+        estimate = ft.evaluate(policy, log)
+        assert holds(estimate, 0)
+        assert "trained again" in str(estimate)
+
+
+def test_training_episodes_among_others_are_left_out(table):
+    old, new = noise(600, 0, table), noise(500, 1, table)
+    estimate = ft.evaluate(
+        by_heart(old), joined(new, old)[np.random.default_rng(0).permutation(1100)]
+    )
+    assert estimate.episodes == 500
+    assert estimate.logged == pytest.approx(new.rewards.mean())
+    assert holds(estimate, 0)
+
+
+def test_part_of_the_training_log_cannot_tell(table):
+    data = noise(600, 0, table)
+    estimate = ft.evaluate(by_heart(data), data[::2])
+    assert not estimate.reliable
+    assert "trained on 100%" in estimate.reason
+    assert not estimate.methods
+
+
+def test_a_partial_overlap_is_not_inflated(table):
+    data = noise(900, 0, table)
+    estimate = ft.evaluate(by_heart(data[:600]), data[200:])
+    assert (not estimate.reliable) if table else estimate.episodes == 300
+
+
+@pytest.mark.parametrize("size", [40, 600, 5000])
+def test_a_fresh_log_is_used_whole_even_if_its_rows_are_like_old_ones(table, size):
+    policy = by_heart(noise(600, 0, table))
+    for seed in range(1, 6):
+        assert ft.evaluate(policy, noise(size, seed, table)).episodes == size
+
+
+def test_episodes_that_were_partly_trained_on_count_as_seen():
+    data = ladder(100, 0)
+    policy = ft.fit(data[(np.arange(1000) % 2 == 0) & (data.episodes < 50)], discount=DISCOUNT)
+    assert ft.evaluate(policy, data).episodes == 50
+
+
+def test_a_fitted_policy_is_valued_on_its_own_log():
+    data = ladder(300, 0)
+    policy = ft.fit(data, discount=DISCOUNT)
+    estimate = ft.evaluate(policy, data)
+    assert holds(estimate, ladder_value(policy.act(np.arange(4))))
+    assert estimate.discount == DISCOUNT
+
+
+def test_another_order_of_columns_and_labels_changes_nothing():
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame(
+        {
+            "grade": rng.choice(["A", "B", "C"], 400),
+            "heat": rng.normal(size=400),
+            "action": rng.choice(["open", "shut"], 400),
+            "reward": rng.normal(size=400),
+        }
+    )
+    policy = by_heart(ft.read_log(frame[:200], episode="per-row"))
+    other = frame.reverse().select(frame.columns[::-1]).with_columns(extra=rng.random(400))
+    estimate = ft.evaluate(
+        policy, ft.read_log(other, episode="per-row", action_space=["shut", "open"])
+    )
+    assert estimate.episodes == 200
+    with pytest.raises(ft.ForetreeError, match="heat"):
+        ft.evaluate(policy, ft.read_log(other.drop("heat"), episode="per-row"))
+
+
+def test_a_policy_with_no_record_or_recipe_is_not_trusted():
+    data = noise(200, 0)
+    assert "does not record" in ft.evaluate(replace(by_heart(data), training=None), data).reason
+    regressor = ft.ExtraTreesRegressor(5)
+    policy = ft.fitted_q_iteration(data, discount=0.9, iterations=1, regressor=regressor)
+    assert "trained on 100%" in ft.evaluate(policy, data).reason
