@@ -234,7 +234,7 @@ def icu_sepsis():
 
     def by_state(table):
         def policy(x):
-            return table[order[np.searchsorted(keys[order], x @ np.arange(1.0, 48) - 1e-9)]]
+            return table[order[np.searchsorted(keys[order], x @ np.arange(1.0, 48) - 1e-4)]]
 
         return policy
 

@@ -61,24 +61,36 @@ def mushroom(data, discount, seed):
     return lambda x: agent.approximator.predict(x.reshape(len(x), -1)).argmax(axis=1)
 
 
-def cql(data, discount, seed):
-    """d3rlpy's DiscreteCQL with its defaults and standardised inputs, for 10,000 updates."""
-    import d3rlpy
+def replay_buffer(data):
+    """The log as d3rlpy takes it."""
     from d3rlpy.dataset import Episode, InfiniteBuffer, ReplayBuffer
 
-    d3rlpy.seed(seed)
     states, following = (x.astype(np.float32) for x in data.features())
+    actions = data.encoded_actions[:, None] if data.actions.ndim == 1 else data.actions
     episodes = []
     for rows in np.split(np.arange(len(data)), np.flatnonzero(np.diff(data.episodes)) + 1):
         ended, seen = bool(data.terminated[rows[-1]]), states[rows]
         if not ended:  # d3rlpy takes each next state from the following row
             rows, seen = np.append(rows, rows[-1]), np.vstack([seen, following[rows[-1]]])
-        rewards = data.rewards[rows, None].astype(np.float32)
-        episodes.append(Episode(seen, data.encoded_actions[rows, None], rewards, ended))
+        episodes.append(Episode(seen, actions[rows], data.rewards[rows, None].astype("f"), ended))
+    return ReplayBuffer(InfiniteBuffer(), episodes=episodes)
+
+
+def fit_quietly(agent, data):
+    """10,000 updates of one of d3rlpy's algorithms."""
+    from d3rlpy.logging import NoopAdapterFactory
+
+    agent.fit(replay_buffer(data), 10_000, show_progress=False, logger_adapter=NoopAdapterFactory())
+
+
+def cql(data, discount, seed):
+    """d3rlpy's DiscreteCQL with its defaults and standardised inputs."""
+    import d3rlpy
+
+    d3rlpy.seed(seed)
     scaler = d3rlpy.preprocessing.StandardObservationScaler()
     agent = d3rlpy.algos.DiscreteCQLConfig(gamma=discount, observation_scaler=scaler).create()
-    quiet = {"show_progress": False, "logger_adapter": d3rlpy.logging.NoopAdapterFactory()}
-    agent.fit(ReplayBuffer(InfiniteBuffer(), episodes=episodes), n_steps=10_000, **quiet)
+    fit_quietly(agent, data)
     return lambda x: agent.predict(x.reshape(len(x), -1).astype(np.float32))
 
 

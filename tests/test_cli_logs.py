@@ -12,7 +12,6 @@ import polars as pl
 import pytest
 
 import foretree as ft
-from foretree.cli import main
 from foretree.cli.logs import LOG_OPTIONS
 
 LOG = (
@@ -22,19 +21,9 @@ OPTIONS = ("--action", "valve", "--reward", "gain", "--episode", "per-row")
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command in a folder with a log, and gives what it printed or its error."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("warnings.showwarning", print)
+def run(command, tmp_path):
     (tmp_path / "log.csv").write_text(LOG)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["foretree", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code or capsys.readouterr().out
-
-    return run
+    return command
 
 
 @pytest.fixture

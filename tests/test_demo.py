@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -12,28 +11,12 @@ import polars as pl
 import pytest
 
 import foretree as ft
-from foretree.cli import main
 from foretree.experiments import demo, pixels
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("warnings.showwarning", print)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["foretree", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        assert not stop.value.code
-        return capsys.readouterr().out
-
-    return run
-
-
-def test_the_gain_is_real_and_the_printed_commands_give_the_same_policy(run, monkeypatch):
+def test_the_gain_is_real_and_the_printed_commands_give_the_same_policy(command, monkeypatch):
     monkeypatch.setattr(pixels, "demo", partial(pixels.demo, size=300))
-    result = json.loads(run("demo", "--json", "--output", "my demo"))
+    result = json.loads(command("demo", "--json", "--output", "my demo"))
     assert set(result) == {"score", "optimum", "transitions", "seconds", "dryer"}
     dryer, estimate = result["dryer"], result["dryer"]["estimate"]
     assert estimate["gain_low"] > 0
@@ -46,11 +29,11 @@ def test_the_gain_is_real_and_the_printed_commands_give_the_same_policy(run, mon
     rows = pl.read_csv(dryer["log"])
     actions = ft.load(dryer["policy"]).act(rows)
     Path(dryer["policy"]).unlink()
-    printed = [run(*shlex.split(command)[1:]) for command in dryer["commands"]]
+    printed = [command(*shlex.split(line)[1:]) for line in dryer["commands"]]
     np.testing.assert_array_equal(pl.read_csv(printed[-1].encode())["action"], actions)
 
 
-def test_the_example_in_the_manual_runs(run, capsys):
+def test_the_example_in_the_manual_runs(command, capsys):
     manual = (Path(__file__).parent.parent / "docs/report.md").read_text("utf-8")
     exec(re.search(r"```python\n(.*?)```", manual, re.S)[1], {})
     assert capsys.readouterr().out.endswith("('heat',)\n")

@@ -13,7 +13,7 @@ from foretree.data.transitions import Transitions, require_transitions
 from foretree.envs.experience import Env, opened
 from foretree.errors import InputError, require_whole
 from foretree.logs.findings import LogWarning, findings
-from foretree.policy.policy import Policy, recording
+from foretree.policy.policy import Policy
 from foretree.runs.loop import Callback, Run
 
 
@@ -51,9 +51,13 @@ def fit(
         _check_choices(method, choices)
     for problem in findings(data)[1]:
         warnings.warn(problem, LogWarning, stacklevel=2)
-    recipe = {"learner": "fit", "seed": int(seed), **choices}
-    with recording(lambda: data, recipe) as record:
-        return record(method(data, discount=discount, seed=seed, progress=progress, **choices))
+    try:
+        policy = method(data, discount=discount, seed=seed, progress=progress, **choices)
+    except BaseException as error:
+        if (kept := getattr(error, "policy", None)) is not None:
+            vars(error)["policy"] = kept.trained_on(data)
+        raise
+    return policy.trained_on(data, {"learner": "fit", "seed": int(seed), **choices})
 
 
 def train(

@@ -155,6 +155,7 @@ def test_placeholder_propensities_do_not_mislead():
 def test_every_form_of_one_policy_gives_one_answer():
     data = ladder(200, 0)
     forms = [1, np.int64(1), "1", lambda _: 1, lambda _: [0, 1], lambda _: {1: 1.0}, lambda _: 1.0]
+    forms.append(lambda rung: {1: 1} if rung else 1)
     answers = {json.dumps(judged(policy, data).to_json()) for policy in forms}
     answers.add(json.dumps(judged(lambda x: np.ones(len(x)), data, batched=True).to_json()))
     assert len(answers) == 1
@@ -214,3 +215,82 @@ def test_an_environment_is_run():
     assert ft.evaluate(0, env, discount=0.5, horizon=3, episodes=5).value == 1.75
     with pytest.raises(ft.ForetreeError, match="lacks"):
         ft.evaluate(2, env, discount=1)
+
+
+@pytest.mark.parametrize("known", [False, True], ids=["delayed cost", "unlogged cause"])
+def test_what_the_observation_leaves_out_never_becomes_a_gain(known):
+    """Action 1 costs two steps later; or does nothing, but is chosen when a reward is due."""
+
+    def step(states, actions, _time, rng):
+        due = rng.integers(2, size=len(states))
+        following = np.c_[rng.normal(size=len(states)), actions, states[:, 1], due]
+        return following, states[:, 3] if known else actions - 2 * states[:, 2], actions < 0
+
+    def logger(states, _rng):
+        return np.where(known * states[:, 3:] > 0, [0.2, 0.8], [0.8, 0.2] if known else 0.5)
+
+    whole = play(step, lambda n, _: np.zeros((n, 4)), logger, 1000, 10, 0, known=True)
+    data = ft.Transitions(
+        *(whole.observations[:, 0], whole.actions, whole.rewards, whole.next_observations[:, 0]),
+        whole.terminated,
+        episodes=whole.episodes,
+        propensities=whole.propensities if known else None,
+    )
+    assert judged(1, data).verdict == "Cannot tell"
+
+
+def test_a_policy_is_asked_only_about_whole_numbers_where_the_log_has_them():
+    def step(states, actions, time, rng):
+        stock = states[:, 0] + 9 * actions - rng.poisson(4, len(states))
+        return np.c_[stock, rng.normal(size=len(states))], -np.abs(stock), actions < 0
+
+    def restock(state):
+        assert state[0] == round(state[0])
+        return int(state[0] < 0)
+
+    data = play(step, lambda n, rng: np.c_[np.zeros(n), rng.normal(size=n)], coin, 300, 12, 0)
+    assert "model_rollouts" in judged(restock, data).methods
+
+
+def test_an_offset_in_the_rewards_leaves_the_gain_alone():
+    def dear(*arguments):
+        following, rewards, ends = drift(*arguments)
+        return following, rewards + 1000, ends
+
+    plain, offset = (
+        judged(steer, play(x, spread, coin, 300, 12, 0), batched=True) for x in (drift, dear)
+    )
+    assert offset.gain_high - offset.gain_low < 2 * (plain.gain_high - plain.gain_low)
+    assert plain.gain_low < offset.gain < plain.gain_high
+
+
+def one_step(states, actions, rewards):
+    return ft.Transitions(states, actions, rewards, states, np.ones(len(states)))
+
+
+def test_gaps_in_coverage_that_no_single_column_shows():
+    rng = np.random.default_rng(0)
+    states, amounts, rewards = (
+        rng.normal(size=(1000, 5)),
+        rng.uniform(-1, 1, 1000),
+        rng.random(1000),
+    )
+    together = one_step(states, amounts[:, None] + 0.02 * rng.normal(size=(1000, 2)), rewards)
+    assert ft.evaluate([0.3, 0.3], together).reliable
+    assert not ft.evaluate([0.6, -0.6], together).reliable
+    half_explored = one_step(states, amounts * np.where(states[:, 0] > 0, 0.02, 1), rewards)
+    assert not ft.evaluate(0.7, half_explored).reliable
+    by_rule = one_step(states, 1 * (states.sum(axis=1) < 0), rewards)
+    assert not ft.evaluate(lambda x: int(x.sum() < 1), by_rule).reliable
+
+
+def test_rewards_that_were_seldom_or_never_seen():
+    states, actions = np.zeros((1000, 1)), np.arange(1000) % 5
+    assert "reward is 0" in ft.evaluate(1, one_step(states, actions, np.zeros(1000))).reason
+    clicks = np.isin(np.arange(1000), [0, 2, 3, 4, 5])  # none for action 1, in its 200 rows
+    assert ft.evaluate(1, one_step(states, actions, clicks)).high > 0.01
+
+
+def test_shuffled_rows_are_not_taken_for_episodes():
+    data = ladder(100, 0)[np.random.default_rng(0).permutation(1000)]
+    assert "in order" in judged(1, data).reason

@@ -28,7 +28,9 @@ def test_the_training_log_is_cross_fitted(table, tmp_path):
     data = noise(600, 0, table)
     by_heart(data).save(tmp_path / "p")
     policy = ft.load(tmp_path / "p")
-    assert ft.evaluate(policy.act, data, batched=True).low > 0.1  # what not noticing would give
+    assert (
+        ft.evaluate(lambda x: policy.act(x), data, batched=True).low > 0.1
+    )  # what not noticing would give
     ft.write_log(data[np.random.default_rng(0).permutation(600)], tmp_path / "log.csv")
     for log in (data, ft.read_log(tmp_path / "log.csv", episode="per-row")):
         estimate = ft.evaluate(policy, log)
@@ -107,3 +109,33 @@ def test_a_policy_with_no_record_or_recipe_is_not_trusted():
     regressor = ft.ExtraTreesRegressor(5)
     policy = ft.fitted_q_iteration(data, discount=0.9, iterations=1, regressor=regressor)
     assert "trained on 100%" in ft.evaluate(policy, data).reason
+
+
+def changed(data, observations, rewards):
+    return ft.Transitions(observations, data.actions, rewards, observations, data.terminated)
+
+
+@pytest.mark.parametrize("decimals", [2, 6])
+def test_rounding_and_other_units_do_not_disguise_the_training_log(table, decimals):
+    data = noise(600, 0, table)
+    policy = by_heart(data)
+    disguised = changed(data, data.observations.round(decimals), 100 * data.rewards.round(decimals))
+    assert holds(ft.evaluate(policy, disguised), 0)
+
+
+def test_rounded_training_rows_among_others_cannot_tell():
+    data = noise(600, 0)
+    rounded = changed(data, data.observations.round(3), data.rewards)
+    assert not ft.evaluate(by_heart(data), joined(rounded[:300], noise(300, 1))).reliable
+
+
+def test_copies_of_a_row_do_not_vouch_for_each_other():
+    data = joined(*[noise(500, 0)] * 2)
+    estimate = ft.evaluate(by_heart(data), data)
+    assert holds(estimate, 0)
+    assert ft.evaluate(0, data).high == ft.evaluate(0, data[:500]).high
+
+
+def test_act_is_no_way_around_the_check():
+    data = noise(300, 0)
+    assert holds(ft.evaluate(by_heart(data).act, data), 0)

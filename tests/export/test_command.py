@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import onnx
@@ -12,7 +13,6 @@ from export.helpers import one_step
 from sklearn.linear_model import Ridge
 
 import foretree as ft
-from foretree.cli import main
 from foretree.errors import InputError
 from foretree.export import export_onnx
 
@@ -21,19 +21,10 @@ POLICY = ROOT / "tests/policy/formats/1-anticipating-forest.foretree"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Exports from a folder that holds the policy `p`, and gives what was printed or the error."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("warnings.showwarning", print)
+def run(command):
+    """Exports from a folder that holds the policy `p`."""
     shutil.copy(POLICY, "p")
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["foretree", "export", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code or capsys.readouterr().out
-
-    return run
+    return partial(command, "export")
 
 
 def test_it_says_whether_the_model_acts_as_the_policy_does(run):

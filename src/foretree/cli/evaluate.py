@@ -46,9 +46,10 @@ def evaluate(
 
     if not (logs := files if always is not None else files[1:]):
         raise InputError("Give a policy and then a log or an environment; or --always and a log.")
-    check_outputs([report], files, "policy or log")
+    is_environment = _is_environment(logs)
+    check_outputs([report], files[:-1] if is_environment else files, "policy or log")
     policy = load(files[0]) if always is None else _action(always)
-    if _is_environment(logs):
+    if is_environment:
         if options:
             raise InputError(f"--{next(iter(options)).replace('_', '-')} applies only to a log.")
         source: Any = logs[0]

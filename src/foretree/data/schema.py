@@ -8,7 +8,7 @@ finite, flat rows that learners see.
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any, Self
 
@@ -154,11 +154,15 @@ class Schema:
         }
 
     @cached_property
+    def _numeric(self) -> np.ndarray:
+        """The stacked columns that are no categories."""
+        return np.delete(np.arange(self._edges[-1]), list(self._categorical))
+
+    @cached_property
     def feature_columns(self) -> np.ndarray:
         """For each feature, the index in `columns` of the column that it comes from."""
-        plain = [j for j in range(math.prod(self.shape)) if j not in self._categorical]
         spread = [j for j, n in self._categorical.items() for _ in range(sum(_category_widths(n)))]
-        return np.array([*plain, *self.flagged, *spread], np.int64)
+        return np.array([*self._numeric, *self.flagged, *spread], np.int64)
 
     @property
     def n_features(self) -> int:
@@ -169,6 +173,8 @@ class Schema:
 
         An array of nothing but numbers is stacked already: its categories are codes.
         """
+        if (row := self._plain_row(observations)) is not None:
+            return row, True
         first = self.fields[0].name
         if isinstance(observations, tuple) and first.partition(".")[0] == "0":
             observations = flattened(observations)
@@ -217,18 +223,13 @@ class Schema:
             filled = np.where(np.isnan(rows), np.array(self.fills or 0, rows.dtype), rows)
         if not self.flagged and not self._categorical:
             return filled
-        parts = [
-            np.delete(filled, list(self._categorical), axis=1),
-            np.isnan(rows[:, self.flagged]),
-        ]
+        parts = [filled.take(self._numeric, axis=1)]
+        if self.flagged:
+            parts.append(np.isnan(rows[:, self.flagged]))
         for j, count in self._categorical.items():
-            common, bits = _category_widths(count)
-            codes = np.nan_to_num(rows[:, j, None].astype(np.float32), nan=-1).astype(np.int32)
-            parts += [
-                codes == np.arange(common),
-                (codes >= common) & (codes >> np.arange(bits) & 1 > 0),
-            ]
-        return np.concatenate(parts, axis=1, dtype=np.result_type(rows, self.dtype))
+            codes = np.fmax(rows[:, j], np.int8(-1)).astype(np.intp)
+            parts.append(_category_features(count).take(codes, axis=0))
+        return np.concatenate(parts, axis=1, dtype=np.promote_types(rows.dtype, self.dtype))
 
     def refuse_infinite(self, stacked: np.ndarray, prefix: str = "") -> None:
         """Raise an error that names the first infinite cell, if there is one."""
@@ -247,6 +248,33 @@ class Schema:
         )
         fills, flagged = tuple(stored["fills"]), tuple(stored["flagged"])
         return cls(fields, stored["dtype"], fills, flagged, stored.get("history", 0))
+
+    def _plain_row(self, observation: Any) -> np.ndarray | None:
+        """A short cut for control loops: one observation that needs no checking or converting."""
+        if type(observation) is np.ndarray:
+            is_plain = observation.shape == self.shape and observation.dtype == self.dtype
+            return observation[None] if is_plain and not self._categorical else None
+        if type(observation) is not dict or observation.keys() != self._exact_codes.keys():
+            return None
+        row = []
+        for name, codes in self._exact_codes.items():
+            cell = observation[name]
+            if codes is not None:
+                cell = codes.get(cell) if isinstance(cell, str) else None
+            if not isinstance(cell, float | int):
+                return None
+            row.append(cell)
+        return np.array(row, float).reshape(1, *self.shape) if row else None
+
+    @cached_property
+    def _exact_codes(self) -> dict[str, dict[str, float] | None]:
+        """Each field's codes by exact spelling, or None for a number. Empty if one is an array."""
+        if any(field.shape for field in self.fields):
+            return {}
+        return {
+            f.name: None if f.categories is None else {x: f._code(x) for x in f.categories}
+            for f in self.fields
+        }
 
     def _split(self, stacked: np.ndarray) -> list[np.ndarray]:
         return np.split(stacked.reshape(len(stacked), self._edges[-1]), self._edges[1:-1], axis=1)
@@ -302,6 +330,14 @@ def _number(cell: Any) -> float | None:
 
 def _category_widths(count: int) -> tuple[int, int]:
     return min(count, ONE_HOT), count.bit_length() if count > ONE_HOT else 0
+
+
+@lru_cache(maxsize=256)
+def _category_features(count: int) -> np.ndarray:
+    """Each code's features, and last those of a blank, whose code is -1."""
+    (common, bits), codes = _category_widths(count), np.append(np.arange(count), -1)[:, None]
+    rare = (codes >= common) & (codes >> np.arange(bits) & 1 > 0)
+    return np.hstack([codes == np.arange(common), rare])
 
 
 def _as_batch(array: np.ndarray, shape: tuple[int, ...], what: str) -> tuple[np.ndarray, bool]:

@@ -129,14 +129,17 @@ class Transitions:
         """Some of the rows (a slice, indices or a mask), with the same schema and actions."""
         if not isinstance(rows, slice) and np.ndim(rows) == 0:
             raise TypeError("Select rows of Transitions with a slice, indices or a mask.")
-        part = object.__new__(type(self))
-        vars(part).update(vars(self), reading=None)
-        for name, value in vars(self).items():
-            if isinstance(value, np.ndarray):
-                vars(part)[name] = sealed(value[rows])
+        columns = {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        part = self.replaced(reading=None, **{name: sealed(x[rows]) for name, x in columns.items()})
         if not len(part):
             raise InputError("A selection of Transitions must hold at least one row.")
         return part
+
+    def replaced(self, **parts: Any) -> Self:
+        """These rows with some parts exchanged, which the caller has checked."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), **parts)
+        return other
 
     def action_counts(self) -> np.ndarray:
         """How many rows took each discrete action."""

@@ -75,6 +75,12 @@ class Episodes:
         """Each point's step."""
         return np.append(self.step, self.step[self.loose] + 1)
 
+    @property
+    def is_disordered(self) -> bool:
+        """Whether many rows fail to continue the one before, as after shuffling."""
+        links = len(self.step) - len(self)
+        return bool((np.append(self.step[1:], 0)[self.loose] > 0).sum() > links / 4)
+
     def default_horizon(self, discount: float) -> int:
         """The longest episode, or fewer steps if the discount leaves nothing of later ones.
 
@@ -96,6 +102,11 @@ class Episodes:
     def totals(self, terms: np.ndarray) -> np.ndarray:
         """Each episode's sum of its rows' terms."""
         return np.add.reduceat(terms, self.starts)
+
+    def running(self, terms: np.ndarray) -> np.ndarray:
+        """Each row's sum of the terms since its episode's start."""
+        sums = np.cumsum(terms)
+        return np.asarray(sums - (sums - terms)[self.starts][self.episode])
 
     def returns(self, discount: float, horizon: int) -> np.ndarray:
         """What each episode earned, as far as it was logged."""

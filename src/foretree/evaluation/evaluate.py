@@ -4,7 +4,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from foretree.bellman import check_discount
 from foretree.data.transitions import Transitions
@@ -12,10 +11,11 @@ from foretree.envs.experience import Env, opened
 from foretree.errors import InputError, require_whole
 from foretree.evaluation.episodes import Episodes
 from foretree.evaluation.estimate import CannotTell, Estimate
-from foretree.evaluation.logged import from_log
-from foretree.evaluation.seen import fair_judging
+from foretree.evaluation.headline import from_log
+from foretree.evaluation.judging import fair_judging
 from foretree.evaluation.targets import Target
 from foretree.evaluation.trials import from_environment
+from foretree.parallel import one_blas_thread
 from foretree.policy.policy import Policy
 from foretree.progress import progress_bar
 
@@ -78,6 +78,8 @@ def evaluation(
         raise InputError(
             f"data must be Transitions or an environment, not {type(data).__name__}. See read_log."
         )
+    if isinstance(owner := getattr(policy, "__self__", None), Policy) and owner.training:
+        policy = owner  # `policy.act` is no way around the check of training rows
     require_whole("seed", seed, 0)
     if horizon is not None:
         require_whole("horizon", horizon)
@@ -107,7 +109,7 @@ def evaluation(
     horizon = horizon or log.default_horizon(discount)
     target(data.observations[:1])  # a policy that does not fit the log is refused before the work
     # Threaded linear algebra would make the result depend on the number of cores.
-    with threadpool_limits(1, "blas"), progress_bar("Evaluating", None, progress):
+    with one_blas_thread(), progress_bar("Evaluating", None, progress):
         try:
             judging = fair_judging(target, log, rng)
         except CannotTell as error:

@@ -6,7 +6,7 @@ up once for each step of the horizon.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -35,6 +35,10 @@ class FittedQ:
     smoothing: Smoothing
     targets: np.ndarray  #: what the trees are grown to tell apart
     baseline: np.ndarray  #: a guess at each target from its state alone
+    #: Taken off every reward where no episode ends early, so that steps to go do not swamp values.
+    level: float
+    #: There, added to what trees are grown on, so that last steps do not pass for early endings.
+    apart: np.ndarray
 
     @classmethod
     def of(
@@ -55,15 +59,30 @@ class FittedQ:
         if problem.is_exact or problem.is_table:
             # Unshrunk, an action whose one row led back to its state would do so for ever.
             smoothing = Smoothing(shrinkage=0.0 if problem.is_exact else 0.3)
-        rewards = log.data.rewards
+        ends_early = (log.data.terminated & (log.step < horizon - 1)).any()
+        level = 0.0 if ends_early else float(log.data.rewards.mean())
+        rewards = log.data.rewards - level
+        apart = 10.0 * (log.data.terminated & ~ends_early)
         mean = np.full(len(rewards), rewards.mean())
-        rough = cls(log, problem, horizon // 2, mixing, smoothing, rewards, mean)
+        rough = cls(
+            log,
+            problem,
+            horizon // 2,
+            mixing,
+            smoothing,
+            rewards,
+            mean,
+            level,
+            apart * rewards.std(),
+        )
         values = np.zeros(len(states))
         for values, _ in rough.backups(np.arange(len(rewards)), rng):  # noqa: B007
             pass
         targets, baseline = rough._targets(values), values[: len(rewards)]
         baseline = baseline + (targets - baseline).mean()
-        return replace(rough, horizon=horizon, targets=targets, baseline=baseline)
+        return replace(
+            rough, horizon=horizon, targets=targets, baseline=baseline, apart=apart * targets.std()
+        )
 
     def steadied(self) -> Self:
         """For use with a correction, which in a table removes the bias of shrinking in full."""
@@ -88,7 +107,8 @@ class FittedQ:
         if not self.horizon:
             return
         problem, size = self.problem, self.smoothing.node_size
-        trees = shared_trees(problem, rows, self.targets, self.baseline, size, _TREES, rng)
+        grown_on = self.targets + self.apart, self.baseline + self.apart
+        trees = shared_trees(problem, rows, *grown_on, size, _TREES, rng)
         states, count = problem.states, problem.n_actions
         averager = Averager(trees, states, problem.here[rows], problem.actions[rows], count, states)
         cells, values = problem.here * count + problem.actions, np.zeros(self.mixing.shape[0])
@@ -112,13 +132,19 @@ class FittedQ:
             to_go, remainder = self.horizon - 1 - log.step[cut], np.zeros(len(cut))
             for steps, (values, _) in enumerate(self.backups(np.flatnonzero(inside), rng), 1):
                 remainder = np.where(to_go >= steps, values[log.after[cut]], remainder)
+            remainder += self.added(to_go)
             rewards[cut] += self.problem.stated_discount * remainder
             total += values[log.starts[groups == group]].sum()
-        return float(total / len(log)), rewards
+        return float(total / len(log) + self.added(self.horizon)), rewards
+
+    def added(self, steps: Any) -> Any:
+        """What `level` adds to a value from `backups` with so many steps to go."""
+        discount = self.problem.stated_discount
+        return self.level * (steps if discount == 1 else (1 - discount**steps) / (1 - discount))
 
     def _targets(self, values: np.ndarray) -> np.ndarray:
         data, discount = self.log.data, self.problem.stated_discount
-        return backup(data.rewards, data.terminated, values[self.log.after], discount)
+        return backup(data.rewards - self.level, data.terminated, values[self.log.after], discount)
 
 
 def _problem(

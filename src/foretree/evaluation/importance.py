@@ -22,7 +22,7 @@ def importance_sampling(
     """
     counted, count = log.within(horizon), len(log)
     logs, zeros = np.log(np.where(ratios > 0, ratios, 1)), ratios == 0
-    logs, zeros = (_running(log, x)[counted] for x in (logs, zeros))
+    logs, zeros = (log.running(x)[counted] for x in (logs, zeros))
     logs[zeros > 0] = -np.inf
     step, episode = log.step[counted], log.episode[counted]
     gains = discount**step * rewards[counted]
@@ -40,9 +40,3 @@ def importance_sampling(
         effective = float(np.nan_to_num(relative.sum() ** 2 / (relative @ relative)))
     found = [float(x) if effective and np.isfinite(x) else None for x in figures]
     return dict(zip(NAMES, found, strict=True)), effective
-
-
-def _running(log: Episodes, terms: np.ndarray) -> np.ndarray:
-    """Each row's sum of the terms since its episode's start."""
-    sums = np.cumsum(terms)
-    return np.asarray(sums - (sums - terms)[log.starts][log.episode])

@@ -25,6 +25,11 @@ class Sample(NamedTuple):
     def value(self) -> float:
         return float(self.terms.mean())
 
+    @property
+    def width(self) -> float:
+        _, low, high = self.interval()
+        return high - low
+
     def minus(self, other: "Sample") -> "Sample":
         """The difference, paired by episode."""
         unseen, bias = max(self.unseen, other.unseen), self.bias + other.bias

@@ -21,7 +21,7 @@ class Robust(NamedTuple):
     effective: np.ndarray
     uncovered: np.ndarray
     fitted: float  #: the estimate before its correction
-    surprise: float  #: the largest error of a Q-value on a row that did what the policy does
+    surprise: float  #: the largest error of a Q-value on any row
     span: float  #: the range of the rows' targets
 
     def sample(self, way: int) -> Sample:
@@ -71,8 +71,9 @@ def _refit(
                 midway = worth
         values[held], starts[firsts] = midway[held], worth[log.starts[firsts]]
         settled.append((steps, held))
+    values += fit.apart
     residuals = residuals[: 1 + max(steps for steps, _ in settled)]
     for steps, held in settled:
         residuals[steps + 1 :, held] = residuals[steps, held]
     weighted = [weighted_residuals(course, each, values, residuals, rng) for each in weightings]
-    return starts, float(np.abs(residuals[-1, weightings[0].ratios > 0]).max()), weighted
+    return starts + fit.added(fit.horizon), float(np.abs(residuals[-1]).max()), weighted

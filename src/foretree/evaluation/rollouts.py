@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foretree.evaluation.seen import Judging
+from foretree.evaluation.judging import Judging
 from foretree.evaluation.simulator import Simulator, Steps
 from foretree.evaluation.targets import drawn
 from foretree.evaluation.weights import Course
@@ -19,7 +19,7 @@ _STEPS, _LEAST_STARTS = 40_000, 40  #: imagined steps in all, unless that leaves
 class Rollouts(NamedTuple):
     terms: np.ndarray  #: (models, episodes): their mean over episodes is the estimate
     uncovered: float  #: the share of imagined decisions that the log does not cover
-    scale: float  #: the mean discounted sum of the rewards' sizes
+    span: float  #: the range of imagined and logged returns
 
 
 def roll_out(judging: Judging, steps: Steps, course: Course, rng: np.random.Generator) -> Rollouts:
@@ -37,11 +37,12 @@ def roll_out(judging: Judging, steps: Steps, course: Course, rng: np.random.Gene
     models = map_tasks(_fitted, (steps, log.episode), zip(used, seeds, strict=True))
     length = min(course.horizon, 3 * len(steps.ends) // max(steps.ends.sum(), 1))
     picked = some_rows(len(log), max(_LEAST_STARTS, _STEPS // (len(models) * length)), rng)
-    returns, sizes, uncovered, decisions = _run(
+    returns, uncovered, decisions = _run(
         judging, steps, course, models, steps.states[log.starts[picked]], rng
     )
     terms = _terms(returns.reshape(len(models), -1), picked, len(log))
-    return Rollouts(terms, float(uncovered.sum() / decisions.sum()), float(sizes.mean()))
+    span = np.ptp(np.append(returns, log.returns(course.discount, course.horizon)))
+    return Rollouts(terms, float(uncovered.sum() / decisions.sum()), float(span))
 
 
 def _fitted(shared: tuple[Steps, np.ndarray], item: tuple[np.ndarray, int]) -> Simulator:
@@ -57,15 +58,17 @@ def _run(
     starts: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """By model and start, discounted sums: of rewards, their sizes, uncovered steps, and 1."""
+    """By model and start, discounted sums: of rewards, of uncovered steps, and of 1."""
     targets, data = judging.targets, judging.log.data
     states = np.tile(starts, (len(models), 1))
-    running, totals = np.arange(len(states)), np.zeros((4, len(states)))
+    running, totals = np.arange(len(states)), np.zeros((3, len(states)))
     logged = np.vstack([steps.states, steps.states + steps.outcomes[:, :-1]])
     low, high, margin = logged.min(axis=0), logged.max(axis=0), 0.05 * np.ptp(logged, axis=0)
+    paid = data.rewards.min() - np.ptp(data.rewards), data.rewards.max() + np.ptp(data.rewards)
+    whole = (logged == logged.round()).all(axis=0)
     rows = some_rows(len(steps.ends), 20_000, rng)
     coverage = Table(steps.states[rows]).grow(
-        course.uncovered[rows, None], n_trees=8, rng=rng, limits=Limits(min_samples_split=10)
+        course.uncovered[rows, :1], n_trees=8, rng=rng, limits=Limits(min_samples_split=10)
     )[0]
     for step in range(course.horizon):
         owners, count = running // len(starts), len(running)
@@ -79,11 +82,13 @@ def _run(
             if (at := owners == number).any():
                 outcomes[at], like[at] = model.step(states[at], actions[at], rng)
         outside = ((states < low - margin) | (states > high + margin)).any(axis=1)
-        rewards, uncovered = outcomes[:, -1], np.maximum(outside, coverage.predict(states)[:, 0, 0])
-        gained = np.array([rewards, np.abs(rewards), uncovered, np.ones(count)])
+        rewards = outcomes[:, -1].clip(*paid)
+        uncovered = np.maximum(outside, coverage.predict(states)[:, 0, 0])
+        gained = np.array([rewards, uncovered, np.ones(count)])
         totals[:, running] += course.discount**step * gained
         goes_on = ~steps.ends[like]
         states = (states + outcomes[:, :-1]).clip(low - 2 * margin, high + 2 * margin)[goes_on]
+        states[:, whole] = states[:, whole].clip(low[whole], high[whole]).round()
         if not len(running := running[goes_on]):
             break
     return totals

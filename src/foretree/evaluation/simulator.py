@@ -18,6 +18,7 @@ from foretree.trees.forest import Forest
 from foretree.trees.grow import Limits, Table, distinct_rows
 
 _COLUMNS, _SMOOTH_ROWS, _ROWS, _TREES = 32, 4_000, 50_000, 8
+_LEVELS = 32  #: a column with no more values than this is not a measurement
 
 
 class Steps(NamedTuple):
@@ -33,7 +34,7 @@ class Steps(NamedTuple):
     def of(cls, log: Episodes, timed: bool) -> Self | None:
         """None unless the observations are a few measurements, with no blanks, that seldom repeat.
 
-        Categories may be among them if they never change within an episode.
+        Categories and flags may be among them if they stay as they are, and so may counters.
         """
         data, schema = log.data, log.data.schema
         if len(schema.columns) > _COLUMNS or not (log.allowed is None or log.allowed.all()):
@@ -41,14 +42,17 @@ class Steps(NamedTuple):
         points = np.column_stack([log.observations.reshape(len(log.origin), -1), log.clock * timed])
         states = points[: len(data)].astype(float)
         changes = np.where(data.terminated[:, None], 0, points[log.after] - states)
-        labels = [schema.columns.index(field.name) for field in schema.fields if field.categories]
+        few = (np.diff(np.sort(states[:: 1 + len(states) // 5000], axis=0), axis=0) != 0).sum(
+            0
+        ) < _LEVELS
+        few[[schema.columns.index(field.name) for field in schema.fields if field.categories]] = (
+            True
+        )
+        going = changes[~data.terminated][:, few]
+        jumps = not np.allclose(going, going[:1], rtol=1e-4, atol=0)
         discrete = isinstance(data.action_space, DiscreteActions)
         is_table = len(distinct_rows(states[:, :-1])[0]) < len(states) / 2
-        if (
-            np.isnan(points).any()
-            or changes[:, labels].any()
-            or (is_table and (discrete or changes.any()))
-        ):
+        if np.isnan(points).any() or jumps or (is_table and (discrete or changes.any())):
             return None
         outcomes, count = np.column_stack([changes, data.rewards]), len(data.action_space)
         return cls(

@@ -1,4 +1,4 @@
-"""The state on which evaluation's models condition, and whether it is complete."""
+"""The state on which evaluation's models condition."""
 
 from typing import NamedTuple, Self
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from foretree.evaluation.episodes import Episodes
 from foretree.fqi.problem import log_scales, some_rows
-from foretree.trees.grow import Limits, Table
+from foretree.trees.grow import Limits, Table, distinct_rows
 
 _ROWS = 20_000
 
@@ -23,8 +23,11 @@ class States(NamedTuple):
     @classmethod
     def of(cls, log: Episodes, rng: np.random.Generator) -> Self:
         features = log.data.schema.features(log.observations)
-        features, data = log_scales(features)(features), log.data
-        rows, outcomes = some_rows(len(data), _ROWS, rng), [data.rewards, data.terminated]
+        features = log_scales(features)(features)
+        rows, outcomes = (
+            some_rows(len(log.data), _ROWS, rng),
+            [log.data.rewards, log.data.terminated],
+        )
         if log.step.any() and _tells_more(log, rows, features, log.step[rows], outcomes, rng):
             return cls(np.column_stack([features, log.clock.astype(np.float32)]), True)
         return cls(features, False)
@@ -35,15 +38,21 @@ class States(NamedTuple):
         outside = ((loose < known.min(axis=0)) | (loose > known.max(axis=0))).any(axis=1)
         return np.append(np.zeros(len(known), bool), outside)
 
-    def past_matters(self, log: Episodes, targets: np.ndarray, rng: np.random.Generator) -> bool:
-        """Whether the row before says more of a row's reward or target than its state does."""
-        data, rows = log.data, np.flatnonzero(log.after == np.arange(len(log.data)) + 1)
-        rows = rows[log.after[rows] < len(data)]
+    def never_tried(self, log: Episodes, decisions: np.ndarray) -> np.ndarray:
+        """For a table: each point's chance of an action that no row took in that very state."""
+        places = distinct_rows(self.features[:, : self.features.shape[1] - self.timed])[1]
+        tried = np.zeros((places.max() + 1, decisions.shape[1]), bool)
+        tried[places[: len(log.data)], log.data.encoded_actions] = True
+        return np.asarray((decisions * ~tried[places]).sum(axis=1))
+
+    def past_matters(self, log: Episodes, rng: np.random.Generator) -> bool:
+        """Whether the row before says more of a row's reward than its own state does."""
+        data, rows = log.data, np.flatnonzero(log.after[:-1] == np.arange(1, len(log.data)))
         rows = rows[some_rows(len(rows), _ROWS, rng)]
         past = np.column_stack(
             [self.features[rows], data.encoded_actions[rows], data.rewards[rows]]
         )
-        return _tells_more(log, rows + 1, self.features, past, [data.rewards, targets], rng)
+        return _tells_more(log, rows + 1, self.features, past, [data.rewards], rng)
 
 
 def _tells_more(

@@ -39,7 +39,8 @@ class Target:
         """Answers in the user's terms, one for each observation, as decisions."""
         if isinstance(self.space, ContinuousActions):
             return _amounts(answers, self.space)
-        if isinstance(answers[0], Mapping):
+        if not _is_numeric(answers) and any(isinstance(each, Mapping) for each in answers):
+            answers = [x if isinstance(x, Mapping) else {_label(x): 1} for x in answers]
             labels = list({label: None for answer in answers for label in answer})
             table = _chances([[answer.get(x, 0) for x in labels] for answer in answers])
             return np.asarray(table @ _one_hot(labels, self.space))
@@ -88,7 +89,10 @@ class Target:
                 return [function(row) for row in lone]
             rows = zip(*named.values(), strict=True)
             return [function(dict(zip(named, row, strict=True))) for row in rows]
-        answers = np.asarray(function(named if lone is None else lone))
+        if isinstance(answers := function(named if lone is None else lone), Mapping):
+            rows = zip(*(np.broadcast_to(x, len(stacked)) for x in answers.values()), strict=True)
+            answers = [dict(zip(answers, row, strict=True)) for row in rows]
+        answers = np.asarray(answers)
         if answers.shape[:1] != (len(stacked),):
             raise InputError(
                 f"The policy gave answers of shape {answers.shape} for {len(stacked)} observations."
@@ -117,6 +121,10 @@ def restacked(stacked: np.ndarray, ours: Schema, theirs: Schema) -> np.ndarray:
         raise InputError(f"The log does not hold what the policy observes. {error}{hint}") from None
 
 
+def _is_numeric(answers: Any) -> bool:
+    return isinstance(answers, np.ndarray) and answers.dtype != object
+
+
 def _is_array(schema: Schema) -> bool:
     return len(schema.fields) == 1 and schema.fields[0].name == UNNAMED
 
@@ -132,20 +140,23 @@ def _counts(values: np.ndarray) -> bool:
 
 def _one_hot(labels: Any, space: DiscreteActions) -> np.ndarray:
     """A row of zeros stands for a label that `space` lacks."""
-    labels = labels.tolist() if isinstance(labels, np.ndarray) else labels
-    labels = [
-        x.item() if isinstance(x, np.generic | np.ndarray) and x.size == 1 else x for x in labels
-    ]
+    labels = [_label(x) for x in (labels.tolist() if isinstance(labels, np.ndarray) else labels)]
     codes = {}
     for label in labels:
-        if not isinstance(label, Label) or label != label:
-            raise InputError(f"The policy gave {label!r}, which is not an action's label.")
         if label not in codes:
             try:
                 codes[label] = int(space.encode([label])[0])
             except CellError:
                 codes[label] = -1
     return np.asarray(np.array([codes[x] for x in labels])[:, None] == np.arange(len(space)), float)
+
+
+def _label(answer: Any) -> Label:
+    if isinstance(answer, np.generic | np.ndarray) and answer.size == 1:
+        answer = answer.item()
+    if not isinstance(answer, Label) or answer != answer:
+        raise InputError(f"The policy gave {answer!r}, which is not an action's label.")
+    return answer
 
 
 def _chances(answers: Any) -> np.ndarray:

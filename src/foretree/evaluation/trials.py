@@ -16,6 +16,9 @@ from foretree.progress import progress_bar
 
 #: Where neither a time limit nor the discount ends an episode.
 _LONGEST = 10_000
+_ALL_EQUAL = (
+    "All earned the same. An outcome rarer than {:.1%} may have been missed, however large."
+)
 
 
 def from_environment(
@@ -64,6 +67,7 @@ def from_environment(
         discount=discount,
         horizon=horizon,
         episodes=episodes,
+        notes=() if np.ptp(returns) else (_ALL_EQUAL.format(min(1, 3 / episodes)),),
         method="episodes",
         methods={"episodes": sample.value},
     )

@@ -35,7 +35,7 @@ class Course(NamedTuple):
 
     log: Episodes
     states: np.ndarray
-    uncovered: np.ndarray
+    uncovered: np.ndarray  #: (points, 2)
     discount: float
     horizon: int
 
@@ -104,8 +104,8 @@ def _follow(
             own, marginal = arrived[point, 0], arrived[point, 1]
             if own + marginal == 0:
                 continue
-            sums[2, 0] += factor * own * uncovered[point]
-            sums[2, 1] += factor * marginal * uncovered[point]
+            sums[2, 0] += factor * own * uncovered[point, 0]
+            sums[2, 1] += factor * marginal * uncovered[point, 1]
             for tree in range(leaves.shape[1]):
                 pooled[leaves[point, tree], 0] += 0.0 if scale and point < n_rows else own
                 pooled[leaves[point, tree], 1] += marginal

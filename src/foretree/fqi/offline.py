@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from foretree.data.transitions import Transitions
 from foretree.errors import keeping
@@ -17,6 +16,7 @@ from foretree.fqi.problem import ROUNDS, Problem, Round
 from foretree.fqi.published import tried_actions
 from foretree.fqi.smoothing import NO_EFFECT
 from foretree.fqi.trust import looking_ahead_pays, trusted_model
+from foretree.parallel import one_blas_thread
 from foretree.policy.anticipating import AnticipatingCore
 from foretree.policy.policy import Policy
 from foretree.progress import progress_bar
@@ -50,7 +50,7 @@ def policies(
     for exploring, heads for the states that its model does not know.
     """
     # Threaded linear algebra would make the result depend on the number of cores.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         problem = Problem.of(data, discount, rng)
         practice, is_real = logged_practice(problem, rng) if choices.caution else (None, False)
         reason, model, horizon, drift = trusted_model(problem, choices, own_log, daring, rng)

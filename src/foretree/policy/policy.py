@@ -1,7 +1,6 @@
 """A finished policy: it takes the user's observations and answers in their labels and units."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -147,19 +146,6 @@ def _stack(schema: Schema, observation: Any, history: Any) -> tuple[np.ndarray, 
     if schema.history:
         return stack_with_history(schema, observation, history)
     return schema.stack(observation)
-
-
-@contextmanager
-def recording(
-    data: Callable[[], Transitions], recipe: dict[str, Any] | None = None
-) -> Iterator[Callable[[Policy], Policy]]:
-    """Yields `Policy.trained_on` for these rows, and applies it to a policy that an error kept."""
-    try:
-        yield lambda policy: policy.trained_on(data(), recipe)
-    except BaseException as error:
-        if (kept := getattr(error, "policy", None)) is not None:
-            vars(error)["policy"] = kept.trained_on(data())
-        raise
 
 
 def load(path: PathLike) -> Policy:
