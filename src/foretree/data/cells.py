@@ -1,6 +1,7 @@
 """What counts as blank, as true or false, and as the same name or label."""
 
 import difflib
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -58,7 +59,7 @@ def all_finite(array: np.ndarray) -> bool:
     if array.dtype.kind != "f":
         return True
     with np.errstate(all="ignore"):
-        return bool(np.isfinite(np.vdot(array, array)) or np.isfinite(array).all())
+        return bool(math.isfinite(np.vdot(array, array)) or np.isfinite(array).all())
 
 
 def folded(text: object) -> str:

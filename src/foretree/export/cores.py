@@ -16,6 +16,7 @@ from foretree.lookahead import Array, best, look_ahead, scenario_score, with_ran
 from foretree.policy.anticipating import AnticipatingCore, Caution, View
 from foretree.policy.core import Core
 from foretree.policy.forests import ForestCore
+from foretree.policy.model import Model, bounded, mixed
 from foretree.policy.networks import NetworkCore
 
 
@@ -112,7 +113,7 @@ def _anticipated(core: AnticipatingCore, states: Array) -> Array:
         "motion": core.model.motion.moved,
         "outcomes": GraphForest(core.model.outcomes),
     }
-    model, count = replace(core.model, **parts), core.q_forest.values.shape[1]
+    model, count = _GraphModel(**vars(core.model) | parts), core.q_forest.values.shape[1]
 
     def advance(step: Array, states: Array) -> tuple[Array, ...]:
         values = _estimated(core, states)
@@ -126,6 +127,14 @@ def _anticipated(core: AnticipatingCore, states: Array) -> Array:
     rewards, discounts = (each[:-1].transpose(1, 2, 0) for each in steps)
     scores = scenario_score(rewards, discounts, values[-1].max(axis=-1))
     return np.where((~np.isfinite(scores)).any(axis=1, keepdims=True), values[0, :, 0], scores)
+
+
+class _GraphModel(Model):
+    def settled(self, following: Array, doubt: Array, outcomes: Array) -> tuple[Any, Any, Any]:
+        following, beyond = bounded.py_func(following, *self.limits)
+        running, final, ending = outcomes[:, :, 0].T
+        outside = self.outside_value[0] + self.outside_value[1] * running
+        return following, *mixed.py_func(running, final, ending, doubt, beyond.sum(1), outside)
 
 
 def _held_back(caution: Caution, q_values: Array, shares: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from foretree import lookahead
+from foretree.compiled import kernel
 from foretree.policy.core import Core, Foresight, first_best, noting_endings
 from foretree.policy.files import under
 from foretree.policy.forests import spread
@@ -48,12 +49,24 @@ class Caution(NamedTuple):
         `shares` are the logged frequencies. An action loses in proportion to the log of how much
         rarer it is than the commonest, and one that was never taken ranks below all that were.
         """
-        taken = shares > 0
-        if not taken.all():
-            worst = np.where(taken, q_values, np.inf).min(axis=1, keepdims=True)
-            q_values = np.where(taken, q_values, np.minimum(q_values, worst))
-        rarity = np.log((shares.max(axis=1, keepdims=True) + 0.01) / (shares + 0.01))
-        return np.asarray(q_values - self.margin * rarity / (1 + self.reach * shares))
+        lowered = np.array(q_values, float)
+        _hold_back(lowered, np.ascontiguousarray(shares), float(self.margin), float(self.reach))
+        return lowered
+
+
+@kernel
+def _hold_back(q_values: Any, shares: Any, margin: float, reach: float) -> None:
+    for row in range(len(q_values)):
+        worst, commonest = np.inf, 0.0
+        for a in range(shares.shape[1]):
+            commonest = max(commonest, shares[row, a])
+            if shares[row, a] > 0:
+                worst = min(worst, q_values[row, a])
+        for a in range(shares.shape[1]):
+            share = shares[row, a]
+            value = q_values[row, a] if share > 0 else min(q_values[row, a], worst)
+            rarity = np.log((commonest + 0.01) / (share + 0.01))
+            q_values[row, a] = value - margin * rarity / (1 + reach * share)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +112,7 @@ class AnticipatingCore(Core):
     def ranked(self, states: np.ndarray) -> np.ndarray:
         """The values that decide among the tried actions, for rows that `view` has been given."""
         if self.horizon and len(states):
-            parts = np.array_split(states.astype(float), 1 + len(states) // BATCH)
+            parts = (states[i : i + BATCH].astype(float) for i in range(0, len(states), BATCH))
             values = np.concatenate([self._anticipated(part) for part in parts])
         else:
             values = self.estimated(states)
@@ -109,7 +122,8 @@ class AnticipatingCore(Core):
 
     def estimated(self, states: np.ndarray) -> np.ndarray:
         """The forest's own Q-values, (..., tried actions)."""
-        values = self.q_forest.predict(states.reshape(-1, states.shape[-1])).sum(axis=1)
+        values = self.q_forest.predict(states.reshape(-1, states.shape[-1]))
+        values = values[:, 0] if values.shape[1] == 1 else values.sum(axis=1)
         return values.reshape(*states.shape[:-1], values.shape[-1])
 
     def _anticipated(self, states: np.ndarray) -> np.ndarray:

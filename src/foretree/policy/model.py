@@ -1,9 +1,11 @@
 """The learned model of one step with which a tree policy looks ahead."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from foretree.compiled import inline, kernel
 from foretree.trees.forest import Forest
 
 BATCH = 512  # rows that go through the model together, to stay in the cache
@@ -21,10 +23,12 @@ class Motion:
     def basis(self, states: np.ndarray) -> np.ndarray:
         z = (states - self.shift) * self.scale
         waves = np.cos(z @ self.waves[:-1] + self.waves[-1], dtype=np.float32)  # ten times as fast
-        return np.concatenate([np.broadcast_to(1.0, (len(z), 1)), z, waves], axis=1)
+        return np.concatenate([0 * z[:, :1] + 1, z, waves], axis=1)
 
     def __call__(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The next states, and their expected squared error in units of a typical step."""
+        if len(states) <= BATCH:
+            return self.moved(states, actions)
         following, doubt = np.empty(states.shape), np.empty(len(states))
         for start in range(0, len(states), BATCH):
             part = slice(start, start + BATCH)
@@ -34,7 +38,10 @@ class Motion:
     def moved(self, states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The same for rows that go through together. The ONNX export traces this."""
         every, width = self.basis(states) @ self.weights, states.shape[1]
-        outputs = np.take_along_axis(every, actions[None, :, None], axis=0)[0]
+        if type(every) is np.ndarray:  # five times as fast for a few rows
+            outputs = every[actions, np.arange(len(actions))]
+        else:
+            outputs = np.take_along_axis(every, actions[None, :, None], axis=0)[0]
         return states + outputs[:, :width], np.square(outputs[:, width:]).sum(axis=1)
 
 
@@ -51,36 +58,61 @@ class Model:
 
     @staticmethod
     def inputs(states: np.ndarray, following: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        return np.hstack([states, following, actions[:, None]])
+        return np.concatenate([states, following, actions[:, None]], axis=1)
 
     def __call__(
         self, states: np.ndarray, actions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The next states, expected rewards and chances of ending. The ONNX export traces this."""
-        rows, codes, batch = (
-            states.reshape(-1, states.shape[-1]),
-            actions.reshape(-1),
-            states.shape[:-1],
-        )
+        rows, codes = states.reshape(-1, states.shape[-1]), actions.reshape(-1)
         following, doubt = self.motion(rows, codes)
-        running, final, ending = self.outcomes.predict(self.inputs(rows, following, codes))[
-            :, :, 0
-        ].T
-        low, high, sharpness = self.limits
-        beyond = np.square(
-            np.maximum(np.maximum(low - following, following - high), 0) * sharpness
-        ).sum(1)
-        # Far outside, nothing is known anyway; stopping there keeps the numbers finite.
-        following = following.clip(2 * low - high, 2 * high - low)
-        # Where episodes were seen to end nearby, the log's range stops for that very reason.
-        ending = np.where(ending > 0.5, (ending + beyond) / (1 + beyond), ending)
-        # Half are lost at an error of 0.45 of a typical step, and almost none at a tenth of a step.
-        doubt = np.square(5 * doubt) + beyond
-        outside = self.outside_value[0] + self.outside_value[1] * running
-        lost = (1 - ending) * doubt / (1 + doubt)
-        rewards = (1 - ending - lost) * running + ending * final + lost * outside
-        return (
-            following.reshape(states.shape),
-            rewards.reshape(batch),
-            (ending + lost).reshape(batch),
+        outcomes = self.outcomes.predict(self.inputs(rows, following, codes))
+        following, rewards, stops = self.settled(following, doubt, outcomes)
+        batch = states.shape[:-1]
+        return following.reshape(states.shape), rewards.reshape(batch), stops.reshape(batch)
+
+    def settled(self, following: Any, doubt: Any, outcomes: Any) -> tuple[Any, Any, Any]:
+        """`bounded` and `mixed` for each row. Compiled, as a decision runs it often on a few."""
+        results = np.empty((2, len(following)))
+        _settle(following, doubt, outcomes, self.limits, *map(float, self.outside_value), results)
+        return following, results[0], results[1]
+
+
+@inline
+def bounded(value: Any, low: Any, high: Any, sharpness: Any) -> tuple[Any, Any]:
+    """A predicted feature, and how far beyond the logged range it is, squared.
+
+    Far outside, nothing is known anyway; stopping there keeps the numbers finite.
+    """
+    beyond = np.maximum(np.maximum(low - value, value - high), 0.0) * sharpness
+    return np.minimum(np.maximum(value, 2 * low - high), 2 * high - low), beyond * beyond
+
+
+@inline
+def mixed(
+    running: Any, final: Any, ending: Any, doubt: Any, beyond: Any, outside: Any
+) -> tuple[Any, Any]:
+    """The expected reward and the chance of stopping, where being lost is worth `outside`."""
+    # Where episodes were seen to end nearby, the log's range stops for that very reason.
+    ending = (ending + beyond * (ending > 0.5)) / (1 + beyond * (ending > 0.5))
+    # Half are lost at an error of 0.45 of a typical step, and almost none at a tenth of a step.
+    doubt = (5 * doubt) * (5 * doubt) + beyond
+    lost = (1 - ending) * doubt / (1 + doubt)
+    return (1 - ending - lost) * running + ending * final + lost * outside, ending + lost
+
+
+@kernel
+def _settle(
+    following: Any, doubt: Any, outcomes: Any, limits: Any, base: float, steps: float, results: Any
+) -> None:
+    for row in range(len(following)):
+        beyond = 0.0
+        for j in range(following.shape[1]):
+            following[row, j], excess = bounded(
+                following[row, j], limits[0, j], limits[1, j], limits[2, j]
+            )
+            beyond += excess
+        running, final, ending = outcomes[row, 0, 0], outcomes[row, 1, 0], outcomes[row, 2, 0]
+        results[0, row], results[1, row] = mixed(
+            running, final, ending, doubt[row], beyond, base + steps * running
         )

@@ -23,7 +23,7 @@ _THREADED_WALKS = 40_000
 def kernel_input(array: np.ndarray) -> np.ndarray:
     """A contiguous, read-only view: Numba would compile again for each other kind of array."""
     view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
