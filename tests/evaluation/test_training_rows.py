@@ -1,6 +1,7 @@
 """A policy that learned noise by heart must not be flattered by that noise."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -139,3 +140,18 @@ def test_copies_of_a_row_do_not_vouch_for_each_other():
 def test_act_is_no_way_around_the_check():
     data = noise(300, 0)
     assert holds(ft.evaluate(by_heart(data).act, data), 0)
+
+
+def recorded_log(decimals=12):
+    """The log that trained `formats/1-recorded.foretree`."""
+    n = np.arange(300)
+    x, push = np.sin(n), np.where(n * n % 7 < 2, 1, -1)
+    states, rewards = {"x": x.round(decimals)}, -np.abs(x + 0.3 * push)
+    return ft.Transitions(states, np.where(push > 0, "up", "down"), rewards, states, n >= 0)
+
+
+@pytest.mark.parametrize("decimals", [12, 3])
+def test_a_released_file_still_knows_its_training_rows(decimals):
+    policy = ft.load(Path(__file__).parent.parent / "policy/formats/1-recorded.foretree")
+    assert "trained again" in str(ft.evaluate(policy, recorded_log(decimals)))
+    assert (policy.explain({"x": 0.5}).unusual, policy.explain({"x": 9}).unusual) == (False, True)

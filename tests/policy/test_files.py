@@ -46,7 +46,7 @@ def test_files_of_every_format_still_open_and_act(path):
 
 
 def test_the_current_format_has_fixtures():
-    assert len(list(FORMATS.glob(f"{files.FORMAT_VERSION}-*.foretree"))) == 3
+    assert len(list(FORMATS.glob(f"{files.FORMAT_VERSION}-*.foretree"))) == 4
 
 
 @given(st.data())

@@ -2,14 +2,16 @@
 
 import json
 import os
+import shutil
 import warnings
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from runs.plant import LENGTH, Dial, Plant, rows
+from runs.plant import LENGTH, Dial, Plant, recorded, rows
 
 import foretree as ft
 from foretree.envs.experience import Experience
@@ -316,3 +318,13 @@ def test_a_scout_resumes_too(tmp_path):
     policy = ft.train(env := Unpaid(), **settings)
     assert "seeking new states" in " ".join(policy.notes)
     assert (len(env.trials), len(read_checkpoint(tmp_path))) == (16, 120)
+
+
+def test_a_checkpoint_of_format_1_opens_and_resumes(tmp_path):
+    """`trials.jsonl` is the plant's own record of its 30 steps."""
+    folder = Path(__file__).parent / "formats"
+    shutil.copytree(folder / "1", tmp_path / "run")
+    plant, earlier = Plant(), recorded(folder)
+    ft.train(plant, steps=40, checkpoint=tmp_path / "run", trees=2)
+    assert (len(earlier), len(plant.trials)) == (30, 10)
+    assert rows(ft.read_checkpoint(tmp_path / "run")) == earlier + plant.trials

@@ -42,6 +42,7 @@ def evaluate(
 ) -> None:
     """Say how good a policy is, from a log or by running it."""
     from foretree.evaluation.evaluate import evaluation
+    from foretree.logs.check import check
     from foretree.policy.policy import load
 
     if not (logs := files if always is not None else files[1:]):
@@ -55,8 +56,7 @@ def evaluate(
         source: Any = logs[0]
     else:
         source = read(logs, options if always is not None else _as_trained(policy) | options)
-        for problem in source.reading.problems:
-            typer.echo(f"Warning: {problem}", err=True)
+        typer.echo(f"{check(source)}\n", err=True)
     with computing_on(scheduler):
         estimate, rows = evaluation(
             policy, source, discount=discount, horizon=horizon, episodes=episodes, seed=seed
