@@ -1,6 +1,6 @@
 """Time and peak memory of each public function and command, cold and warm, at three sizes.
 
-python benchmarks/timing.py [--only fit ...] [--rows 1000 20000 200000] [--decisions]
+python benchmarks/timing.py [--only fit ...] [--rows 1000 10000 100000] [--decisions]
 
 Each case runs in a process of its own. "Cold" has an empty cache of compiled code. A function's
 time leaves out imports and set-up; a command's is that of the whole process.
@@ -166,7 +166,7 @@ def decisions():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[1000, 20_000, 200_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[1000, 10_000, 100_000])
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--decisions", action="store_true")
     parser.add_argument("--child", help=argparse.SUPPRESS)
