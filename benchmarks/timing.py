@@ -7,6 +7,7 @@ time leaves out imports and set-up; a command's is that of the whole process.
 """
 
 import argparse
+import compileall
 import os
 import subprocess
 import sys
@@ -173,6 +174,7 @@ def main():
     parser.add_argument("--prepare", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    compileall.compile_dir(Path(ft.__file__).parent, quiet=1)  # as installing does
     if options.child:
         time_function(options.child, options.rows[0])
     elif options.prepare:

@@ -29,6 +29,20 @@ def test_every_form_of_one_observation_agrees():
         assert features(form) == [[2, 1, 0, 0, 1]]
 
 
+@given(
+    x=st.floats(allow_infinity=False) | st.integers(-9, 9) | st.none(),
+    grade=st.sampled_from(["b", "a", "A", "Z", None, 1]),
+    kind=st.integers(0, 45).map("k{}".format),
+)
+def test_the_short_cut_for_one_dict_gives_the_same_features_or_none(x, grade, kind):
+    many = {name: values * 10 for name, values in COLUMNS.items()}
+    schema = Schema.learn({"kind": [f"k{i}" for i in range(40)], **many})
+    row = {"x": x, "on": True, "kind": kind, "grade": grade}
+    is_plain = x is not None and x == x and grade in ("b", "a") and int(kind[1:]) < 40
+    short = schema.plain_features(row)
+    assert short.tolist() == features(row, schema) if is_plain else short is None
+
+
 def test_a_new_category_counts_as_blank():
     assert features({"x": 1, "grade": "Z", "on": 1}) == features({"x": 1, "grade": None, "on": 1})
 

@@ -10,6 +10,7 @@ from export.helpers import Exported, assert_same, grown, one_step
 import foretree as ft
 from foretree.data.actions import DiscreteActions
 from foretree.data.schema import Schema
+from foretree.policy import files
 from foretree.policy.anticipating import AnticipatingCore, Caution, View
 from foretree.policy.forests import ForestCore
 from foretree.policy.model import Model, Motion
@@ -64,6 +65,24 @@ def test_the_default_policy_for_any_batch_size_and_mask(horizon, tmp_path):
     allowed[:, 2] |= ~allowed[:, 1:].any(axis=1)
     assert_same(policy, exported, observations(3001), allowed, tolerance)
     assert_same(policy, exported, observations(300), [[True, True, False, True]], tolerance)
+
+
+@pytest.mark.parametrize("horizon", [1, 2, 7])
+def test_one_state_is_scored_as_in_a_batch(horizon):
+    policy, rows = anticipating(horizon, bounds=np.array([-99.0, 99.0])), observations(300)
+    alone = [policy.q_values(row) for row in rows]
+    np.testing.assert_allclose(alone, policy.q_values(rows), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name", ["limits", "motion/shift", "motion/waves", "motion/weights", "outcomes/roots"]
+)
+def test_a_model_of_the_wrong_shape_never_reaches_a_kernel(name, tmp_path):
+    anticipating().save(tmp_path / "p")
+    header, arrays = files.read(tmp_path / "p")
+    files.write(tmp_path / "p", header, arrays | {f"core/{name}": arrays[f"core/{name}"][:-1]})
+    with pytest.raises(ft.ForetreeError, match="damaged: its model does not match"):
+        ft.load(tmp_path / "p")
 
 
 def test_a_mask_that_cannot_be_followed_is_an_error(tmp_path):

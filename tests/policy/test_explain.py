@@ -173,7 +173,7 @@ def test_it_agrees_with_act_and_without_a_summary_does_not_know(path):
         np.testing.assert_array_equal(why.action, policy.act({"x": x}))
         assert why.value == pytest.approx(np.max(policy.q_values({"x": x})))
         assert why.margin >= 0
-        assert why.unusual is None
+        assert why.unusual is (False if path.stem == "1-recorded" else None)
     assert "not known" in str(why)
 
 

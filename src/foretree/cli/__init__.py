@@ -1,5 +1,7 @@
 """The `foretree` command. Commands import what they need when they run, so `--help` is quick."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -27,6 +29,10 @@ app.add_typer(reproduce.app, name="reproduce")
 
 def main() -> None:
     """Run the command, and report foreseeable failures without a traceback."""
+    # Numba and Polars make very many lasting objects. Searching them for garbage, as they load and
+    # again at exit, would take a quarter of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")

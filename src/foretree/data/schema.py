@@ -82,6 +82,11 @@ class Field:
             raise CellError(row, self.name, f"holds {column.values[place]!r}, not a number.")
         return np.array(numbers).take(column.places).reshape(shape)
 
+    def features_by_label(self) -> dict[str, list[bool]]:
+        labels = self.categories or ()
+        codes = np.fmax([self._code(label) for label in labels], -1).astype(int)
+        return dict(zip(labels, _category_features(len(labels))[codes].tolist(), strict=True))
+
     def _code(self, cell: Any) -> float:
         return np.nan if is_blank(cell) else self._codes.get(label_key(cell), np.nan)
 
@@ -173,8 +178,8 @@ class Schema:
 
         An array of nothing but numbers is stacked already: its categories are codes.
         """
-        if (row := self._plain_row(observations)) is not None:
-            return row, True
+        if self._is_stacked_row(observations):
+            return observations[None], True
         first = self.fields[0].name
         if isinstance(observations, tuple) and first.partition(".")[0] == "0":
             observations = flattened(observations)
@@ -231,6 +236,22 @@ class Schema:
             parts.append(_category_features(count).take(codes, axis=0))
         return np.concatenate(parts, axis=1, dtype=np.promote_types(rows.dtype, self.dtype))
 
+    def plain_features(self, observation: Any) -> np.ndarray | None:
+        """A short cut for control loops: `features` of one dict that needs no mending, or None."""
+        if type(observation) is not dict or observation.keys() != self._spelled.keys():
+            return None
+        numbers, marks = [], [False] * len(self.flagged)
+        for name, labels in self._spelled.items():
+            cell = observation[name]
+            if labels is None and isinstance(cell, (float, int)):
+                numbers.append(cell)
+            elif labels is not None and isinstance(cell, str) and cell in labels:
+                marks += labels[cell]
+            else:
+                return None
+        is_plain = observation and math.isfinite(sum(numbers))
+        return np.array([numbers + marks], float) if is_plain else None
+
     def refuse_infinite(self, stacked: np.ndarray, prefix: str = "") -> None:
         """Raise an error that names the first infinite cell, if there is one."""
         if not all_finite(stacked) and (infinite := np.isinf(stacked)).any():
@@ -249,32 +270,22 @@ class Schema:
         fills, flagged = tuple(stored["fills"]), tuple(stored["flagged"])
         return cls(fields, stored["dtype"], fills, flagged, stored.get("history", 0))
 
-    def _plain_row(self, observation: Any) -> np.ndarray | None:
-        """A short cut for control loops: one observation that needs no checking or converting."""
-        if type(observation) is np.ndarray:
-            is_plain = observation.shape == self.shape and observation.dtype == self.dtype
-            return observation[None] if is_plain and not self._categorical else None
-        if type(observation) is not dict or observation.keys() != self._exact_codes.keys():
-            return None
-        row = []
-        for name, codes in self._exact_codes.items():
-            cell = observation[name]
-            if codes is not None:
-                cell = codes.get(cell) if isinstance(cell, str) else None
-            if not isinstance(cell, float | int):
-                return None
-            row.append(cell)
-        return np.array(row, float).reshape(1, *self.shape) if row else None
-
     @cached_property
-    def _exact_codes(self) -> dict[str, dict[str, float] | None]:
-        """Each field's codes by exact spelling, or None for a number. Empty if one is an array."""
+    def _spelled(self) -> dict[str, dict[str, list[bool]] | None]:
+        """By field: each category's features, or None for a number. Empty if one is an array."""
         if any(field.shape for field in self.fields):
             return {}
         return {
-            f.name: None if f.categories is None else {x: f._code(x) for x in f.categories}
-            for f in self.fields
+            field.name: None if field.categories is None else field.features_by_label()
+            for field in self.fields
         }
+
+    def _is_stacked_row(self, observation: Any) -> bool:
+        return (
+            type(observation) is np.ndarray
+            and (observation.shape, observation.dtype) == (self.shape, self.dtype)
+            and not self._categorical
+        )
 
     def _split(self, stacked: np.ndarray) -> list[np.ndarray]:
         return np.split(stacked.reshape(len(stacked), self._edges[-1]), self._edges[1:-1], axis=1)

@@ -9,6 +9,7 @@ import numpy as np
 from foretree import lookahead
 from foretree.compiled import kernel
 from foretree.policy.core import Core, Foresight, first_best, noting_endings
+from foretree.policy.decision_kernel import scores_of_one
 from foretree.policy.files import under
 from foretree.policy.forests import spread
 from foretree.policy.model import BATCH, Model, Motion
@@ -91,6 +92,13 @@ class AnticipatingCore(Core):
     def choose(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         return first_best(spread(self.ranked(self.view(features)), self.tried), allowed)
 
+    def decide(
+        self, features: np.ndarray, allowed: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        ranks = self.ranked(self.view(features))
+        chosen = first_best(spread(ranks, self.tried), allowed)
+        return chosen, spread(ranks.clip(*self.bounds), self.tried)
+
     def weigh(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.arange(len(self.tried)), spread(self.ranked(self.view(features)), self.tried)[0]
 
@@ -128,6 +136,10 @@ class AnticipatingCore(Core):
 
     def _anticipated(self, states: np.ndarray) -> np.ndarray:
         assert self.model is not None
+        if len(states) == 1:
+            one = scores_of_one(states[0], self.q_forest, self.model, self.horizon, self.discount)
+            if np.isfinite(one).all():
+                return one
         scores = self._scenarios(states, self.model).scores
         if (unscored := ~np.isfinite(scores).all(axis=1)).any():
             scores[unscored] = self.estimated(states[unscored].clip(*self.model.limits[:2]))
@@ -191,6 +203,7 @@ class AnticipatingCore(Core):
                 arrays["limits"],
                 tuple(settings["outside_value"]),
             )
+            model.check(n_features, int(tried.sum()))
         q_forest = Forest.from_arrays(group("q"), n_features)
         if q_forest.values.shape[1] != tried.sum() or not 0 <= horizon <= MAX_HORIZON:
             raise ValueError("its trees or its horizon do not match its actions")
@@ -205,5 +218,5 @@ class AnticipatingCore(Core):
             model,
             horizon,
         )
-        core.q_values(np.zeros((1, n_features)))  # parts of the wrong shape fail now, not in use
+        core.q_values(np.zeros((1, n_features)))  # so that no decision waits for compiled code
         return core

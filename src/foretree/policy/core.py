@@ -42,6 +42,13 @@ class Core(ABC):
         """Each row's encoded action."""
         return first_best(self.q_values(features), allowed)
 
+    def decide(
+        self, features: np.ndarray, allowed: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For discrete actions: `choose` and `q_values`, for the work of one."""
+        values = self.q_values(features)
+        return first_best(values, allowed), values
+
     def weigh(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For one row (1, features): the encoded candidates, and the values that `choose` ranks."""
         values = self.q_values(features)[0]

@@ -9,6 +9,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from foretree.parallel import one_blas_thread
+
 #: Fewer rows say too little of what is usual, and their summary too much of each of them.
 FEWEST_ROWS = 20
 WIDE, COMPONENTS = 128, 16  #: more features than the first are reduced to this many components
@@ -121,8 +123,6 @@ class Familiar:
 
         With each row's episode given, those come from episodes that were held out whole.
         """
-        from threadpoolctl import threadpool_limits
-
         rng, (count, width) = np.random.default_rng(0), features.shape
         size = min(count, _SAMPLE, max(_CELLS // width, 600))
         picked = np.sort(rng.choice(count, size, replace=False))
@@ -130,7 +130,7 @@ class Familiar:
         scaling, floors = Scaling.of(sample)
         rows = scaling(sample)
         # Threaded linear algebra would make the result depend on the number of cores.
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             groups = Groups.of(rows, floors, rng)
             thresholds = np.array([np.inf, np.inf, 0])
             if size >= FEWEST_ROWS:

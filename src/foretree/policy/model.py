@@ -56,6 +56,19 @@ class Model:
     #: Being lost is worth the first of these, plus the second times the running reward.
     outside_value: tuple[float, float]
 
+    def check(self, n_features: int, n_actions: int) -> None:
+        """Raise ValueError unless the parts fit together."""
+        motion, rows = self.motion, (n_features,)
+        arrays = motion.shift, motion.scale, motion.waves, motion.weights, self.limits
+        (_, waves), (_, _, outputs) = motion.waves.shape, motion.weights.shape
+        weights = n_actions, 1 + n_features + waves, max(outputs, n_features)
+        if (
+            [a.shape for a in arrays] != [rows, rows, (n_features + 1, waves), weights, (3, *rows)]
+            or any(a.dtype != float for a in arrays)
+            or (len(self.outcomes.roots), self.outcomes.values.shape[1]) != (3, 1)
+        ):
+            raise ValueError("its model does not match its observations or actions")
+
     @staticmethod
     def inputs(states: np.ndarray, following: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return np.concatenate([states, following, actions[:, None]], axis=1)
@@ -72,9 +85,9 @@ class Model:
         return following.reshape(states.shape), rewards.reshape(batch), stops.reshape(batch)
 
     def settled(self, following: Any, doubt: Any, outcomes: Any) -> tuple[Any, Any, Any]:
-        """`bounded` and `mixed` for each row. Compiled, as a decision runs it often on a few."""
+        """`bounded` and `mixed` for each row."""
         results = np.empty((2, len(following)))
-        _settle(following, doubt, outcomes, self.limits, *map(float, self.outside_value), results)
+        settle(following, doubt, outcomes, self.limits, *map(float, self.outside_value), results)
         return following, results[0], results[1]
 
 
@@ -102,7 +115,7 @@ def mixed(
 
 
 @kernel
-def _settle(
+def settle(
     following: Any, doubt: Any, outcomes: Any, limits: Any, base: float, steps: float, results: Any
 ) -> None:
     for row in range(len(following)):

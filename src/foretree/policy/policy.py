@@ -138,6 +138,8 @@ class Policy:
         return f"Policy({method}, {len(self.columns)} columns, actions {self.actions})"
 
     def _features(self, observation: Any, history: Any) -> tuple[np.ndarray, bool]:
+        if not self.schema.history and (row := self.schema.plain_features(observation)) is not None:
+            return row, True
         stacked, single = _stack(self.schema, observation, history)
         return self.schema.features(stacked), single
 

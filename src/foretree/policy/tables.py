@@ -87,14 +87,14 @@ def _answers(
     if allowed is not None:
         names = table.select(allowed, "allowed")
         mask = read_allowed(table, names, space)
-    chosen = policy.core.choose(features, mask)
     if not isinstance(space, DiscreteActions):
+        chosen = policy.core.choose(features, None)
         numbers = space.decode(chosen).reshape(len(chosen), -1).T
         named = map(pl.Series, space.names if len(space) > 1 else ["action"], numbers)
         return [*named, pl.Series("q", policy.core.q_values(features, chosen))]
+    chosen, values = policy.core.decide(features, mask)
     if mask is not None:
         table.refuse(chosen < 0, names[0], "allows no action that the log tried.")
-    values = policy.core.q_values(features)
     # An action that was never tried has no value.
     values = np.where(np.isfinite(values), values, np.nan)
     q_values = (
