@@ -167,14 +167,14 @@ def test_a_malformed_summary_is_refused(table, tmp_path, name):
 
 @pytest.mark.parametrize("path", sorted(FORMATS.glob("1-*.foretree")), ids=lambda path: path.stem)
 def test_it_agrees_with_act_and_without_a_summary_does_not_know(path):
-    policy = ft.load(path)
+    policy, has_summary = ft.load(path), path.stem == "1-recorded"
     for x in np.linspace(-1, 1, 15):
         why = policy.explain({"x": x})
         np.testing.assert_array_equal(why.action, policy.act({"x": x}))
         assert why.value == pytest.approx(np.max(policy.q_values({"x": x})))
         assert why.margin >= 0
-        assert why.unusual is (False if path.stem == "1-recorded" else None)
-    assert "not known" in str(why)
+        assert why.unusual is (False if has_summary else None)
+    assert ("not known" in str(why)) != has_summary
 
 
 def test_tree_scenarios_follow_the_true_dynamics_in_the_users_units():
