@@ -313,6 +313,7 @@ TASKS = {
     "pendulum": pendulum,
     "chain-cut-off": lambda: chain(dropout=0.15),
     "plant": plant,
+    "plant-cut-off": lambda: plant()._replace(dropout=0.1),
     "plant-continuous": lambda: plant(continuous=True),
     "plant-curved": curved_plant,
     "plant-wide": lambda: plant(width=40),

@@ -31,9 +31,11 @@ class Sample(NamedTuple):
         return high - low
 
     def minus(self, other: "Sample") -> "Sample":
-        """The difference, paired by episode."""
+        """The difference, paired by episode. The two may have been refitted unequally often."""
+        paired = other.terms[np.arange(len(self.terms)) % len(other.terms)]
+        paired = paired + (other.terms.mean(axis=0) - paired.mean(axis=0))
         unseen, bias = max(self.unseen, other.unseen), self.bias + other.bias
-        return Sample(self.terms - other.terms, unseen, bias, self.inflation)
+        return Sample(self.terms - paired, unseen, bias, self.inflation)
 
     def interval(self) -> Interval:
         """Student's interval over episodes, plus the spread among refits.
