@@ -7,7 +7,7 @@ demo: .venv/.has-base
 	$(BIN)/foretree demo
 
 test: .venv/.has-test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check .
