@@ -1,6 +1,6 @@
-"""`train` on Maire's two tasks, `fit` on a Pendulum log, and the time of one decision.
+"""`train` on Maire's two tasks, and `fit` on a Pendulum log.
 
-python benchmarks/continuous.py {khepera,thruster,log,decision} [--seeds 0 1 2 3 4]
+python benchmarks/continuous.py {khepera,thruster,log} [--seeds 0 1 2 3 4]
 
 `log` reads reagent/pendulum.csv in the folder that FORETREE_DATA names. Only the first seed's CPU
 time includes compilation.
@@ -9,7 +9,6 @@ time includes compilation.
 import argparse
 import os
 import time
-import timeit
 from pathlib import Path
 
 import gymnasium as gym
@@ -74,18 +73,8 @@ def log(seed, discount):
     print(f"Pendulum log, seed {seed}: mean return {score:.1f} in {seconds:.1f} CPU s", flush=True)
 
 
-def decision(seed, discount):
-    policy = ft.train("Pendulum-v1", steps=200, discount=discount, seed=seed)
-    observation = gym.make("Pendulum-v1").reset(seed=seed)[0]
-    seconds = np.median(timeit.repeat(lambda: policy.act(observation), number=1, repeat=2000))
-    print(
-        f"Seed {seed}: median decision {seconds * 1e3:.3f} ms, {policy.settings['candidates']} "
-        f"candidates, horizon {policy.settings['decision_horizon']}"
-    )
-
-
 def main():
-    benchmarks = {run.__name__: run for run in (khepera, thruster, log, decision)}
+    benchmarks = {run.__name__: run for run in (khepera, thruster, log)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
