@@ -1,6 +1,6 @@
 """`evaluate` beside d3rlpy's fitted Q evaluation, on the same policies and logs.
 
-python benchmarks/evaluation_peer.py [--tasks chain ...] [--logs 2]
+python benchmarks/evaluation_peer.py [--tasks chain ...] [--logs 6]
 
 Run it in d3rlpy's environment, on one core. Each is scored against the value that it aims at: ours
 over the stated horizon, d3rlpy's with no horizon.
@@ -43,7 +43,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     default = ["chain", "icu-sepsis", "cartpole", "pendulum"]
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=default)
-    parser.add_argument("--logs", type=int, default=2)
+    parser.add_argument("--logs", type=int, default=6)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))

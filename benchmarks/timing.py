@@ -38,12 +38,15 @@ FUNCTIONS = {
     "load": "ft.load('p.foretree')",
     "export_onnx": "ft.export_onnx(policy, 'p.onnx')",
     "train, a 20th as many steps": "ft.train('FrozenLake-v1', steps=len(data) // 20)",
+    "read_checkpoint, as many": "ft.read_checkpoint('run')",
+    "anticipative_rl, a 5th": "ft.anticipative_rl('Pendulum-v1', episodes=len(data) // 1000)",
 }
 COMMANDS = {
     "check": "log.csv",
     "collect": "Acrobot-v1 --steps {rows} --output copy.csv",
     "fit --no-evaluate": "log.csv --discount 0.95 --output q.foretree",
     "fit --report": "r.html log.csv --discount 0.95 --output q.foretree",
+    "train": "FrozenLake-v1 --steps {steps} --output t.foretree",
     "evaluate": "p.foretree other.csv",
     "act": "p.foretree log.csv --output actions.csv",
     "export": "p.foretree --output p.onnx",
@@ -102,8 +105,8 @@ def run(words, folder, cold=False):
 
 def measure(kind, name, rows, folder, cold=False):
     if kind == "command":
-        words = f"-m foretree {name} {COMMANDS[name].format(rows=rows)}".split()
-        return run(words, folder, cold)[1:]
+        words = f"-m foretree {name} {COMMANDS[name].format(rows=rows, steps=rows // 20)}"
+        return run(words.split(), folder, cold)[1:]
     text, _, peak = run([__file__, "--child", name, "--rows", str(rows)], folder, cold)
     return float(text), peak
 
@@ -113,6 +116,7 @@ def prepare(folder, rows):
     ft.write_log(data := greenhouse(rows, 0), folder / "log.csv")
     ft.write_log(greenhouse(rows, 1), folder / "other.csv")
     ft.fit(data, discount=0.95).save(folder / "p.foretree")
+    ft.train("FrozenLake-v1", steps=rows // 20, checkpoint=folder / "run")
 
 
 def table(sizes, only):
