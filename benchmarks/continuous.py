@@ -12,7 +12,6 @@ import time
 from pathlib import Path
 
 import gymnasium as gym
-import numpy as np
 from trials import mean_return
 
 import foretree as ft
