@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from foretree.cli.cluster import Scheduler, computing_on
-from foretree.cli.logs import read, typed, with_log_options
+from foretree.cli.logs import flag, read, typed, with_log_options
 from foretree.cli.output import Json, Seed, emit
 from foretree.cli.reporting import Report, assessed, check_outputs
 from foretree.errors import InputError
@@ -52,7 +52,7 @@ def evaluate(
     policy = load(files[0]) if always is None else _action(always)
     if is_environment:
         if options:
-            raise InputError(f"--{next(iter(options)).replace('_', '-')} applies only to a log.")
+            raise InputError(f"{flag(next(iter(options)))} applies only to a log.")
         source: Any = logs[0]
     else:
         source = read(logs, options if always is not None else _as_trained(policy) | options)

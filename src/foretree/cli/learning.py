@@ -46,7 +46,7 @@ def deliver(
     output: Path,
     as_json: bool,
     *,
-    after: Callable[["Policy"], tuple[dict[str, Any], list[str]]] = lambda _: ({}, []),
+    after: Callable[["Policy"], tuple[dict[str, Any], list[str]]],
     **more: Any,
 ) -> None:
     """Learn, save and describe a policy. A run that stops early still saves what it has.

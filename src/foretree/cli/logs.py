@@ -52,7 +52,8 @@ LOG_OPTIONS: dict[str, tuple[Any, str]] = {
 }
 
 
-def _flag(name: str) -> str:
+def flag(name: str) -> str:
+    """The option that stands for a keyword."""
     return "--" + name.replace("_", "-")
 
 
@@ -65,7 +66,7 @@ def with_log_options(*names: str) -> Callable[[Callable[..., None]], Callable[..
                 name,
                 inspect.Parameter.KEYWORD_ONLY,
                 default=False if kind is bool else None,
-                annotation=Annotated[kind, typer.Option(_flag(name), help=text)],
+                annotation=Annotated[kind, typer.Option(flag(name), help=text)],
             )
             for name, (kind, text) in LOG_OPTIONS.items()
             if name in names or not names
@@ -96,7 +97,7 @@ def read(logs: list[str], options: dict[str, Any]) -> "Transitions":
         return read_log(logs, **options)
     except InputError as error:
         words = set(re.findall(r"\w+_\w+|(?<=[Ss]et )\w+", str(error)))
-        if flags := [_flag(name) for name in LOG_OPTIONS if name in words]:
+        if flags := [flag(name) for name in LOG_OPTIONS if name in words]:
             raise InputError(f"{error} (Options: {', '.join(flags)})") from None
         raise
 

@@ -11,7 +11,7 @@ import typer
 
 from foretree.cli.cluster import Scheduler, computing_on
 from foretree.cli.learning import Choices, Discount, Horizon, Output, chosen, deliver
-from foretree.cli.logs import Env, read, with_log_options
+from foretree.cli.logs import Env, flag, read, with_log_options
 from foretree.cli.output import Json, Seed
 from foretree.cli.reporting import Report, assessed, check_outputs
 from foretree.errors import ForetreeError, InputError, described, is_environments
@@ -108,7 +108,7 @@ def _read_start(logs: list[str], options: dict[str, Any]) -> "Transitions | None
 
     if not logs:
         if options:
-            raise InputError(f"--{next(iter(options)).replace('_', '-')} applies only with --log.")
+            raise InputError(f"{flag(next(iter(options)))} applies only with --log.")
         return None
     whole = len(logs) == 1 and not options and is_checkpoint(logs[0])
     log = read_checkpoint(logs[0]) if whole else read(logs, options)

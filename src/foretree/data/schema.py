@@ -85,7 +85,7 @@ class Field:
     def features_by_label(self) -> dict[str, list[bool]]:
         labels = self.categories or ()
         codes = np.fmax([self._code(label) for label in labels], -1).astype(int)
-        return dict(zip(labels, _category_features(len(labels))[codes].tolist(), strict=True))
+        return dict(zip(labels, category_features(len(labels))[codes].tolist(), strict=True))
 
     def _code(self, cell: Any) -> float:
         return np.nan if is_blank(cell) else self._codes.get(label_key(cell), np.nan)
@@ -127,7 +127,7 @@ class Schema:
         for j in np.flatnonzero(blank):
             known = rows[~np.isnan(rows[:, j]), j]
             fills[j] = np.median(known) if known.size else 0.0
-        flagged = tuple(int(j) for j in np.flatnonzero(blank) if j not in self._categorical)
+        flagged = tuple(int(j) for j in np.flatnonzero(blank) if j not in self.categorical)
         fills = np.nan_to_num(fills, posinf=0, neginf=0)
         return replace(self, fills=tuple(fills.tolist()), flagged=flagged)
 
@@ -150,7 +150,7 @@ class Schema:
         return [0, *accumulate(field.size for field in self.fields)]
 
     @cached_property
-    def _categorical(self) -> dict[int, int]:
+    def categorical(self) -> dict[int, int]:
         """For each stacked column that holds category codes, how many there are."""
         return {
             start: len(field.categories)
@@ -159,15 +159,15 @@ class Schema:
         }
 
     @cached_property
-    def _numeric(self) -> np.ndarray:
+    def numeric(self) -> np.ndarray:
         """The stacked columns that are no categories."""
-        return np.delete(np.arange(self._edges[-1]), list(self._categorical))
+        return np.delete(np.arange(self._edges[-1]), list(self.categorical))
 
     @cached_property
     def feature_columns(self) -> np.ndarray:
         """For each feature, the index in `columns` of the column that it comes from."""
-        spread = [j for j, n in self._categorical.items() for _ in range(sum(_category_widths(n)))]
-        return np.array([*self._numeric, *self.flagged, *spread], np.int64)
+        spread = [j for j, n in self.categorical.items() for _ in range(sum(_category_widths(n)))]
+        return np.array([*self.numeric, *self.flagged, *spread], np.int64)
 
     @property
     def n_features(self) -> int:
@@ -220,20 +220,20 @@ class Schema:
     def features(self, stacked: np.ndarray) -> np.ndarray:
         """Stacked observations as finite rows: numbers, is-blank flags, then categories."""
         rows = stacked.reshape(len(stacked), math.prod(self.shape))
-        if rows.dtype == np.uint8 and not self.flagged and not self._categorical:
+        if rows.dtype == np.uint8 and not self.flagged and not self.categorical:
             return rows
         filled = rows
         if not all_finite(rows):
             self.refuse_infinite(rows)
             filled = np.where(np.isnan(rows), np.array(self.fills or 0, rows.dtype), rows)
-        if not self.flagged and not self._categorical:
+        if not self.flagged and not self.categorical:
             return filled
-        parts = [filled.take(self._numeric, axis=1)]
+        parts = [filled.take(self.numeric, axis=1)]
         if self.flagged:
             parts.append(np.isnan(rows[:, self.flagged]))
-        for j, count in self._categorical.items():
+        for j, count in self.categorical.items():
             codes = np.fmax(rows[:, j], np.int8(-1)).astype(np.intp)
-            parts.append(_category_features(count).take(codes, axis=0))
+            parts.append(category_features(count).take(codes, axis=0))
         return np.concatenate(parts, axis=1, dtype=np.promote_types(rows.dtype, self.dtype))
 
     def plain_features(self, observation: Any) -> np.ndarray | None:
@@ -284,7 +284,7 @@ class Schema:
         return (
             type(observation) is np.ndarray
             and (observation.shape, observation.dtype) == (self.shape, self.dtype)
-            and not self._categorical
+            and not self.categorical
         )
 
     def _split(self, stacked: np.ndarray) -> list[np.ndarray]:
@@ -344,7 +344,7 @@ def _category_widths(count: int) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=256)
-def _category_features(count: int) -> np.ndarray:
+def category_features(count: int) -> np.ndarray:
     """Each code's features, and last those of a blank, whose code is -1."""
     (common, bits), codes = _category_widths(count), np.append(np.arange(count), -1)[:, None]
     rare = (codes >= common) & (codes >> np.arange(bits) & 1 > 0)

@@ -1,12 +1,11 @@
 """The two ends of a graph: the user's columns to features, and actions to labels or units."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 
 from foretree.data.actions import ContinuousActions, DiscreteActions
-from foretree.data.schema import Field, Schema
+from foretree.data.schema import Field, Schema, category_features
 from foretree.export.categories import category_codes
 from foretree.export.control import refusing, row_count
 from foretree.export.tensor import take
@@ -35,24 +34,15 @@ def features(schema: Schema, rows: Array) -> Array:
         return rows
     rows = refusing(np.isinf(rows), "An observation is infinite.", rows)
     rows = rows.astype(np.result_type(rows.dtype, schema.dtype))
-    starts = accumulate((field.size for field in schema.fields), initial=0)
-    texts = {j: f for j, f in zip(starts, schema.fields, strict=False) if f.categories is not None}
     blank = np.isnan(rows)
     filled = np.where(blank, np.array(schema.fills or 0, rows.dtype), rows)
-    plain = [j for j in range(rows.shape[1]) if j not in texts]
     parts = [
         take(source, np.array(columns), axis=1)
-        for source, columns in [(filled, plain), (blank, schema.flagged)]
-        if columns
+        for source, columns in [(filled, schema.numeric), (blank, schema.flagged)]
+        if len(columns)
     ]
-    parts += [take(_category_features(f), rows[:, j]) for j, f in texts.items() if f.categories]
+    parts += [take(category_features(n), rows[:, j]) for j, n in schema.categorical.items() if n]
     return np.concatenate(parts, axis=1).astype(rows.dtype)
-
-
-def _category_features(field: Field) -> np.ndarray:
-    """A row of features for each code, and a last one for a blank."""
-    codes = np.append(np.arange(len(field.categories or ())), np.nan)
-    return Schema((field,)).features(codes).astype(bool)
 
 
 def labels(space: DiscreteActions, codes: Array) -> Array:
