@@ -14,9 +14,9 @@ import numpy as np
 
 import foretree as ft
 from foretree.experiments.output import markdown_table
-from foretree.parallel import thread_count
-from foretree.trees.grow import Limits, Table
-from foretree.workers import map_tasks
+from foretree.regressors.trees.grow import Limits, Table
+from foretree.support.parallel import thread_count
+from foretree.support.workers import map_tasks
 
 
 def forests(rows, count, leaf):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.envs.classic_control import PendulumEnv
 
-from foretree.lookahead import (
+from foretree.planning.lookahead import (
     best,
     look_ahead,
     scenario_score,

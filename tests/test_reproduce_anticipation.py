@@ -6,9 +6,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import foretree as ft
-from foretree.arl import published_learner
 from foretree.cli import app
-from foretree.errors import InputError
 from foretree.experiments.anticipation_runs import (
     Run,
     Trial,
@@ -18,6 +16,8 @@ from foretree.experiments.anticipation_runs import (
     success_curve,
     success_rates,
 )
+from foretree.learners.published import maire_learner
+from foretree.support.errors import InputError
 
 TRIAL = Trial("Khepera", "sgd", horizon=1, seed=0, warmup=4, episodes=12)
 
@@ -43,7 +43,7 @@ def test_a_run_reports_what_the_algorithm_did_in_any_process():
 
 
 def test_a_blow_up_is_counted_and_ends_the_successes(monkeypatch):
-    monkeypatch.setattr(published_learner, "WEIGHT_LIMIT", 0)
+    monkeypatch.setattr(maire_learner, "WEIGHT_LIMIT", 0)
     outcome = run(TRIAL)
     assert outcome.blew_up
     assert outcome.successes == [False] * 8

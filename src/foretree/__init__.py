@@ -9,44 +9,44 @@ from typing import TYPE_CHECKING, Any
 import foretree.envs  # noqa: F401 (registers the environments)
 
 if TYPE_CHECKING:
-    from foretree.arl.published import anticipative_rl as anticipative_rl
     from foretree.data.transitions import Transitions as Transitions
-    from foretree.defaults import fit as fit
-    from foretree.defaults import train as train
     from foretree.envs.experience import collect as collect
-    from foretree.errors import ForetreeError as ForetreeError
     from foretree.evaluation.estimate import Estimate as Estimate
     from foretree.evaluation.evaluate import evaluate as evaluate
     from foretree.export import export_onnx as export_onnx
-    from foretree.fqi.published import fitted_q_iteration as fitted_q_iteration
+    from foretree.learners.defaults import fit as fit
+    from foretree.learners.defaults import train as train
+    from foretree.learners.published.ernst import fitted_q_iteration as fitted_q_iteration
+    from foretree.learners.published.maire import anticipative_rl as anticipative_rl
     from foretree.logs.check import check as check
     from foretree.logs.read import read_log as read_log
     from foretree.logs.write import write_log as write_log
     from foretree.policy.policy import Policy as Policy
     from foretree.policy.policy import load as load
+    from foretree.regressors.trees.regressor import ExtraTreesRegressor as ExtraTreesRegressor
     from foretree.report import write_report as write_report
     from foretree.runs.checkpoint import read_checkpoint as read_checkpoint
-    from foretree.trees.regressor import ExtraTreesRegressor as ExtraTreesRegressor
-    from foretree.workers import cluster as cluster
+    from foretree.support.errors import ForetreeError as ForetreeError
+    from foretree.support.workers import cluster as cluster
 
 _HOMES = {
     "Estimate": "evaluation.estimate",
-    "ExtraTreesRegressor": "trees.regressor",
-    "ForetreeError": "errors",
+    "ExtraTreesRegressor": "regressors.trees.regressor",
+    "ForetreeError": "support.errors",
     "Policy": "policy.policy",
     "Transitions": "data.transitions",
-    "anticipative_rl": "arl.published",
+    "anticipative_rl": "learners.published.maire",
     "check": "logs.check",
     "collect": "envs.experience",
-    "cluster": "workers",
+    "cluster": "support.workers",
     "evaluate": "evaluation.evaluate",
     "export_onnx": "export",
-    "fit": "defaults",
-    "fitted_q_iteration": "fqi.published",
+    "fit": "learners.defaults",
+    "fitted_q_iteration": "learners.published.ernst",
     "load": "policy.policy",
     "read_checkpoint": "runs.checkpoint",
     "read_log": "logs.read",
-    "train": "defaults",
+    "train": "learners.defaults",
     "write_log": "logs.write",
     "write_report": "report",
 }

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foretree.data.actions import declared_space, infer_space, space_from_json, space_to_json
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 
 def inferred(values, declared=None):

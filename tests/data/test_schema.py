@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foretree.data.schema import Schema
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 COLUMNS = {"x": [1.0, None, 5.0, 3.0], "grade": ["B", "a", "b ", None], "on": [True] * 3 + [False]}
 SCHEMA = Schema.learn(COLUMNS)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from foretree import Transitions
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 
 def made(**changes):

@@ -8,7 +8,7 @@ from gymnasium.utils.env_checker import check_env
 from foretree.envs.khepera import Khepera, simulator
 from foretree.envs.khepera.behaviours import SPIN, avoid, shows_pole
 from foretree.envs.khepera.simulator import SimulatedRobot
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 
 def robot_at(x, y=0.0, degrees=0.0, seed=0):

@@ -14,7 +14,7 @@ import pytest
 
 from foretree.envs.khepera import Khepera, RobotError, link
 from foretree.envs.khepera.simulator import SimulatedRobot
-from foretree.errors import InputError, MissingExtraError
+from foretree.support.errors import InputError, MissingExtraError
 
 pytest.importorskip("serial")
 termios = pytest.importorskip("termios")

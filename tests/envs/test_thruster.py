@@ -6,7 +6,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from foretree.envs.thruster import Thruster
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 
 def play(env, policy, seed):

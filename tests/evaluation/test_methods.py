@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import foretree as ft
-from foretree.evaluation.episodes import Episodes
-from foretree.evaluation.importance import importance_sampling
-from foretree.evaluation.intervals import Sample
+from foretree.estimators.episodes import Episodes
+from foretree.estimators.importance import importance_sampling
+from foretree.estimators.intervals import Sample
 
 
 def uneven(**more):

@@ -6,7 +6,7 @@ import onnxruntime
 
 import foretree as ft
 from foretree.export import export_onnx
-from foretree.trees.grow import Table
+from foretree.regressors.trees.grow import Table
 
 
 class Exported:

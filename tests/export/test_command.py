@@ -13,8 +13,8 @@ from export.helpers import one_step
 from sklearn.linear_model import Ridge
 
 import foretree as ft
-from foretree.errors import InputError
 from foretree.export import export_onnx
+from foretree.support.errors import InputError
 
 ROOT = Path(__file__).parents[2]
 POLICY = ROOT / "tests/policy/formats/1-anticipating-forest.foretree"

@@ -10,8 +10,10 @@ from export.helpers import Exported
 import foretree as ft
 from foretree.data.actions import ContinuousActions, bounded
 from foretree.data.schema import Schema
-from foretree.networks import Agent, Encoder, new_network, rescaled
+from foretree.features.scaling import Scaler
+from foretree.policy.agent import Agent
 from foretree.policy.networks import NetworkCore
+from foretree.regressors.networks import new_network, rescaled
 
 LOW, HIGH = np.array([0.0, -5]), np.array([100.0, -1])
 
@@ -19,10 +21,10 @@ LOW, HIGH = np.array([0.0, -5]), np.array([100.0, -1])
 def random_policy(rows, members=3, **changes):
     """Random networks on a state of 4 numbers, to which any wider rows are projected."""
     rng, schema = np.random.default_rng(0), Schema.learn(rows)
-    encoder = Encoder.standardizing(schema.features(schema.stack(rows)[0]))
+    encoder = Scaler.standardizing(schema.features(schema.stack(rows)[0]))
     if (width := schema.n_features) != 4:
         projection = rng.normal(size=(width, 4)) / np.sqrt(width)
-        encoder = Encoder(encoder.shift, encoder.scale[:, None] * projection)
+        encoder = Scaler(encoder.shift, encoder.scale[:, None] * projection)
     agent = Agent(
         new_network(rng, [4, 16, 16, 2]),
         new_network(rng, [4, 16, 1]),

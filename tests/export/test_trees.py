@@ -14,7 +14,7 @@ from foretree.policy import files
 from foretree.policy.anticipating import AnticipatingCore, Caution, View
 from foretree.policy.forests import ForestCore
 from foretree.policy.model import Model, Motion
-from foretree.trees.forest import Forest
+from foretree.regressors.trees.forest import Forest
 
 FORMATS = Path(__file__).parents[1] / "policy" / "formats"
 

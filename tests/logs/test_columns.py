@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 from logs.helpers import read
 
 import foretree as ft
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 N = 200
 RNG = np.random.default_rng(0)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from logs.helpers import pairs, read
 
 import foretree as ft
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 
 def log(**columns):

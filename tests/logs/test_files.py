@@ -16,8 +16,8 @@ import xlsxwriter
 from logs.helpers import CLEAN, assert_same, pairs, read, saved
 from PIL import Image
 
-from foretree.errors import InputError
 from foretree.logs import streams
+from foretree.support.errors import InputError
 
 SEMICOLONS = CLEAN.replace(",", ";")
 HEADER, BODY = CLEAN.split("\n", 1)

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from logs.helpers import assert_same, read
 
 import foretree as ft
-from foretree.errors import InputError
 from foretree.policy.tables import act_on_table
+from foretree.support.errors import InputError
 
 IMAGE = spaces.Box(0, 255, (5, 6, 3), np.uint8)
 MIXED = spaces.Dict(z=spaces.Box(-1, 1, (2,)), step=spaces.Discrete(9), a=spaces.Dict(eye=IMAGE))

@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 import foretree as ft
 from foretree.data.actions import bounded
 from foretree.data.schema import Field, Schema
-from foretree.errors import InputError, PolicyFileError
-from foretree.networks import Agent, Encoder, Layer
+from foretree.features.scaling import Scaler
 from foretree.policy import files
+from foretree.policy.agent import Agent
 from foretree.policy.familiar import Familiar
 from foretree.policy.networks import NetworkCore
+from foretree.regressors.networks import Layer
+from foretree.support.errors import InputError, PolicyFileError
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -197,7 +199,7 @@ def test_network_scenarios_match_a_linear_model_worked_by_hand():
     """A push moves the state by itself and pays itself; each step ends with a chance of a half."""
     nothing = (Layer(np.zeros((1, 1)), np.zeros((1, 1))),)
     model = (Layer(np.array([[[0.0, 0, 0, 0], [1, 1, 1, 0]]]), np.zeros((1, 1, 4))),)
-    encoder, agent = Encoder(np.array([50.0]), np.array([0.1])), Agent(nothing, nothing, model)
+    encoder, agent = Scaler(np.array([50.0]), np.array([0.1])), Agent(nothing, nothing, model)
     core = NetworkCore(encoder, agent, np.array([[-1.0], [0.5]]), 2, 0.0, margin=0.1)
     policy = ft.Policy(core, Schema((Field("depth"),)), bounded([0], [100]), 0.0)
     why = policy.explain({"depth": 60})

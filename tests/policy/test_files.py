@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 import foretree as ft
-from foretree.errors import PolicyFileError
 from foretree.policy import files
+from foretree.support.errors import PolicyFileError
 
 FORMATS = Path(__file__).parent / "formats"
 

@@ -18,7 +18,6 @@ from PIL import Image
 
 import foretree as ft
 from foretree.data.actions import bounded
-from foretree.errors import InputError
 from foretree.evaluation.estimate import Estimate
 from foretree.policy.core import Core
 from foretree.report import facts, write_report
@@ -26,6 +25,7 @@ from foretree.report.influence import influence
 from foretree.report.policy_map import policy_map
 from foretree.report.rules import learn_rules
 from foretree.report.study import Column, Study
+from foretree.support.errors import InputError
 
 GOOD = Estimate(
     reliable=True, reason="Why.", value=86.2, low=85, high=87.4, gain=9.1, gain_low=7.9,

@@ -15,11 +15,11 @@ from runs.plant import LENGTH, Dial, Plant, recorded, rows
 
 import foretree as ft
 from foretree.envs.experience import Experience
-from foretree.errors import CheckpointError, InputError
 from foretree.policy import files
 from foretree.policy.training import marks
 from foretree.runs.checkpoint import read_checkpoint
 from foretree.runs.journal import Journal, read_steps
+from foretree.support.errors import CheckpointError, InputError
 
 QUICK = {"discount": 0.5, "model": False, "trees": 3}
 STATES = np.random.default_rng(0).uniform(-1, 1, (200, 2))
@@ -90,7 +90,7 @@ def test_a_checkpoint_changes_no_result(tmp_path):
 
 def test_networks_resume_with_their_weights(tmp_path):
     """Shown the same next rows, a restored learner learns what the original does."""
-    from foretree.arl.learner import Learner
+    from foretree.learners.continuous.learner import Learner
 
     settings = {"steps": 150, "discount": 0.5, "checkpoint": tmp_path / "run"}
     before = stopped(Dial(failing_at(111)), **settings).policy

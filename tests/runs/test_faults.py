@@ -96,7 +96,7 @@ def test_a_signal_keeps_the_policy_of_train(name):
 def test_a_signal_keeps_the_policy_of_fit(name):
     ft.write_log(ft.collect(Plant(), steps=300), "log.csv")
     after_one_round = f"""
-import foretree.fqi.offline as offline
+import foretree.learners.discrete.offline as offline
 policies = offline.policies
 def interrupted(*given, **more):
     yield next(policies(*given, **more))

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from foretree.parallel import map_threads, thread_count
-from foretree.trees.grow import Table
-from foretree.workers import map_tasks
+from foretree.regressors.trees.grow import Table
+from foretree.support.parallel import map_threads, thread_count
+from foretree.support.workers import map_tasks
 
 
 class Counted:

@@ -20,11 +20,11 @@ from workers import chores
 
 import foretree as ft
 from foretree.cli import app
-from foretree.errors import ClusterError, MissingExtraError
 from foretree.experiments import pixels
 from foretree.experiments.anticipation_runs import Trial, run, run_all
-from foretree.trees import grow
-from foretree.workers import cluster, map_tasks
+from foretree.regressors.trees import grow
+from foretree.support.errors import ClusterError, MissingExtraError
+from foretree.support.workers import cluster, map_tasks
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses signals")
 distributed = pytest.importorskip("distributed")
@@ -192,7 +192,7 @@ def test_fit_and_both_reproductions_equal_the_local_ones(site, monkeypatch, tmp_
     assert local[2] == [run(trial)]
     monkeypatch.setattr(grow, "CLUSTER_WORK", 0)
     monkeypatch.setattr(pixels, "learn", None)  # only the workers can still learn
-    monkeypatch.setattr("foretree.arl.published.anticipative_rl", None)
+    monkeypatch.setattr("foretree.learners.published.maire.anticipative_rl", None)
     monkeypatch.setattr(grow, "grow_trees", None)
     with cluster(site.address):
         assert everything() == local
@@ -236,7 +236,7 @@ def test_an_unfit_cluster_is_an_error_and_no_hang(tmp_path):
         wanted = f"has foretree 0.0.1. Install foretree {version('foretree')}"
         with pytest.raises(ClusterError, match=wanted), cluster(site.address):
             pass
-        site.client.run(exec, "import sys; sys.modules['foretree.remote'] = None")
+        site.client.run(exec, "import sys; sys.modules['foretree.support.remote'] = None")
         with pytest.raises(ClusterError, match="has no usable foretree"), cluster(site.address):
             pass
         site.workers.pop().kill()

@@ -10,7 +10,7 @@ import warnings
 import typer
 
 from foretree.cli import demo, evaluate, export, fit, logs, reproduce, train
-from foretree.errors import described
+from foretree.support.errors import described
 
 app = typer.Typer(
     help="Learn a control policy from a log or from very few trials.",

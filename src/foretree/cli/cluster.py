@@ -18,7 +18,7 @@ def computing_on(scheduler: str | None) -> Iterator[None]:
     if scheduler is None:
         yield
         return
-    from foretree.workers import cluster
+    from foretree.support.workers import cluster
 
     with cluster(scheduler):
         yield

@@ -10,7 +10,7 @@ from foretree.cli.cluster import Scheduler, computing_on
 from foretree.cli.logs import flag, read, typed, with_log_options
 from foretree.cli.output import Json, Seed, emit
 from foretree.cli.reporting import Report, assessed, check_outputs
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 if TYPE_CHECKING:
     from foretree.policy.policy import Policy

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from foretree.atomic import check_writable
 from foretree.cli.output import Json, emit
+from foretree.support.atomic import check_writable
 
 _LOOKAHEAD = {
     "included": "The model looks ahead, as the policy does.",

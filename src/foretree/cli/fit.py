@@ -32,7 +32,7 @@ def fit(
 ) -> None:
     """Learn a policy from a log, and say how good it is."""
     import foretree as ft
-    from foretree.bellman import check_discount
+    from foretree.planning.bellman import check_discount
 
     choices = chosen(settings, horizon)
     check_discount(discount)

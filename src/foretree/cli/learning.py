@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from foretree.cli.output import emit
-from foretree.errors import ForetreeError, InputError
+from foretree.support.errors import ForetreeError, InputError
 
 if TYPE_CHECKING:
     from foretree.policy.policy import Policy

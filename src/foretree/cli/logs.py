@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from foretree.cli.output import Json, Seed, emit
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 if TYPE_CHECKING:
     from foretree.data.transitions import Transitions

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from foretree.atomic import check_writable
-from foretree.errors import InputError
+from foretree.support.atomic import check_writable
+from foretree.support.errors import InputError
 
 if TYPE_CHECKING:
     from foretree.data.transitions import Transitions

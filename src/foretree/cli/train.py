@@ -14,7 +14,7 @@ from foretree.cli.learning import Choices, Discount, Horizon, Output, chosen, de
 from foretree.cli.logs import Env, flag, read, with_log_options
 from foretree.cli.output import Json, Seed
 from foretree.cli.reporting import Report, assessed, check_outputs
-from foretree.errors import ForetreeError, InputError, described, is_environments
+from foretree.support.errors import ForetreeError, InputError, described, is_environments
 
 if TYPE_CHECKING:
     from foretree.data.transitions import Transitions
@@ -54,8 +54,8 @@ def train(
 ) -> None:
     """Learn a policy by trial and error. If it is stopped, the same command resumes."""
     import foretree as ft
-    from foretree.defaults import train_with_rows
     from foretree.envs.experience import opened
+    from foretree.learners.defaults import train_with_rows
     from foretree.runs.loop import Run
 
     run = Run(steps, discount, seed, chosen(settings, horizon))

@@ -9,7 +9,7 @@ import numpy as np
 
 from foretree.data.cells import CellError, Coded, Label, as_array, is_blank, label_key, suggestion
 from foretree.data.names import by_name
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 MAX_ACTIONS = 1_000
 #: More distinct whole numbers than this could as well be doses as labels, so the user must say.

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 Label = str | int | float | bool
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from foretree.data.schema import Field, Schema
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 MAX_HISTORY = 1_000
 

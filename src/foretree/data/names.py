@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from foretree.data.cells import as_array, name_key, suggestion
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 #: The name of the only field of observations that come as a plain array.
 UNNAMED = "observation"

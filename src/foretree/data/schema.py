@@ -27,7 +27,7 @@ from foretree.data.cells import (
     refuse,
 )
 from foretree.data.names import UNNAMED, by_name, flattened, lookup, spread_names
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 MAX_CATEGORIES = 10_000
 #: The commonest categories get a feature each; rarer ones are told apart by their code's bits.

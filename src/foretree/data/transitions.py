@@ -8,7 +8,7 @@ import numpy as np
 from foretree.data.actions import ActionSpace, DiscreteActions, infer_space
 from foretree.data.cells import Coded, all_finite, as_array, is_blank, listing, refuse
 from foretree.data.schema import Schema
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 
 @dataclass

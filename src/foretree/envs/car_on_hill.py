@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from foretree.compiled import kernel
-from foretree.errors import InputError
+from foretree.support.compiled import kernel
+from foretree.support.errors import InputError
 
 DISCOUNT, GRAVITY = 0.95, 9.81
 FORCES = np.array([-4.0, 4.0])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 Point = tuple[float, float]
 SIZE = 384  #: pixels a side

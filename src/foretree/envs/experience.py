@@ -13,8 +13,8 @@ from foretree.data.actions import ActionSpace, DiscreteActions, declared_space
 from foretree.data.cells import all_finite
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
-from foretree.errors import InputError, blame_environment, require_whole
-from foretree.progress import progress_bar
+from foretree.support.errors import InputError, blame_environment, require_whole
+from foretree.support.progress import progress_bar
 
 Env = gym.Env[Any, Any]
 

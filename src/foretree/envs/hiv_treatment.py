@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from foretree.compiled import kernel
-from foretree.errors import InputError
+from foretree.support.compiled import kernel
+from foretree.support.errors import InputError
 
 DISCOUNT, DAYS = 0.98, 5
 #: For each action, the efficacy of the reverse transcriptase and the protease inhibitor.

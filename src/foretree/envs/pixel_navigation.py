@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from foretree.data.transitions import Transitions
-from foretree.errors import InputError, require_whole
+from foretree.support.errors import InputError, require_whole
 
 SIDE, WINDOW, STRIDE, DISCOUNT = 100, 30, 25, 0.5
 #: Each reward region reaches this far from its corner. The paper gives it only in a figure.

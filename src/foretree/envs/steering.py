@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 MAX_STEPS = 150
 SUCCESS_REWARD = 1.0

@@ -14,7 +14,7 @@ from foretree.envs.steering import (
     bearing_of_origin,
     clipped_action,
 )
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 # The paper gives no numbers, so all of these are assumed.
 SPEEDS = {"fast": 0.05, "slow": 0.01}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from foretree.evaluation.episodes import Episodes
+from foretree.estimators.episodes import Episodes
 from foretree.evaluation.held_out import held_out_means
 
 #: An action that the log takes less often than this in such states counts as never taken.

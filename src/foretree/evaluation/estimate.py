@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from foretree.text import titled
+from foretree.support.text import titled
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)

@@ -5,19 +5,19 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from foretree.bellman import check_discount
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, opened
-from foretree.errors import InputError, require_whole
-from foretree.evaluation.episodes import Episodes
+from foretree.estimators.episodes import Episodes
 from foretree.evaluation.estimate import CannotTell, Estimate
 from foretree.evaluation.headline import from_log
 from foretree.evaluation.judging import fair_judging
 from foretree.evaluation.targets import Target
 from foretree.evaluation.trials import from_environment
-from foretree.parallel import one_blas_thread
+from foretree.planning.bellman import check_discount
 from foretree.policy.policy import Policy
-from foretree.progress import progress_bar
+from foretree.support.errors import InputError, require_whole
+from foretree.support.parallel import one_blas_thread
+from foretree.support.progress import progress_bar
 
 MAX_HORIZON = 100_000
 EPISODES = 100

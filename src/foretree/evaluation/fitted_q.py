@@ -11,14 +11,14 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from foretree.bellman import backup
 from foretree.data.actions import DiscreteActions
-from foretree.evaluation.episodes import Episodes
-from foretree.fqi.averaging import Averager, Smoothing
-from foretree.fqi.problem import FOLDS, Problem
-from foretree.fqi.smoothing import NO_EFFECT, shared_trees
+from foretree.estimators.episodes import Episodes
+from foretree.learners.discrete.problem import FOLDS, Problem
+from foretree.learners.discrete.smoothing import NO_EFFECT, shared_trees
+from foretree.planning.bellman import backup
 from foretree.policy.anticipating import View
-from foretree.trees.grow import distinct_rows
+from foretree.regressors.trees.averaging import Averager, Smoothing
+from foretree.regressors.trees.grow import distinct_rows
 
 _TREES = 8
 _SETTLED = 1e-6  #: a backup that moves values by less than this share of their size is the last

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from foretree.estimators.intervals import Sample
+from foretree.estimators.weights import BY_DECISION, MARGINAL
 from foretree.evaluation.estimate import CannotTell, Estimate
 from foretree.evaluation.hidden import hidden_bias
-from foretree.evaluation.intervals import Sample
 from foretree.evaluation.judging import LEAST_EPISODES, Judging, too_few
 from foretree.evaluation.rollouts import Rollouts
 from foretree.evaluation.study import UNCOVERED, Study
-from foretree.evaluation.weights import BY_DECISION, MARGINAL
 
 #: In effective episodes: the fewest for an interval, and so many that no model need be trusted.
 _FEW, _PLENTY = 20, 200

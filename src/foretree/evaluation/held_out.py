@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from foretree.fqi.problem import some_rows
-from foretree.trees.grow import Limits, Table, distinct_rows
+from foretree.data.split import some_rows
+from foretree.regressors.trees.grow import Limits, Table, distinct_rows
 
 _FOLDS, _TREES, _ROWS = 4, 12, 100_000
 _LINEAR_FEATURES, _LINEAR_TARGETS = 128, 4

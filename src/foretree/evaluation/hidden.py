@@ -8,9 +8,9 @@ and Peters, 2020). If not, their product estimates the bias, in units of value.
 
 import numpy as np
 
+from foretree.estimators.weights import Course
 from foretree.evaluation.behaviour import Overlap
 from foretree.evaluation.held_out import held_out_means
-from foretree.evaluation.weights import Course
 
 _ROWS, _LINEAR = 20_000, 128
 _LARGEST_RATIO, _EVIDENCE = 20, 3.5

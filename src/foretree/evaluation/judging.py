@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from foretree.data.split import some_rows
 from foretree.data.transitions import Transitions
-from foretree.defaults import fit
-from foretree.errors import InputError
-from foretree.evaluation.episodes import Episodes
+from foretree.estimators.episodes import Episodes
 from foretree.evaluation.estimate import CannotTell
 from foretree.evaluation.seen import copied_rows, seen_rows
 from foretree.evaluation.targets import Target, restacked
-from foretree.fqi.problem import some_rows
-from foretree.fqi.published import fitted_q_iteration
+from foretree.learners.defaults import fit
+from foretree.learners.published.ernst import fitted_q_iteration
 from foretree.policy.policy import Policy
-from foretree.workers import map_tasks
+from foretree.support.errors import InputError
+from foretree.support.workers import map_tasks
 
 FOLDS = 4
 LEAST_EPISODES = 20

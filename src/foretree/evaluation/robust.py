@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from foretree.estimators.intervals import Sample
+from foretree.estimators.weights import Course, Weighted, Weighting, weighted_residuals
 from foretree.evaluation.fitted_q import FittedQ
-from foretree.evaluation.intervals import Sample
-from foretree.evaluation.weights import Course, Weighted, Weighting, weighted_residuals
-from foretree.workers import map_tasks
+from foretree.support.workers import map_tasks
 
 
 class Robust(NamedTuple):

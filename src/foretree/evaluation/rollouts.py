@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from foretree.data.split import some_rows
+from foretree.estimators.weights import Course
 from foretree.evaluation.judging import Judging
 from foretree.evaluation.simulator import Simulator, Steps
 from foretree.evaluation.targets import drawn
-from foretree.evaluation.weights import Course
-from foretree.fqi.problem import some_rows
-from foretree.trees.grow import Limits, Table
-from foretree.workers import map_tasks
+from foretree.regressors.trees.grow import Limits, Table
+from foretree.support.workers import map_tasks
 
 _MODELS = 6
 _STEPS, _LEAST_STARTS = 40_000, 40  #: imagined steps in all, unless that leaves too few starts

@@ -6,7 +6,7 @@ import numpy as np
 
 from foretree.data.transitions import Transitions
 from foretree.policy.training import RARE, Training, marks, repeating, rough_marks
-from foretree.trees.grow import distinct_rows
+from foretree.regressors.trees.grow import distinct_rows
 
 
 class Seen(NamedTuple):

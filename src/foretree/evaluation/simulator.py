@@ -10,12 +10,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from foretree.data.actions import DiscreteActions
-from foretree.evaluation.episodes import Episodes
-from foretree.fqi.dynamics import motion_of
-from foretree.fqi.problem import some_rows, spread_rows
+from foretree.data.split import some_rows
+from foretree.estimators.episodes import Episodes
+from foretree.learners.discrete.dynamics import motion_of
+from foretree.learners.discrete.problem import spread_rows
 from foretree.policy.model import Motion
-from foretree.trees.forest import Forest
-from foretree.trees.grow import Limits, Table, distinct_rows
+from foretree.regressors.trees.forest import Forest
+from foretree.regressors.trees.grow import Limits, Table, distinct_rows
 
 _COLUMNS, _SMOOTH_ROWS, _ROWS, _TREES = 32, 4_000, 50_000, 8
 _LEVELS = 32  #: a column with no more values than this is not a measurement

@@ -4,9 +4,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from foretree.evaluation.episodes import Episodes
-from foretree.fqi.problem import log_scales, some_rows
-from foretree.trees.grow import Limits, Table, distinct_rows
+from foretree.data.split import some_rows
+from foretree.estimators.episodes import Episodes
+from foretree.learners.discrete.problem import log_scales
+from foretree.regressors.trees.grow import Limits, Table, distinct_rows
 
 _ROWS = 20_000
 

@@ -5,16 +5,16 @@ from functools import cached_property
 import numpy as np
 
 from foretree.data.actions import DiscreteActions
+from foretree.estimators.importance import importance_sampling
+from foretree.estimators.intervals import Sample
+from foretree.estimators.weights import BY_DECISION, MARGINAL, Course, Weighting
 from foretree.evaluation.behaviour import continuous_overlap, discrete_overlap
 from foretree.evaluation.fitted_q import FittedQ
-from foretree.evaluation.importance import importance_sampling
-from foretree.evaluation.intervals import Sample
 from foretree.evaluation.judging import LEAST_EPISODES, Judging
 from foretree.evaluation.robust import Robust, doubly_robust
 from foretree.evaluation.rollouts import Rollouts, roll_out
 from foretree.evaluation.simulator import Steps
 from foretree.evaluation.states import States
-from foretree.evaluation.weights import BY_DECISION, MARGINAL, Course, Weighting
 
 #: The most of a policy's behaviour that a log may leave uncovered.
 UNCOVERED = 0.05

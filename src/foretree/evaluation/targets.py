@@ -10,9 +10,9 @@ from foretree.data.actions import ActionSpace, ContinuousActions, DiscreteAction
 from foretree.data.cells import CellError, Label
 from foretree.data.names import UNNAMED
 from foretree.data.schema import Schema
-from foretree.errors import InputError
 from foretree.policy.policy import Policy
-from foretree.trees.grow import distinct_rows
+from foretree.regressors.trees.grow import distinct_rows
+from foretree.support.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,12 +7,12 @@ from foretree.data.actions import DiscreteActions
 from foretree.data.cells import listing
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, Experience
-from foretree.errors import InputError
-from foretree.evaluation.episodes import Episodes, discount_horizon
+from foretree.estimators.episodes import Episodes, discount_horizon
+from foretree.estimators.intervals import Sample
 from foretree.evaluation.estimate import Estimate
-from foretree.evaluation.intervals import Sample
 from foretree.evaluation.targets import Target, drawn
-from foretree.progress import progress_bar
+from foretree.support.errors import InputError
+from foretree.support.progress import progress_bar
 
 #: Where neither a time limit nor the discount ends an episode.
 _LONGEST = 10_000

@@ -6,8 +6,6 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from foretree.atomic import check_writable
-from foretree.errors import InputError, require_whole
 from foretree.experiments.anticipation_report import report
 from foretree.experiments.anticipation_runs import (
     OPTIMIZERS,
@@ -16,9 +14,11 @@ from foretree.experiments.anticipation_runs import (
     Trial,
     run_all,
 )
-from foretree.parallel import thread_count
 from foretree.policy.networks import MAX_HORIZON
-from foretree.progress import progress_bar
+from foretree.support.atomic import check_writable
+from foretree.support.errors import InputError, require_whole
+from foretree.support.parallel import thread_count
+from foretree.support.progress import progress_bar
 
 HORIZONS = (1, 2, 4, 8, 16)
 WARMUP = 50

@@ -7,8 +7,8 @@ import gymnasium as gym
 import numpy as np
 
 from foretree.envs.experience import Env
-from foretree.errors import DivergenceError
-from foretree.workers import task_results
+from foretree.support.errors import DivergenceError
+from foretree.support.workers import task_results
 
 #: Each task's environment and its options.
 TASKS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -56,7 +56,7 @@ class Successes(gym.Wrapper[Any, Any, Any, Any]):
 
 def run(trial: Trial) -> Run:
     """Learn once."""
-    from foretree.arl.published import anticipative_rl
+    from foretree.learners.published.maire import anticipative_rl
 
     settings = trial._asdict()
     name, options = TASKS[settings.pop("task")]

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from foretree.atomic import check_writable
-from foretree.defaults import fit
 from foretree.evaluation.evaluate import evaluate
+from foretree.learners.defaults import fit
 from foretree.logs.read import read_log
 from foretree.logs.write import write_table
 from foretree.report import write_report
-from foretree.text import titled
+from foretree.support.atomic import check_writable
+from foretree.support.text import titled
 
 BATCHES, STEPS, DISCOUNT = 2000, 4, 1.0
 HEAT, FUEL = np.array(["low", "medium", "high"]), np.array([0.0, 2.0, 6.0])

@@ -15,10 +15,10 @@ from foretree.envs.pixel_navigation import (
     PixelNavigation,
 )
 from foretree.experiments.output import figure, markdown_table, spread
-from foretree.fqi.published import fitted_q_iteration
+from foretree.learners.published.ernst import fitted_q_iteration
 from foretree.policy.policy import Policy
-from foretree.progress import progress_bar
-from foretree.workers import task_results
+from foretree.support.progress import progress_bar
+from foretree.support.workers import task_results
 
 ITERATIONS = 10
 SIZES = (500, 1000, 2000, 4000, 8000, 10_000)

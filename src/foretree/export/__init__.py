@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from foretree.atomic import PathLike, check_writable, replacing
-from foretree.errors import InputError, PolicyFileError, import_extra
 from foretree.policy import files
 from foretree.policy.policy import Policy
+from foretree.support.atomic import PathLike, check_writable, replacing
+from foretree.support.errors import InputError, PolicyFileError, import_extra
 
 
 def export_onnx(policy: Policy, path: PathLike, *, lookahead: bool = True) -> dict[str, Any]:

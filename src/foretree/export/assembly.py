@@ -12,17 +12,17 @@ from onnx import ModelProto, ValueInfoProto, helper
 
 from foretree.data.actions import ContinuousActions, DiscreteActions
 from foretree.data.schema import Field
-from foretree.errors import InputError
 from foretree.export import coding, cores
 from foretree.export.control import declared, given_or, in_blocks, refusing, row_count
 from foretree.export.graph import Graph
 from foretree.export.tensor import ROWS, Tensor
 from foretree.export.trees import ML_DOMAIN
-from foretree.lookahead import Array
+from foretree.planning.lookahead import Array
 from foretree.policy.anticipating import AnticipatingCore
 from foretree.policy.forests import ForestCore
 from foretree.policy.networks import NetworkCore
 from foretree.policy.policy import Policy
+from foretree.support.errors import InputError
 
 #: The oldest versions that have trees in double precision.
 IR_VERSION, OPSETS = 10, {"": 21, ML_DOMAIN: 5}

@@ -14,7 +14,7 @@ from functools import cache
 import numpy as np
 
 from foretree.data.cells import label_key
-from foretree.lookahead import Array
+from foretree.planning.lookahead import Array
 
 _SPACE = r"[\pZ\t-\r\x1c-\x1f\x85]"  # what `str.split` splits at
 _NOTHING = r"[^\s\S]"  # for a column that the log left blank

@@ -8,7 +8,7 @@ from onnx import ValueInfoProto, helper
 
 from foretree.export.graph import Graph
 from foretree.export.tensor import ROWS, Tensor, lifted, onnx_type, take
-from foretree.lookahead import Array
+from foretree.planning.lookahead import Array
 
 _BLOCK = 256  # rows decided together, which bounds the memory that a large batch takes
 _WHOLE = np.dtype(np.int64)

@@ -12,7 +12,7 @@ import numpy as np
 from foretree.export.control import loop, refusing
 from foretree.export.tensor import take
 from foretree.export.trees import GraphForest
-from foretree.lookahead import Array, best, look_ahead, scenario_score, with_random
+from foretree.planning.lookahead import Array, best, look_ahead, scenario_score, with_random
 from foretree.policy.anticipating import AnticipatingCore, Caution, View
 from foretree.policy.core import Core
 from foretree.policy.forests import ForestCore

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 #: An ONNX file is one protobuf message, which cannot reach 2 GiB. The rest is room for the nodes.
 MAX_BYTES = 2_100_000_000

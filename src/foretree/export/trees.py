@@ -6,8 +6,8 @@ import numpy as np
 from onnx import numpy_helper
 
 from foretree.export.tensor import take
-from foretree.lookahead import Array
-from foretree.trees.forest import Forest
+from foretree.planning.lookahead import Array
+from foretree.regressors.trees.forest import Forest
 
 ML_DOMAIN = "ai.onnx.ml"
 _BYTES_PER_LEAF = 38  # with its split, at most

@@ -19,7 +19,6 @@ from foretree.data.actions import (
 from foretree.data.cells import CellError, Coded, all_finite
 from foretree.data.schema import Field, Schema
 from foretree.data.transitions import Reading, Transitions, sealed
-from foretree.errors import InputError
 from foretree.logs import choice, observations
 from foretree.logs.decisions import read_actions, read_allowed
 from foretree.logs.endings import Endings, usable_rows
@@ -29,6 +28,7 @@ from foretree.logs.leaks import Outcomes
 from foretree.logs.rewards import Formula
 from foretree.logs.roles import Roles, twin
 from foretree.logs.table import Table
+from foretree.support.errors import InputError
 
 #: The columns that say which actions are allowed, by label or in a list.
 Mask = Mapping[Any, str] | list[str] | None

@@ -9,10 +9,10 @@ import numpy as np
 from foretree.data.actions import DiscreteActions
 from foretree.data.cells import listing
 from foretree.data.transitions import Reading, Transitions
-from foretree.errors import InputError
 from foretree.logs.findings import LogWarning, findings, plain_columns
 from foretree.logs.read import read_log
-from foretree.text import titled
+from foretree.support.errors import InputError
+from foretree.support.text import titled
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,7 +8,6 @@ import polars as pl
 
 from foretree.data.cells import listing, name_key
 from foretree.data.transitions import Reading
-from foretree.errors import InputError
 from foretree.logs.endings import FLAG_NAMES
 from foretree.logs.episodes import Episodes, is_clock, may_count
 from foretree.logs.images import holds_images
@@ -17,6 +16,7 @@ from foretree.logs.leaks import Cells, Outcomes, persists
 from foretree.logs.rewards import Formula
 from foretree.logs.roles import Roles, is_next, twin
 from foretree.logs.table import Table, coded
+from foretree.support.errors import InputError
 
 #: With fewer rows, values that count up or never repeat say nothing about a column.
 ENOUGH_ROWS = 30

@@ -9,10 +9,10 @@ import polars as pl
 
 from foretree.data.actions import MAX_GUESSED_LABELS, ActionSpace, DiscreteActions
 from foretree.data.cells import CellError, Coded, label_key, listing
-from foretree.errors import InputError
 from foretree.logs import numerals
 from foretree.logs.observations import nested_numbers
 from foretree.logs.table import Table, coded
+from foretree.support.errors import InputError
 
 
 def read_actions(table: Table, names: list[str], declared: ActionSpace | str | None) -> Any:

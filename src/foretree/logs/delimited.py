@@ -9,12 +9,12 @@ from pathlib import Path
 import polars as pl
 
 from foretree.data.cells import name_key
-from foretree.errors import InputError
 from foretree.logs import numerals
 from foretree.logs.header import NAMELESS, SEARCHED_ROWS, Header, column_names, find_header
 from foretree.logs.layout import LAYOUT, Layout
 from foretree.logs.streams import MAX_LINE
 from foretree.logs.table import Dialect, Part
+from foretree.support.errors import InputError
 
 #: On a tie the comma loses, since it may be a decimal one.
 SEPARATORS = ";\t|,"

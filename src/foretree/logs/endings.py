@@ -7,9 +7,9 @@ import numpy as np
 
 from foretree.data.cells import name_key
 from foretree.data.transitions import Reading
-from foretree.errors import InputError
 from foretree.logs.episodes import Episodes
 from foretree.logs.roles import Roles
+from foretree.support.errors import InputError
 
 #: Names of columns that look like end flags, but do not say which kind.
 FLAG_NAMES = frozenset(

@@ -8,12 +8,12 @@ import polars as pl
 
 from foretree.data.cells import name_key
 from foretree.data.transitions import Reading
-from foretree.errors import InputError
 from foretree.logs.gaps import DAY, missed_rows
 from foretree.logs.order import find_order
 from foretree.logs.roles import ROW_ORDER, Keys
 from foretree.logs.table import Table, blank_where
 from foretree.logs.times import is_timestamp, moments
+from foretree.support.errors import InputError
 
 #: Names of columns that are clocks whatever they hold, and of those that are if they count up.
 CLOCK = re.compile(r"(time_?stamp|date_?time|time|date|ts)(_?\(.*\)|_?\[.*\]|_(s|ms|utc))?")

@@ -13,12 +13,12 @@ import polars as pl
 
 from foretree.data.cells import listing, name_key, suggestion
 from foretree.data.names import flattened
-from foretree.errors import InputError
 from foretree.logs.delimited import read_delimited
 from foretree.logs.header import SEARCHED_ROWS, column_names, find_header
 from foretree.logs.layout import CONVENTIONAL, LAYOUT
 from foretree.logs.streams import check_archive, text_blocks
 from foretree.logs.table import Dialect, Part
+from foretree.support.errors import InputError
 
 MAX_CELLS = 4_000_000_000
 #: The names that D4RL, Minari and Stable-Baselines3 give their arrays.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from foretree.data.cells import MISSING_NUMBER, folded, name_key
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 #: The header must be among this many rows.
 SEARCHED_ROWS = 200

@@ -5,9 +5,9 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 import polars as pl
 
-from foretree.errors import InputError
 from foretree.logs.table import Table
-from foretree.parallel import map_threads, thread_count
+from foretree.support.errors import InputError
+from foretree.support.parallel import map_threads, thread_count
 
 MAX_IMAGE_BYTES = 2**35
 _PATH = r"(?i)\.(png|jpe?g|bmp|gif|tiff?|webp|p[gpn]m)$"

@@ -13,7 +13,7 @@ from foretree.data.actions import ActionSpace, space_from_json, space_to_json
 from foretree.data.cells import name_key
 from foretree.data.names import UNNAMED
 from foretree.data.schema import Field, Schema
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 #: The name of the metadata entry, and of the column.
 LAYOUT = "foretree_layout"

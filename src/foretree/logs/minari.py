@@ -8,10 +8,10 @@ import numpy as np
 from foretree.data.actions import declared_space
 from foretree.data.names import UNNAMED, flattened
 from foretree.data.schema import Field, Schema, stacked_type
-from foretree.errors import InputError, import_extra
 from foretree.logs.formats import frame_of_arrays
 from foretree.logs.layout import Layout
 from foretree.logs.table import Dialect, Part
+from foretree.support.errors import InputError, import_extra
 
 PREFIX = "minari:"
 

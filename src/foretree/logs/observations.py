@@ -10,12 +10,12 @@ import polars as pl
 from foretree.data.cells import CellError, Coded
 from foretree.data.names import UNNAMED
 from foretree.data.schema import Field, Schema, check_categories, stacked_type
-from foretree.errors import InputError
 from foretree.logs.images import holds_images, load_images
 from foretree.logs.printed import as_lists
 from foretree.logs.table import Table, coded
 from foretree.logs.times import is_timestamp
-from foretree.parallel import map_threads, thread_count
+from foretree.support.errors import InputError
+from foretree.support.parallel import map_threads, thread_count
 
 #: A column of plain numbers, which stays with Polars; arrays or images; or labels.
 Column = pl.Series | np.ndarray | Coded

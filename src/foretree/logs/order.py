@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from foretree.data.transitions import Reading
-from foretree.errors import InputError
 from foretree.logs.roles import ROW_ORDER, Keys
 from foretree.logs.table import Table
+from foretree.support.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

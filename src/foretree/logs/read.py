@@ -10,7 +10,6 @@ from foretree.data.actions import declared_space, is_declared
 from foretree.data.cells import listing
 from foretree.data.history import MAX_HISTORY
 from foretree.data.transitions import Reading, Transitions
-from foretree.errors import InputError, require_whole
 from foretree.logs import assembly, choice
 from foretree.logs.endings import find_endings
 from foretree.logs.episodes import arrange
@@ -20,6 +19,7 @@ from foretree.logs.rewards import reward_source
 from foretree.logs.roles import Keys, Roles, one_column, twin
 from foretree.logs.sources import begin_reading, read_table
 from foretree.logs.table import Dialect, Names, Table, listed
+from foretree.support.errors import InputError, require_whole
 
 
 def read_log(

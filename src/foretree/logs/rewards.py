@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from foretree.data.cells import label_key, name_key, suggestion
-from foretree.errors import InputError
 from foretree.logs.table import Table
+from foretree.support.errors import InputError
 
 MAX_LENGTH = 2_000
 _ADVICE = (

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from foretree.data.cells import name_key
-from foretree.errors import InputError
 from foretree.logs.rewards import Formula
 from foretree.logs.table import Names, Table, listed
+from foretree.support.errors import InputError
 
 PER_ROW, PER_FILE, ROW_ORDER = "per-row", "per-file", "row-order"
 

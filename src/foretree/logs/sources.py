@@ -13,13 +13,13 @@ import polars as pl
 
 from foretree.data.cells import name_key
 from foretree.data.transitions import Reading
-from foretree.errors import InputError
 from foretree.logs import formats, minari
 from foretree.logs.header import NAMELESS, column_names
 from foretree.logs.layout import LAYOUT
 from foretree.logs.printed import as_lists
 from foretree.logs.streams import COMPRESSED
 from foretree.logs.table import Dialect, Part, Table
+from foretree.support.errors import InputError
 
 _READERS = {
     **dict.fromkeys((".parquet", ".pq"), formats.read_parquet),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 #: Characters read at a time, so that a file's text is never all in memory.
 BLOCK = 2**24

@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from foretree.data.cells import MISSING, MISSING_NUMBER, TRUTH, Coded, folded, name_key, suggestion
-from foretree.errors import InputError
 from foretree.logs import numerals
+from foretree.support.errors import InputError
 
 #: One column, or several as a list or separated by commas.
 Names = str | Sequence[str]

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from foretree.errors import InputError
 from foretree.logs.table import Table
+from foretree.support.errors import InputError
 
 _CLOCK = (
     r"(?i)^(?<date>.*?)[ T,]*(?:\b|T)(?<h>\d{1,2}):(?<m>\d\d)(?::(?<s>\d\d(?:[.,]\d+)?))?"

@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from foretree.atomic import PathLike, check_writable, replacing
 from foretree.data.actions import DiscreteActions
 from foretree.data.names import spread_names
 from foretree.data.transitions import Transitions
-from foretree.errors import InputError
 from foretree.logs.layout import LAYOUT, Layout
+from foretree.support.atomic import PathLike, check_writable, replacing
+from foretree.support.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".xlsx")
 _SHEET = (1_048_575, 16_384)

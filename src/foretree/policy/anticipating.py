@@ -6,14 +6,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from foretree import lookahead
-from foretree.compiled import kernel
+from foretree.planning import lookahead
 from foretree.policy.core import Core, Foresight, first_best, noting_endings
 from foretree.policy.decision_kernel import scores_of_one
 from foretree.policy.files import under
 from foretree.policy.forests import spread
 from foretree.policy.model import BATCH, Model, Motion
-from foretree.trees.forest import Forest
+from foretree.regressors.trees.forest import Forest
+from foretree.support.compiled import kernel
 
 MAX_HORIZON = 1000
 

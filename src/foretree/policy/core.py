@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from foretree.lookahead import Model
+from foretree.planning.lookahead import Model
 
 #: Each kind of core that a file may hold, and its class. Files name a kind, never code.
 KINDS = {

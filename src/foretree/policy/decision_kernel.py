@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from foretree.compiled import inline, kernel
 from foretree.policy.model import Model, settle
-from foretree.trees.forest import Forest
-from foretree.trees.walk_kernel import walk
+from foretree.regressors.trees.forest import Forest
+from foretree.regressors.trees.walk_kernel import walk
+from foretree.support.compiled import inline, kernel
 
 
 def scores_of_one(

@@ -12,7 +12,7 @@ from foretree.data.cells import Label, is_blank, label_key, listing
 from foretree.data.schema import ONE_HOT, Field, Schema
 from foretree.policy.core import Core, Foresight
 from foretree.policy.familiar import Familiar
-from foretree.text import titled
+from foretree.support.text import titled
 
 UNSEEN = -1  #: the code of a category that the policy never saw; it has the features of a blank
 _MOST_NUMBERS = 64  # larger fields are images

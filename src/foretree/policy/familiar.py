@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from foretree.parallel import one_blas_thread
+from foretree.support.parallel import one_blas_thread
 
 #: Fewer rows say too little of what is usual, and their summary too much of each of them.
 FEWEST_ROWS = 20

@@ -9,8 +9,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from foretree.atomic import PathLike, replacing
-from foretree.errors import PolicyFileError
+from foretree.support.atomic import PathLike, replacing
+from foretree.support.errors import PolicyFileError
 
 FORMAT_VERSION = 1
 _ENTRY = "foretree"

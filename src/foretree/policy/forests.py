@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from foretree.errors import PolicyFileError
 from foretree.policy.core import Core
-from foretree.trees.forest import Forest
+from foretree.regressors.trees.forest import Forest
+from foretree.support.errors import PolicyFileError
 
 
 def spread(values: np.ndarray, tried: np.ndarray) -> np.ndarray:

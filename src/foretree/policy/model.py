@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from foretree.compiled import inline, kernel
-from foretree.trees.forest import Forest
+from foretree.regressors.trees.forest import Forest
+from foretree.support.compiled import inline, kernel
 
 BATCH = 512  # rows that go through the model together, to stay in the cache
 

@@ -5,10 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from foretree.errors import InputError
-from foretree.lookahead import Model, Scenarios, best, look_ahead, with_random
-from foretree.networks import REWARD, Agent, Encoder, Layer, Network
+from foretree.features.scaling import Scaler
+from foretree.planning.lookahead import Model, Scenarios, best, look_ahead, with_random
+from foretree.policy.agent import REWARD, Agent
 from foretree.policy.core import Core, Foresight, noting_endings
+from foretree.regressors.networks import Layer, Network
+from foretree.support.errors import InputError
 
 MAX_HORIZON = 1_000
 _BLOCK = 512  # rows looked ahead from at once, which bounds the memory that a batch takes
@@ -19,7 +21,7 @@ class NetworkCore(Core):
     """Takes the best of the actor's action and some fixed ones. All arrays are NumPy's."""
 
     kind = "networks"
-    encoder: Encoder
+    encoder: Scaler
     agent: Agent  #: with rewards and values in the user's units
     candidates: np.ndarray  #: (others, numbers) in [-1, 1]; with none, the actor decides alone
     horizon: int
@@ -142,7 +144,7 @@ class NetworkCore(Core):
             _network(arrays, "model", members, size + n_actions, size - REWARD),
         )
         return cls(
-            Encoder(shift, scale), agent, candidates, horizon, discount, margin, reach, bounds
+            Scaler(shift, scale), agent, candidates, horizon, discount, margin, reach, bounds
         )
 
 

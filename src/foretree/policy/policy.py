@@ -6,18 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from foretree.atomic import PathLike
 from foretree.data.actions import ActionSpace, DiscreteActions, space_from_json, space_to_json
 from foretree.data.cells import Label
 from foretree.data.history import stack_with_history
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
-from foretree.errors import InputError, PolicyFileError
 from foretree.policy import files
 from foretree.policy.core import KINDS, Core, core_class
 from foretree.policy.explanation import Explanation, explained, noticing
 from foretree.policy.familiar import FEWEST_ROWS, Familiar
 from foretree.policy.training import Training
+from foretree.support.atomic import PathLike
+from foretree.support.errors import InputError, PolicyFileError
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,7 +9,6 @@ from foretree.data import history
 from foretree.data.actions import DiscreteActions
 from foretree.data.schema import Schema
 from foretree.data.transitions import Reading
-from foretree.errors import InputError
 from foretree.logs.decisions import read_allowed
 from foretree.logs.episodes import arrange
 from foretree.logs.observations import stack_for
@@ -19,6 +18,7 @@ from foretree.logs.table import Dialect, Names, Table, listed
 from foretree.logs.write import columns
 from foretree.policy.explanation import noticing, unusual_rows
 from foretree.policy.policy import Policy
+from foretree.support.errors import InputError
 
 
 def act_on_table(

@@ -12,7 +12,7 @@ import numpy as np
 from foretree.data.actions import DiscreteActions
 from foretree.data.cells import label_key
 from foretree.data.transitions import Transitions
-from foretree.trees.grow import row_hashes
+from foretree.regressors.trees.grow import row_hashes
 
 #: If fewer than this share of hashes repeat, a match in another log is no coincidence.
 RARE = 0.02

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from foretree.data.schema import Field
+from foretree.regressors.trees.grow import Limits, Table
 from foretree.report.drawing import png, ramp, short
 from foretree.report.study import Column, Study
-from foretree.trees.grow import Limits, Table
 
 _MEASURED, _CALLS, _PIXELS = 12, 2400, 24
 _SIDE = 96  # heat maps are reduced to at most this many cells a side

@@ -6,17 +6,17 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from foretree.atomic import PathLike, check_writable, replacing
 from foretree.data.actions import DiscreteActions
 from foretree.data.cells import Label
 from foretree.data.transitions import Transitions, require_transitions
-from foretree.errors import InputError
 from foretree.evaluation.estimate import Estimate
 from foretree.policy.familiar import FEWEST_ROWS
 from foretree.policy.policy import Policy
 from foretree.report import decisions, drawing, facts, policy_map
 from foretree.report.influence import influence
 from foretree.report.study import TOLERANCE, Study
+from foretree.support.atomic import PathLike, check_writable, replacing
+from foretree.support.errors import InputError
 
 
 def write_report(

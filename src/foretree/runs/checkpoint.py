@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from foretree.atomic import PathLike, check_writable, replacing, sync_folder
 from foretree.data.actions import declared_space, space_from_json, space_to_json
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, Step, as_transitions, space_schema
-from foretree.errors import CheckpointError, PolicyFileError
 from foretree.policy import files
 from foretree.policy.policy import Policy, load
 from foretree.runs.journal import Journal, read_steps
+from foretree.support.atomic import PathLike, check_writable, replacing, sync_folder
+from foretree.support.errors import CheckpointError, PolicyFileError
 
 FORMAT_VERSION = 1
 #: Only the last has a log's suffix, so that `read_log` can be given the folder.

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from foretree.atomic import naming
 from foretree.envs.experience import Step
+from foretree.support.atomic import naming
 
 _SYNC_SECONDS = 1.0  # within an episode, the most that a power cut can lose
 _FIRST_ROOM = 4096

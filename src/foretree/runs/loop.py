@@ -9,16 +9,16 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from foretree.atomic import PathLike
-from foretree.bellman import check_discount
 from foretree.data.actions import declared_space
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, Experience, space_schema
-from foretree.errors import ForetreeError, InputError, require_whole
+from foretree.planning.bellman import check_discount
 from foretree.policy.policy import Policy
-from foretree.progress import progress_bar
 from foretree.runs.checkpoint import Checkpoint, State, checkpoint_at
 from foretree.runs.start import adapted, joined
+from foretree.support.atomic import PathLike
+from foretree.support.errors import ForetreeError, InputError, require_whole
+from foretree.support.progress import progress_bar
 
 Callback = Callable[[int, Policy], bool | None]
 logger = logging.getLogger("foretree")

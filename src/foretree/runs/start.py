@@ -10,7 +10,7 @@ from foretree.data.cells import listing
 from foretree.data.names import UNNAMED
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 
 def adapted(log: Transitions, schema: Schema, space: ActionSpace) -> Transitions:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from foretree.envs.khepera.robot import PIXELS
-from foretree.errors import InputError
+from foretree.support.errors import InputError
 
 Wheels = tuple[float, float]
 

@@ -11,9 +11,9 @@ from time import monotonic, sleep
 
 import numpy as np
 
-from foretree.atomic import PathLike
 from foretree.envs.khepera.robot import CONTACT, PIXELS, SENSORS, STEP_SECONDS, Robot
-from foretree.errors import ForetreeError, InputError, import_extra, require_whole
+from foretree.support.atomic import PathLike
+from foretree.support.errors import ForetreeError, InputError, import_extra, require_whole
 
 STOP = "D,0,0"
 _STOP_ATTEMPTS = 3

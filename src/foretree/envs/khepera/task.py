@@ -6,14 +6,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from foretree.atomic import PathLike
 from foretree.envs.drawing import RENDER_MODES, SIZE, checked_render_mode
 from foretree.envs.khepera.behaviours import SPIN, Target, Wheels, avoid, shows_pole
 from foretree.envs.khepera.link import SerialRobot
 from foretree.envs.khepera.robot import PIXELS, STEP_SECONDS, Robot
 from foretree.envs.khepera.simulator import SimulatedRobot
 from foretree.envs.steering import MAX_STEPS, STEP_REWARD, SUCCESS_REWARD, clipped_action
-from foretree.errors import ForetreeError
+from foretree.support.atomic import PathLike
+from foretree.support.errors import ForetreeError
 
 WANDER_SECONDS = 20
 

@@ -1,0 +1,1 @@
+"""A given policy's value and its interval."""

@@ -1,0 +1,1 @@
+"""From observations to the states that regressors see: scaling and memory."""

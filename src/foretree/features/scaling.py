@@ -1,0 +1,24 @@
+"""The one way to bring features to about unit size."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+
+class Scaler(NamedTuple):
+    """Features to states. It runs in NumPy's float64, so that a large offset costs no precision."""
+
+    shift: np.ndarray  #: (features,)
+    scale: np.ndarray  #: a factor for each feature (features,), or a projection (features, state)
+
+    @classmethod
+    def standardizing(cls, features: np.ndarray) -> Self:
+        """Gives these rows mean 0 and deviation 1. A constant column keeps about its own units."""
+        shift, spread = features.mean(axis=0, dtype=float), features.std(axis=0, dtype=float)
+        varies = features.min(axis=0) < features.max(axis=0)
+        return cls(shift, 1 / np.where(varies, spread, np.maximum(np.abs(shift), 1.0)))
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        centred = features - self.shift
+        states = centred * self.scale if self.scale.ndim == 1 else centred @ self.scale
+        return np.asarray(states, np.float32)

@@ -1,0 +1,1 @@
+"""`fit` and `train`, and the papers' algorithms."""

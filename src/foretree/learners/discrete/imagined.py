@@ -1,0 +1,121 @@
+"""Fitted Q iteration where a model fills in, for each state, the actions that were not taken."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from foretree.learners.discrete.choices import Choices
+from foretree.learners.discrete.convergence import Solution, fixed_point
+from foretree.learners.discrete.problem import Problem, Round, schedule, spread_rows
+from foretree.planning.bellman import backup, best_values
+from foretree.policy.anticipating import Caution
+from foretree.policy.model import Model
+from foretree.regressors.trees.forest import Forest
+from foretree.regressors.trees.grow import Table
+
+_LOGGED_STATES = 10_000
+#: Each round adds states from this many imagined walks, of this many steps.
+_WALKS, _WALK_STEPS = 1200, 60
+
+
+def imagined_rounds(
+    problem: Problem,
+    practice: Forest | None,
+    choices: Choices,
+    model: Model,
+    rng: np.random.Generator,
+) -> Iterator[Round]:
+    """Alternate adding states that the policy would visit with iterating to convergence."""
+    logged = problem.states[spread_rows(problem.states, _LOGGED_STATES, rng)].astype(float)
+    states, q_forest, iterations = logged, None, 0
+    for trees, tolerance in schedule(choices.trees):
+        if q_forest is not None:
+            states = np.concatenate([states, _visited(logged, model, q_forest, rng)])
+        q_forest, solution = _solve(
+            problem,
+            model,
+            practice,
+            states,
+            q_forest,
+            trees,
+            tolerance,
+            choices.max_iterations,
+            rng,
+        )
+        iterations += solution.iterations
+        yield Round(q_forest, None, Caution(problem.tie_break), iterations, solution.converged)
+
+
+def _visited(
+    logged: np.ndarray, model: Model, q_forest: Forest, rng: np.random.Generator
+) -> np.ndarray:
+    """States on walks of the current policy, with some random actions, from near logged states."""
+    states = logged[rng.integers(len(logged), size=_WALKS)]
+    states = (
+        states
+        + rng.uniform(0, 1.5, (_WALKS, 1)) * logged.std(axis=0) * rng.normal(size=states.shape)
+    ).clip(*model.limits[:2])
+    found = [states[:0]]
+    for step in range(_WALK_STEPS):
+        q_values = q_forest.predict(states)[:, 0]
+        random = rng.integers(q_values.shape[1], size=len(states))
+        states, _, ending = model(
+            states, np.where(rng.random(len(states)) < 0.2, random, q_values.argmax(axis=1))
+        )
+        if not len(states := states[rng.random(len(states)) >= ending]):
+            break
+        found.append(states[rng.random(len(states)) < (0.25 if step else 1)])
+    return np.concatenate(found)
+
+
+def _solve(
+    problem: Problem,
+    model: Model,
+    practice: Forest | None,
+    states: np.ndarray,
+    earlier: Forest | None,
+    n_trees: int,
+    tolerance: float,
+    limit: int,
+    rng: np.random.Generator,
+) -> tuple[Forest, Solution]:
+    """Grow trees for the values that `earlier` implies, and iterate on them."""
+    count = problem.n_actions
+    following, rewards, ending = model(
+        np.tile(states, (count, 1)), np.arange(count).repeat(len(states))
+    )
+    shares = None if practice is None else practice.predict(states)[:, 0]
+    penalties = 0 if shares is None else np.where(shares > 0, 0, -np.inf)
+
+    def q_values(next_values: np.ndarray) -> np.ndarray:
+        targets = backup(rewards, ending == 1, (1 - ending) * next_values, problem.discount)
+        return targets.reshape(count, -1).T
+
+    def best(next_values: np.ndarray) -> np.ndarray:
+        return best_values(q_values(next_values) + penalties, None)
+
+    values = best(np.zeros(1) if earlier is None else earlier.predict(following)[:, 0].max(axis=1))
+    trees = Table(states).grow(problem.jittered(values, rng)[:, None], n_trees=n_trees, rng=rng)[0]
+    members = _membership(trees, states)
+    members.data /= members.sum(axis=0)[members.indices]
+    weights = _membership(trees, following) @ members.T / n_trees
+    solution = fixed_point(
+        lambda values: best(weights @ values),
+        values,
+        discount=problem.discount,
+        bounds=problem.bounds,
+        tolerance=tolerance,
+        limit=limit,
+    )
+    return replace(trees, values=members.T @ q_values(weights @ solution.values)), solution
+
+
+def _membership(forest: Forest, states: np.ndarray) -> sparse.csr_array:
+    """(states, nodes): 1 at each tree's leaf for the state."""
+    leaves = (forest.apply(states).T + forest.roots[0]).ravel()
+    starts = np.arange(0, len(leaves) + 1, forest.roots.size)
+    return sparse.csr_array(
+        (np.ones(len(leaves)), leaves, starts), (len(states), len(forest.nodes))
+    )

@@ -1,0 +1,145 @@
+"""A log as the default learner sees it: distinct states, compact action codes and folds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from foretree.data.transitions import Transitions
+from foretree.planning.bellman import backup, best_values, value_bounds
+from foretree.policy.anticipating import Caution, View
+from foretree.regressors.trees.averaging import Smoothing
+from foretree.regressors.trees.forest import Forest
+from foretree.regressors.trees.grow import distinct_rows
+
+FOLDS = 4
+ROUNDS = 3  # growths of the trees
+_FEW_ROWS = 12
+
+
+def schedule(n_trees: int) -> list[tuple[int, float]]:
+    """Each round's trees and tolerance. Early rounds only prepare the last, so they are rough."""
+    return [(-(-n_trees // 3), 2e-2)] * (ROUNDS - 1) + [(n_trees, 2e-3)]
+
+
+class Round(NamedTuple):
+    """The Q-function after growing trees once more and iterating on them to convergence."""
+
+    q_forest: Forest
+    smoothing: Smoothing | None  #: None where a model filled in the rows
+    caution: Caution
+    iterations: int
+    converged: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Row i goes from `states[here[i]]` to `states[there[i]]`, which is the same if it ends."""
+
+    data: Transitions
+    stated_discount: float
+    tried: np.ndarray
+    view: View
+    states: np.ndarray
+    here: np.ndarray
+    there: np.ndarray
+    actions: np.ndarray  #: each row's place among the tried actions
+    episodes: np.ndarray  #: numbered from 0
+    folds: np.ndarray  #: whole episodes, or long stretches of them, share a fold
+
+    @classmethod
+    def of(cls, data: Transitions, discount: float, rng: np.random.Generator) -> Self:
+        features, following = data.features()
+        view = log_scales(features)
+        both = np.concatenate([features, following[~data.terminated]])
+        first, places = distinct_rows(both)
+        here = places[: len(data)]
+        there = here.copy()
+        there[~data.terminated] = places[len(data) :]
+        episodes = np.unique(data.episodes, return_inverse=True)[1]
+        stretches = episodes
+        if episodes.max() < 20:  # too few to share out: cut the log into 40 parts as well
+            parts = np.arange(len(data)) * 40 // len(data)
+            stretches = np.unique(episodes * 40 + parts, return_inverse=True)[1]
+        folds = rng.permutation(stretches.max() + 1)[stretches] % FOLDS
+        tried = data.action_counts() > 0
+        actions = (np.cumsum(tried) - 1)[data.encoded_actions]
+        return cls(
+            data, discount, tried, view, view(both[first]), here, there, actions, episodes, folds
+        )
+
+    @property
+    def n_actions(self) -> int:
+        return int(self.tried.sum())
+
+    @cached_property
+    def discount(self) -> float:
+        """At 1, going round in circles would tie with reaching the goal, so stay just below it."""
+        if self.stated_discount < 1:
+            return self.stated_discount
+        return 1 - (1e-7 if self.is_exact else 0.01 * (self.episodes.max() + 1) / len(self.here))
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        return value_bounds(self.data.rewards, self.discount)
+
+    @cached_property
+    def is_table(self) -> bool:
+        """Whether states mostly repeat, as they do when there are few of them."""
+        return bool((np.bincount(self.here)[self.here] > 1).mean() > 0.5)
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether to take every row at face value.
+
+        That is if none disagree, and they repeat, list a table, or are too few to hold any out.
+        """
+        _, first, cells = np.unique(self.here * self.n_actions + self.actions, True, True)
+        outcomes = self.there, self.data.rewards, self.data.terminated
+        agree = all((outcome == outcome[first][cells]).all() for outcome in outcomes)
+        repeats = len(first) < 0.75 * len(cells)
+        complete = len(first) >= 0.9 * self.n_actions * len(np.unique(self.here))
+        listed = (self.is_table and complete) or (len(cells) < 50 and (self.is_table or complete))
+        return agree and (repeats or listed or len(cells) < _FEW_ROWS)
+
+    @cached_property
+    def tie_break(self) -> float:
+        """A difference in value too small to matter, yet larger than rounding errors."""
+        return 1e-12 * float(np.abs(self.data.rewards).max() or 1e-30)
+
+    @staticmethod
+    def jittered(targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A trace of noise, which makes trees go on splitting where values have yet to arrive."""
+        return np.asarray(targets + 1e-4 * (targets.std() or 1.0) * rng.normal(size=len(targets)))
+
+    def targets(self, next_values: np.ndarray) -> np.ndarray:
+        """Each row's backup, given the value of its next state."""
+        return backup(self.data.rewards, self.data.terminated, next_values, self.discount)
+
+    def next_values(self, q_values: np.ndarray) -> np.ndarray:
+        """Each row's best allowed next value, given the Q-values of `states`."""
+        if (allowed := self.data.next_allowed) is None:
+            return best_values(q_values, None)[self.there].clip(*self.bounds)
+        return best_values(q_values[self.there], allowed[:, self.tried]).clip(*self.bounds)
+
+
+def spread_rows(states: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """At most `most` row numbers, in order, dropping rows where the states are most crowded."""
+    if len(states) <= most:
+        return np.arange(len(states))
+    low, span = states.min(axis=0), np.ptp(states, axis=0)
+    bins = min(max(2.0, most ** (1 / states.shape[1])), 255.0)
+    grid = ((states - low) * (bins / np.where(span > 0, span, 1))).astype(np.uint8)
+    cells = distinct_rows(grid)[1]
+    return np.sort(np.argpartition(np.bincount(cells)[cells] * rng.random(len(cells)), most)[:most])
+
+
+def log_scales(features: np.ndarray) -> View:
+    """Compress columns that span orders of magnitude, where random cuts would miss the low end."""
+    if features.dtype == np.uint8:
+        return View(np.zeros(0, int), np.zeros(0))
+    sizes = np.abs(features[:: 1 + features.size // 2**20].astype(float))
+    low, middle, high = np.quantile(sizes, [0.02, 0.25, 0.995], axis=0)
+    skewed = np.flatnonzero((high > 30 * middle) & (middle > 0) & (features.min(axis=0) >= 0))
+    return View(skewed, np.maximum(low, middle / 100)[skewed])

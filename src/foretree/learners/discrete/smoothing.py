@@ -1,0 +1,164 @@
+"""Growing the trees that actions share, and choosing from held-out rows how much to smooth."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from foretree.data.split import some_rows
+from foretree.learners.discrete.problem import FOLDS, Problem
+from foretree.regressors.trees.averaging import NO_POOLING, Averager, Smoothing
+from foretree.regressors.trees.forest import Forest
+from foretree.regressors.trees.grow import Limits, Table
+
+#: So much shrinkage leaves no difference between actions.
+NO_EFFECT = 1e12
+MOST_SHRINKAGE = 400.0  #: short of that
+_GRID = {
+    "shrinkage": (0.0, 0.1, 0.4, 1.5, 5.0, 12.0, 25.0, 50.0, 120.0, MOST_SHRINKAGE),
+    "pooling": (NO_POOLING, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 1e4, 1e6),
+    "node_size": (2, 5, 10, 20, 40, 80, 160, 400, 1000, 4000),
+}
+_EVIDENCE = 4.0  # standard errors; many, as the same rows also chose the smoothing
+_CONTRASTS = 4
+_GROWING_ROWS = 150_000
+_LEAF_VALUES = 100_000  # per tree
+
+
+def least_node_size(problem: Problem) -> int:
+    """The node size that keeps a tree's table of Q-values, and so time and memory, bounded."""
+    distinct = min(len(problem.states), len(problem.here))
+    return (
+        2
+        if distinct * problem.n_actions <= _LEAF_VALUES
+        else 3 * len(problem.here) * problem.n_actions // _LEAF_VALUES
+    )
+
+
+def shared_trees(
+    problem: Problem,
+    rows: np.ndarray,
+    targets: np.ndarray,
+    baseline: np.ndarray,
+    node_size: int,
+    n_trees: int,
+    rng: np.random.Generator,
+) -> Forest:
+    """Trees that split where the targets change, or where the actions' effects on them do.
+
+    `baseline` is a guess at each target from its state alone. What is left of the target, signed
+    by the action, has a mean that follows the action's effect.
+    """
+    used = rows[some_rows(len(rows), 10**7 if problem.is_table else _GROWING_ROWS, rng)]
+    count = problem.n_actions
+    directions = np.column_stack([np.ones(count), rng.normal(size=(count, _CONTRASTS))])
+    signs = np.sqrt(count) * np.linalg.qr(directions)[0][:, 1:]
+    level = problem.jittered(targets[used], rng)
+    outputs = np.column_stack(
+        [level, (targets - baseline)[used, None] * signs[problem.actions[used]]]
+    )
+    limits = Limits(
+        min_samples_split=max(2, max(node_size, least_node_size(problem)) * len(used) // len(rows))
+    )
+    return Table(problem.states[problem.here[used]]).grow(
+        outputs, n_trees=n_trees, rng=rng, limits=limits
+    )[0]
+
+
+class Choice(NamedTuple):
+    smoothing: Smoothing
+    error: float  #: the root mean square error on held-out rows
+    baseline: np.ndarray  #: for each row, its state's mean target, as held out where it was
+    shown: bool  #: whether the action has been shown to matter
+
+
+def choose_smoothing(
+    problem: Problem,
+    targets: np.ndarray,
+    earlier: Choice,
+    fixed: dict[str, float],
+    rng: np.random.Generator,
+) -> Choice:
+    """The smoothing that best predicts held-out targets, by coordinate descent from `earlier`.
+
+    Actions are taken to have no effect unless one was shown earlier, or is now.
+    """
+    start, _, baseline, shown = earlier
+    least = least_node_size(problem)
+    folds, held = [], list[np.ndarray]()
+    for fold in np.unique(problem.folds):
+        inside, outside = (
+            np.flatnonzero(problem.folds != fold),
+            np.flatnonzero(problem.folds == fold),
+        )
+        if not len(inside) or (sum(each.size for each in held) > 30_000 and not problem.is_table):
+            break
+        trees = shared_trees(problem, inside, targets, baseline, least, 40 // FOLDS, rng)
+        states, places = np.unique(problem.here[inside], return_inverse=True)
+        queries, asked = np.unique(problem.here[outside], return_inverse=True)
+        averager = Averager(
+            trees,
+            problem.states[states],
+            places,
+            problem.actions[inside],
+            problem.n_actions,
+            problem.states[queries],
+        )
+        folds.append((averager, targets[inside], asked, problem.actions[outside]))
+        held.append(outside)
+    if not held:
+        return earlier
+    rows = np.concatenate(held)
+
+    def predicted(smoothing: Smoothing) -> np.ndarray:
+        return np.concatenate([each.predict(y, smoothing)[asked, a] for each, y, asked, a in folds])
+
+    @cache
+    def loss(smoothing: Smoothing) -> float:
+        return float(np.square(predicted(smoothing) - targets[rows]).mean())
+
+    def descend(best: Smoothing, names: list[str]) -> Smoothing:
+        while True:
+            nearby = [best]
+            for name in names:
+                grid = [v for v in _GRID[name] if name != "node_size" or v > least]
+                grid = [least, *grid] if name == "node_size" else grid
+                at = int(np.searchsorted(grid, getattr(best, name)))
+                nearby += [
+                    best.changed(**{name: grid[i]})
+                    for i in (at - 2, at - 1, at + 1, at + 2)
+                    if 0 <= i < len(grid)
+                ]
+            if loss(better := min(nearby, key=loss)) >= loss(best) * (1 - 1e-5):
+                return best
+            best = better
+
+    free = [name for name in _GRID if name not in fixed]
+    start = start._replace(
+        node_size=max(start.node_size, least), shrinkage=min(start.shrinkage, MOST_SHRINKAGE)
+    )
+    best = descend(start.changed(**fixed), free)
+    # Held-out rows say little about rarely tried actions, so take shrinkage where it is free.
+    affordable = loss(best) * (1 + 2 / len(rows))
+    for value in _GRID["shrinkage"][:5] if "shrinkage" in free else ():
+        if value > best.shrinkage and loss(best._replace(shrinkage=value)) <= affordable:
+            best = best._replace(shrinkage=value)
+    plain = descend(
+        best._replace(shrinkage=NO_EFFECT), [name for name in free if name != "shrinkage"]
+    )
+    from_state = predicted(plain)
+    # The evidence: do predicted effects go with what the state alone leaves unexplained?
+    level = predicted(best._replace(shrinkage=NO_EFFECT))
+    fitted = predicted(best)
+    effects, noise = fitted - level, np.square(targets[rows] - fitted)
+    agreement = (effects * (targets[rows] - (level + from_state) / 2)).sum()
+    variance = max((effects**2 * noise).sum(), (effects**2).sum() * noise.mean())
+    shown = shown or bool(agreement > _EVIDENCE * np.sqrt(variance))
+    if "shrinkage" in free and (not shown or loss(plain) < loss(best) * (1 - 4 / len(rows))):
+        best = plain
+    baseline = baseline.copy()
+    baseline[rows] = from_state
+    if len(rows) < len(baseline):
+        averager, known, *_ = folds[0]
+        baseline = averager.forest(known, plain).predict(problem.states)[problem.here, 0, 0]
+    return Choice(best, float(np.sqrt(loss(best))), baseline, shown)

@@ -1,0 +1,1 @@
+"""The algorithms of Ernst et al. and of Maire, as published."""

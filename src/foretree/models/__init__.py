@@ -1,0 +1,1 @@
+"""Models of a log: its dynamics and its practice, and how far they hold."""

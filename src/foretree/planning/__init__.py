@@ -1,0 +1,1 @@
+"""Looking ahead: rollouts, objectives and limits."""

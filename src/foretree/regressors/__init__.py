@@ -1,0 +1,1 @@
+"""Lines, trees and networks that predict one array from another."""

@@ -1,0 +1,220 @@
+"""Prepare a table for the compiled grower, and grow forests on it in threads or on a cluster."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foretree.regressors.trees.forest import FEATURE_TYPES, NODE, Forest, kernel_input
+from foretree.regressors.trees.grow_kernel import grow_trees, hash_rows
+from foretree.support.errors import InputError
+from foretree.support.parallel import map_threads, thread_count
+from foretree.support.remote import Lasting
+from foretree.support.workers import map_tasks, on_cluster
+
+MAX_ROWS = 2**29  # node numbers are 32-bit
+MAX_TARGET = 1e290  # sums of targets must not overflow
+_WAVE_BYTES = 2**31  # address space reserved for trees at a time
+#: In the units of `Table._work`: the least forest that goes to a cluster, and one task there.
+CLUSTER_WORK, _TASK_WORK = 30_000_000, 3_000_000
+
+
+def row_hashes(rows: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row's bytes. Policy files store these, so they must never change."""
+    raw = kernel_input(np.ascontiguousarray(rows).view(np.uint8))
+    hashes = np.empty(len(raw), np.uint64)
+    hash_rows(raw, np.random.PCG64(0).random_raw(raw.shape[1]), hashes)
+    return hashes
+
+
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One index for each distinct row, and each row's place among those.
+
+    Distinct rows are ordered by their contents, so shuffling `rows` changes nothing built on them.
+    """
+    raw = np.ascontiguousarray(rows).view(np.uint8)
+    hashes = row_hashes(raw)
+    order = np.argsort(hashes)
+    hashes = hashes[order]
+    is_new = np.append(True, hashes[1:] != hashes[:-1])
+    repeats = np.flatnonzero(~is_new)
+    for part in np.array_split(repeats, 1 + repeats.size * raw.shape[1] // 2**22):
+        is_new[part] = (raw[order[part]] != raw[order[part - 1]]).any(axis=1)
+    places = np.empty(len(raw), np.int64)
+    places[order] = np.cumsum(is_new) - 1
+    return order[is_new], places
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What stops a tree, in scikit-learn's terms. `max_features` None means all of them."""
+
+    max_features: int | None = None
+    min_samples_split: int = 2
+    min_samples_leaf: int = 1
+    max_depth: int | None = None
+
+
+class Table(Lasting):
+    """Features laid out for the grower, once, for any number of forests.
+
+    Equal rows always share a leaf, so they are merged into one that carries their count and weight.
+    """
+
+    def __init__(self, rows: np.ndarray) -> None:
+        if not 0 < len(rows) <= MAX_ROWS or rows.ndim != 2 or not rows.shape[1]:
+            raise InputError(f"Trees need 1 to {MAX_ROWS:,} rows of features, not {rows.shape}.")
+        rows = rows if rows.dtype in FEATURE_TYPES else rows.astype(np.float64)
+        self.n_features = rows.shape[1]
+        self._first, self._places = distinct_rows(rows)
+        self._counts = np.bincount(self._places).astype(np.float64)
+        width = 64 if rows.dtype == np.uint8 else 4 if self.n_features <= 4 else 16
+        shape = (-(-self.n_features // width), len(self._first), width)
+        self._blocks = _aligned(shape, rows.dtype)
+        for b, block in enumerate(self._blocks):
+            part = rows[self._first, b * width : (b + 1) * width]
+            block[:, : part.shape[1]] = _missing_last(part)
+
+    def grow(
+        self,
+        targets: np.ndarray,
+        *,
+        n_trees: int,
+        rng: np.random.Generator,
+        limits: Limits = Limits(),
+        weights: np.ndarray | None = None,
+        n_jobs: int | None = None,
+    ) -> tuple[Forest, np.ndarray]:
+        """A forest for `targets` (rows, outputs), and each tree's drop in squared error by feature.
+
+        `weights` must be positive.
+        """
+        if not np.abs(targets).max() <= MAX_TARGET:
+            raise InputError(f"Targets must be finite and at most {MAX_TARGET:g} in size.")
+        job = _Job(self, *self._merge(targets, weights), weights is None, limits)
+        seeds = rng.bit_generator.random_raw(n_trees)
+        if on_cluster() and self._work * n_trees >= CLUSTER_WORK:
+            tasks = min(n_trees, -(-self._work * n_trees // _TASK_WORK))
+            parts = map_tasks(_grow, job, np.array_split(seeds, tasks))
+        else:
+            parts = [_grow(job, seeds, n_jobs)]
+        nodes, values, sizes, gains = _joined(parts)
+        return Forest(nodes, values, (np.cumsum(sizes) - sizes)[None], self.n_features), gains
+
+    @property
+    def _work(self) -> int:
+        """The cost of a tree, in units of about 30 ns."""
+        return len(self._first) * (len(self._blocks) + 2)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._blocks = _aligned(state["_blocks"].shape, state["_blocks"].dtype)
+        self._blocks[:] = state["_blocks"]
+
+    def _merge(
+        self, targets: np.ndarray, weights: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Equal rows' mean targets (outputs, rows), exact where they agree, and their weights."""
+        mass = self._counts
+        if weights is not None:
+            weights = np.ldexp(weights, -np.frexp(weights.max())[1])
+            mass = np.bincount(self._places, weights).astype(float)
+        merged = np.array(targets[self._first].T, np.float64, order="C")
+        if len(self._first) < len(targets):
+            for means, column in zip(merged, targets.T, strict=True):
+                gaps = column - means[self._places]
+                means += (
+                    np.bincount(self._places, gaps if weights is None else gaps * weights) / mass
+                )
+        return merged, mass
+
+
+class _Job(NamedTuple):
+    """All that a forest's trees have in common."""
+
+    table: Table
+    merged: np.ndarray
+    mass: np.ndarray
+    unweighted: bool
+    limits: Limits
+
+
+#: Some trees' nodes and values end to end, and each tree's size and gains.
+_Trees = tuple[np.ndarray, ...]
+
+
+def _grow(job: _Job, seeds: np.ndarray, n_jobs: int | None = None) -> _Trees:
+    """A tree for each seed. It depends on nothing else, so it is the same wherever it grows."""
+    table, merged, mass, unweighted, limits = job
+    blocks, n_features, work = table._blocks, table.n_features, table._work
+    n_rows, width, padded = len(mass), blocks.shape[2], len(blocks) * blocks.shape[2]
+    drawn = min(limits.max_features or n_features, n_features)
+    depth = min(limits.max_depth or n_rows, n_rows)
+    most_leaves = max(len(table._places) // limits.min_samples_leaf, 1)
+    leaves = min(n_rows, most_leaves, 2 ** min(depth, 30))
+    # Copying a few drawn features together beats scanning all and ignoring most.
+    gathers = drawn * (4 + width // 2) < n_features and n_features > width
+    gathered = -(-drawn // width) * width * n_rows if gathers else 0
+    stop = np.zeros(1, np.uint8)
+    shared = (
+        *(blocks, (0,) * width, n_features),
+        *(merged, 1 / max(float(np.ptp(merged, axis=1).max()), 1e-300)),
+        *(mass, np.maximum(mass, 1e-20).astype(np.float32), table._counts.astype(np.float32)),
+        unweighted,
+        (drawn, int(limits.min_samples_split), int(limits.min_samples_leaf), int(depth)),
+    )
+    threads = thread_count(n_jobs) * (work * len(seeds) > 30_000)
+
+    def wave(seeds: np.ndarray) -> _Trees:
+        count = len(seeds)
+        nodes = np.zeros((count, 2 * leaves - 1), NODE)
+        values = np.zeros((*nodes.shape, len(merged)))
+        sizes, gains = np.zeros(count, np.int64), np.zeros((count, n_features))
+
+        def task(part: slice) -> None:
+            grow_trees(
+                *shared,
+                *(seeds[part], nodes[part], values[part], sizes[part], gains[part], stop),
+                np.empty(8 * n_rows + padded + 256, np.uint32),
+                np.empty(padded + len(merged) * (n_rows + 1), np.float32),
+                np.zeros(padded + gathered, blocks.dtype),
+            )
+
+        step = max(1, min(100_000 // work, -(-count // max(threads, 1))))
+        parts = [slice(first, first + step) for first in range(0, count, step)]
+        map_threads(task, parts, threads, abort=lambda: stop.fill(1))
+        return _closed_up(nodes, sizes), _closed_up(values, sizes), sizes, gains
+
+    per_wave = max(threads, 1, _WAVE_BYTES // (2 * leaves * (16 + 8 * len(merged))))
+    return _joined([wave(seeds[i : i + per_wave]) for i in range(0, len(seeds), per_wave)])
+
+
+def _joined(parts: list[_Trees]) -> _Trees:
+    return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Zeros that start on a cache line: a row's block must not straddle two."""
+    size = int(np.prod(shape)) * dtype.itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def _missing_last(columns: np.ndarray) -> np.ndarray:
+    """Replace NaN by a value above its column's others, as prediction sends NaN to the right."""
+    if columns.dtype == np.uint8 or not (missing := np.isnan(columns)).any():
+        return columns
+    low, high = np.nan_to_num([np.fmin.reduce(columns), np.fmax.reduce(columns)])
+    with np.errstate(over="ignore"):
+        above = np.nextafter(high + (high - low), np.inf)
+    return np.where(missing, np.minimum(above, np.finfo(columns.dtype).max), columns)
+
+
+def _closed_up(trees: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The first `sizes[i]` entries of each `trees[i]`, end to end; no copy if all are full."""
+    if (sizes == trees.shape[1]).all():
+        return trees.reshape(-1, *trees.shape[2:])
+    words = trees.reshape(*trees.shape[:2], -1).view(np.float64)  # records copy slowly
+    joined = np.concatenate([tree[:size] for tree, size in zip(words, sizes, strict=True)])
+    return joined.view(trees.dtype).reshape(-1, *trees.shape[2:])

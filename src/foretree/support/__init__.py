@@ -1,0 +1,1 @@
+"""Errors, atomic files, progress and workers. Nothing here knows of control."""
