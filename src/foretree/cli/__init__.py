@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from foretree.cli import demo, evaluate, export, fit, logs, reproduce, train
+from foretree.cli import act, collect, demo, evaluate, export, fit, logs, reproduce, train
 from foretree.support.errors import described
 
 app = typer.Typer(
@@ -20,8 +20,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    *(demo.demo, logs.check, fit.fit, train.train, logs.collect),
-    *(evaluate.evaluate, logs.act, export.export),
+    *(demo.demo, logs.check, fit.fit, train.train, collect.collect),
+    *(evaluate.evaluate, act.act, export.export),
 ):
     app.command()(_command)
 app.add_typer(reproduce.app, name="reproduce")

@@ -1,17 +1,15 @@
-"""`foretree check`, `collect` and `act`, and the options of every command that reads a log."""
+"""`foretree check`, and the options of every command that reads a log."""
 
 import functools
 import inspect
 import re
-import sys
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from foretree.cli.output import Json, Seed, emit
+from foretree.cli.output import Json, emit
 from foretree.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -109,62 +107,6 @@ def check(logs: Logs, json: Json = False, **options: Any) -> None:
 
     report = ft.check(read(logs, options))
     emit(report.to_json(), str(report), json)
-
-
-def collect(
-    env: Env,
-    steps: Annotated[int, typer.Option(help="Environment steps to record.")],
-    output: Annotated[Path, typer.Option(help="A .parquet or .csv file.")],
-    policy: Annotated[Path | None, typer.Option(help="Default: random actions.")] = None,
-    seed: Seed = 0,
-    json: Json = False,
-) -> None:
-    """Record a log from an environment."""
-    import foretree as ft
-    from foretree.logs.write import check_output
-
-    check_output(output, (".parquet", ".csv", ".tsv", ".jsonl"))  # a workbook would round numbers
-    loaded = None if policy is None else ft.load(policy)
-    data = ft.collect(env, steps=steps, policy=loaded, seed=seed)
-    ft.write_log(data, output)
-    episodes = int(data.episodes[-1]) + 1
-    result = {"output": str(output), "rows": len(data), "episodes": episodes}
-    emit(result, f"Wrote {len(data):,} rows in {episodes:,} episode(s) to {output}.", json)
-
-
-@with_log_options(
-    *("observation", "allowed", "episode", "time", "max_gap"),
-    *("decimal", "missing", "time_format", "encoding", "sheet"),
-)
-def act(
-    policy: Annotated[Path, typer.Argument(help="A saved policy.")],
-    tables: Annotated[list[str], typer.Argument(metavar="TABLE...", help="Rows to act on.")],
-    output: Annotated[
-        Path | None, typer.Option(help="A .csv, .tsv, .parquet, .jsonl or .xlsx file.")
-    ] = None,
-    keep: Annotated[_Several, typer.Option(help="Columns to copy to the result.")] = None,
-    json: Json = False,
-    **options: Any,
-) -> None:
-    """Give each row's action and Q-values, and flag unusual rows. By default it prints CSV."""
-    from foretree.logs.sources import refuse_overwriting
-    from foretree.logs.write import check_output, for_spreadsheet, write_table
-    from foretree.policy.policy import load
-    from foretree.policy.tables import act_on_table
-
-    if output is not None:
-        check_output(output)
-        refuse_overwriting(output, tables, "table")
-    frame, notes = act_on_table(load(policy), tables, keep=keep, **options)
-    for note in notes:
-        typer.echo(note, err=True)
-    if output is not None:
-        write_table(frame, output)
-        result = {"output": str(output), "rows": frame.height}
-        emit(result, f"Wrote {frame.height:,} rows to {output}.", json)
-    else:
-        text = frame.write_json() + "\n" if json else for_spreadsheet(frame).write_csv()
-        sys.stdout.buffer.write(text.encode())
 
 
 def _action_space(text: str) -> Any:

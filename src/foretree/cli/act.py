@@ -1,0 +1,45 @@
+"""`foretree act`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from foretree.cli.logs import with_log_options
+from foretree.cli.output import Json, emit
+
+
+@with_log_options(
+    *("observation", "allowed", "episode", "time", "max_gap"),
+    *("decimal", "missing", "time_format", "encoding", "sheet"),
+)
+def act(
+    policy: Annotated[Path, typer.Argument(help="A saved policy.")],
+    tables: Annotated[list[str], typer.Argument(metavar="TABLE...", help="Rows to act on.")],
+    output: Annotated[
+        Path | None, typer.Option(help="A .csv, .tsv, .parquet, .jsonl or .xlsx file.")
+    ] = None,
+    keep: Annotated[list[str] | None, typer.Option(help="Columns to copy to the result.")] = None,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Give each row's action and Q-values, and flag unusual rows. By default it prints CSV."""
+    from foretree.logs.sources import refuse_overwriting
+    from foretree.logs.write import check_output, for_spreadsheet, write_table
+    from foretree.policy.policy import load
+    from foretree.policy.tables import act_on_table
+
+    if output is not None:
+        check_output(output)
+        refuse_overwriting(output, tables, "table")
+    frame, notes = act_on_table(load(policy), tables, keep=keep, **options)
+    for note in notes:
+        typer.echo(note, err=True)
+    if output is not None:
+        write_table(frame, output)
+        result = {"output": str(output), "rows": frame.height}
+        emit(result, f"Wrote {frame.height:,} rows to {output}.", json)
+    else:
+        text = frame.write_json() + "\n" if json else for_spreadsheet(frame).write_csv()
+        sys.stdout.buffer.write(text.encode())
