@@ -6,22 +6,36 @@ up once for each step of the horizon.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from foretree.data.actions import DiscreteActions
 from foretree.estimators.episodes import Episodes
-from foretree.learners.discrete.problem import FOLDS, Problem
-from foretree.learners.discrete.smoothing import NO_EFFECT, shared_trees
 from foretree.planning.bellman import backup
-from foretree.policy.anticipating import View
-from foretree.regressors.trees.averaging import Averager, Smoothing
+from foretree.regressors.trees.averaging import NO_EFFECT, Averager, Smoothing, shared_trees
 from foretree.regressors.trees.grow import distinct_rows
 
 _TREES = 8
 _SETTLED = 1e-6  #: a backup that moves values by less than this share of their size is the last
+
+
+class Cells(NamedTuple):
+    """Row i takes `actions[i]` in `states[here[i]]`, and arrives in `states[there[i]]`."""
+
+    stated_discount: float
+    tried: np.ndarray
+    states: np.ndarray
+    here: np.ndarray
+    there: np.ndarray
+    actions: np.ndarray  #: each row's place among the tried actions
+    is_table: bool  #: whether states mostly repeat
+    is_exact: bool  #: whether, besides, the same state and action always had the same outcome
+
+    @property
+    def n_actions(self) -> int:
+        return int(self.tried.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +43,7 @@ class FittedQ:
     """All that is needed to fit one policy's Q-values on any of a log's rows."""
 
     log: Episodes
-    problem: Problem
+    problem: Cells
     horizon: int
     mixing: csr_array  #: from the states' Q-values, flat, to each point's value under the policy
     smoothing: Smoothing
@@ -107,10 +121,11 @@ class FittedQ:
         if not self.horizon:
             return
         problem, size = self.problem, self.smoothing.node_size
-        grown_on = self.targets + self.apart, self.baseline + self.apart
-        trees = shared_trees(problem, rows, *grown_on, size, _TREES, rng)
+        grown_on = (self.targets + self.apart)[rows], (self.baseline + self.apart)[rows]
         states, count = problem.states, problem.n_actions
-        averager = Averager(trees, states, problem.here[rows], problem.actions[rows], count, states)
+        logged = states, problem.here[rows], problem.actions[rows], count
+        trees = shared_trees(*logged, *grown_on, node_size=size, n_trees=_TREES, rng=rng)
+        averager = Averager(trees, *logged, states)
         cells, values = problem.here * count + problem.actions, np.zeros(self.mixing.shape[0])
         for _ in range(self.horizon):
             targets = self._targets(values)
@@ -152,7 +167,7 @@ def _problem(
     states: np.ndarray,
     decisions: np.ndarray,
     discount: float,
-) -> tuple[Problem, csr_array]:
+) -> tuple[Cells, csr_array]:
     """The log as the learner's trees take it. A continuous action becomes part of the state."""
     data, count = log.data, len(log.data)
     if isinstance(data.action_space, DiscreteActions):
@@ -168,8 +183,10 @@ def _problem(
         here, points, states = places[:count], places[count:], both[first]
         tried, actions, chances = np.ones(1, bool), np.zeros(count, int), np.ones((len(points), 1))
     there = np.where(data.terminated, here, points[log.after])
-    view, folds = View(np.zeros(0, int), np.zeros(0)), log.episode % FOLDS
-    problem = Problem(data, discount, tried, view, states, here, there, actions, log.episode, folds)
+    _, first, cells = np.unique(here * tried.sum() + actions, True, True)
+    is_table = bool((np.bincount(here)[here] > 1).mean() > 0.5)
+    agree = all((x == x[first][cells]).all() for x in (there, data.rewards, data.terminated))
+    problem = Cells(discount, tried, states, here, there, actions, is_table, is_table and agree)
     at, action = np.nonzero(chances)
     mixing = csr_array(
         (chances[at, action], (at, points[at] * problem.n_actions + action)),

@@ -12,6 +12,7 @@ from foretree.learners.discrete.problem import Problem, Round, schedule, spread_
 from foretree.planning.bellman import backup, best_values
 from foretree.policy.anticipating import Caution
 from foretree.policy.model import Model
+from foretree.regressors.trees.averaging import jittered
 from foretree.regressors.trees.forest import Forest
 from foretree.regressors.trees.grow import Table
 
@@ -97,7 +98,7 @@ def _solve(
         return best_values(q_values(next_values) + penalties, None)
 
     values = best(np.zeros(1) if earlier is None else earlier.predict(following)[:, 0].max(axis=1))
-    trees = Table(states).grow(problem.jittered(values, rng)[:, None], n_trees=n_trees, rng=rng)[0]
+    trees = Table(states).grow(jittered(values, rng)[:, None], n_trees=n_trees, rng=rng)[0]
     members = _membership(trees, states)
     members.data /= members.sum(axis=0)[members.indices]
     weights = _membership(trees, following) @ members.T / n_trees

@@ -8,15 +8,9 @@ import numpy as np
 from foretree.learners.discrete.choices import Choices
 from foretree.learners.discrete.convergence import fixed_point
 from foretree.learners.discrete.problem import ROUNDS, Problem, Round, schedule
-from foretree.learners.discrete.smoothing import (
-    MOST_SHRINKAGE,
-    NO_EFFECT,
-    Choice,
-    choose_smoothing,
-    shared_trees,
-)
+from foretree.learners.discrete.smoothing import MOST_SHRINKAGE, Choice, choose_smoothing
 from foretree.policy.anticipating import Caution
-from foretree.regressors.trees.averaging import Averager, Smoothing
+from foretree.regressors.trees.averaging import NO_EFFECT, Averager, Smoothing, shared_trees
 from foretree.regressors.trees.forest import Forest
 
 
@@ -43,7 +37,11 @@ def observed_rounds(
 
     def averaging(targets: np.ndarray, choice: Choice, count: int) -> Averager:
         trees = shared_trees(
-            problem, rows, targets, choice.baseline, choice.smoothing.node_size, count, rng
+            *(problem.states, problem.here, problem.actions, problem.n_actions),
+            *(targets, choice.baseline),
+            node_size=choice.smoothing.node_size,
+            n_trees=count,
+            rng=rng,
         )
         return Averager(
             trees, problem.states, problem.here, problem.actions, problem.n_actions, problem.states

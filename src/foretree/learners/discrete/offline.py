@@ -12,11 +12,11 @@ from foretree.learners.discrete.imagined import imagined_rounds
 from foretree.learners.discrete.observed import observed_rounds
 from foretree.learners.discrete.practice import logged_practice
 from foretree.learners.discrete.problem import ROUNDS, Problem, Round
-from foretree.learners.discrete.smoothing import NO_EFFECT
 from foretree.learners.discrete.trust import looking_ahead_pays, trusted_model
 from foretree.learners.published.ernst import tried_actions
 from foretree.policy.anticipating import AnticipatingCore
 from foretree.policy.policy import Policy
+from foretree.regressors.trees.averaging import NO_EFFECT
 from foretree.support.errors import keeping
 from foretree.support.parallel import one_blas_thread
 from foretree.support.progress import progress_bar

@@ -108,11 +108,6 @@ class Problem:
         """A difference in value too small to matter, yet larger than rounding errors."""
         return 1e-12 * float(np.abs(self.data.rewards).max() or 1e-30)
 
-    @staticmethod
-    def jittered(targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A trace of noise, which makes trees go on splitting where values have yet to arrive."""
-        return np.asarray(targets + 1e-4 * (targets.std() or 1.0) * rng.normal(size=len(targets)))
-
     def targets(self, next_values: np.ndarray) -> np.ndarray:
         """Each row's backup, given the value of its next state."""
         return backup(self.data.rewards, self.data.terminated, next_values, self.discount)

@@ -1,68 +1,27 @@
-"""Growing the trees that actions share, and choosing from held-out rows how much to smooth."""
+"""Choosing from held-out rows how much the trees that actions share should smooth."""
 
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from foretree.data.split import some_rows
 from foretree.learners.discrete.problem import FOLDS, Problem
-from foretree.regressors.trees.averaging import NO_POOLING, Averager, Smoothing
-from foretree.regressors.trees.forest import Forest
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.averaging import (
+    NO_EFFECT,
+    NO_POOLING,
+    Averager,
+    Smoothing,
+    least_node_size,
+    shared_trees,
+)
 
-#: So much shrinkage leaves no difference between actions.
-NO_EFFECT = 1e12
-MOST_SHRINKAGE = 400.0  #: short of that
+MOST_SHRINKAGE = 400.0  #: short of `NO_EFFECT`
 _GRID = {
     "shrinkage": (0.0, 0.1, 0.4, 1.5, 5.0, 12.0, 25.0, 50.0, 120.0, MOST_SHRINKAGE),
     "pooling": (NO_POOLING, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 1e4, 1e6),
     "node_size": (2, 5, 10, 20, 40, 80, 160, 400, 1000, 4000),
 }
 _EVIDENCE = 4.0  # standard errors; many, as the same rows also chose the smoothing
-_CONTRASTS = 4
-_GROWING_ROWS = 150_000
-_LEAF_VALUES = 100_000  # per tree
-
-
-def least_node_size(problem: Problem) -> int:
-    """The node size that keeps a tree's table of Q-values, and so time and memory, bounded."""
-    distinct = min(len(problem.states), len(problem.here))
-    return (
-        2
-        if distinct * problem.n_actions <= _LEAF_VALUES
-        else 3 * len(problem.here) * problem.n_actions // _LEAF_VALUES
-    )
-
-
-def shared_trees(
-    problem: Problem,
-    rows: np.ndarray,
-    targets: np.ndarray,
-    baseline: np.ndarray,
-    node_size: int,
-    n_trees: int,
-    rng: np.random.Generator,
-) -> Forest:
-    """Trees that split where the targets change, or where the actions' effects on them do.
-
-    `baseline` is a guess at each target from its state alone. What is left of the target, signed
-    by the action, has a mean that follows the action's effect.
-    """
-    used = rows[some_rows(len(rows), 10**7 if problem.is_table else _GROWING_ROWS, rng)]
-    count = problem.n_actions
-    directions = np.column_stack([np.ones(count), rng.normal(size=(count, _CONTRASTS))])
-    signs = np.sqrt(count) * np.linalg.qr(directions)[0][:, 1:]
-    level = problem.jittered(targets[used], rng)
-    outputs = np.column_stack(
-        [level, (targets - baseline)[used, None] * signs[problem.actions[used]]]
-    )
-    limits = Limits(
-        min_samples_split=max(2, max(node_size, least_node_size(problem)) * len(used) // len(rows))
-    )
-    return Table(problem.states[problem.here[used]]).grow(
-        outputs, n_trees=n_trees, rng=rng, limits=limits
-    )[0]
 
 
 class Choice(NamedTuple):
@@ -84,7 +43,7 @@ def choose_smoothing(
     Actions are taken to have no effect unless one was shown earlier, or is now.
     """
     start, _, baseline, shown = earlier
-    least = least_node_size(problem)
+    least = least_node_size(len(problem.states), len(problem.here), problem.n_actions)
     folds, held = [], list[np.ndarray]()
     for fold in np.unique(problem.folds):
         inside, outside = (
@@ -93,7 +52,13 @@ def choose_smoothing(
         )
         if not len(inside) or (sum(each.size for each in held) > 30_000 and not problem.is_table):
             break
-        trees = shared_trees(problem, inside, targets, baseline, least, 40 // FOLDS, rng)
+        trees = shared_trees(
+            *(problem.states, problem.here[inside], problem.actions[inside], problem.n_actions),
+            *(targets[inside], baseline[inside]),
+            node_size=least,
+            n_trees=40 // FOLDS,
+            rng=rng,
+        )
         states, places = np.unique(problem.here[inside], return_inverse=True)
         queries, asked = np.unique(problem.here[outside], return_inverse=True)
         averager = Averager(

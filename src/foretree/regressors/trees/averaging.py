@@ -13,12 +13,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from foretree.data.split import some_rows
 from foretree.regressors.trees.forest import Forest
+from foretree.regressors.trees.grow import Limits, Table
 from foretree.support.compiled import kernel
 from foretree.support.parallel import map_threads, thread_count
 
 #: Just enough that an action with no rows in a node takes its parent's value.
 NO_POOLING = 1e-15
+#: So much shrinkage leaves no difference between actions.
+NO_EFFECT = 1e12
+_CONTRASTS = 4  # random contrasts between actions that guide the splits
+_GROWING_STATES = 150_000  # with more distinct states, trees are grown on so many rows
+_LEAF_VALUES = 100_000  # per tree
 _PARTS = 4  # trees are summed in this many fixed parts, whatever the number of threads
 
 
@@ -31,6 +38,47 @@ class Smoothing(NamedTuple):
 
     def changed(self, **values: Any) -> "Smoothing":
         return self._replace(**values)
+
+
+def least_node_size(n_states: int, n_rows: int, n_actions: int) -> int:
+    """The node size that keeps a tree's table of Q-values, and so time and memory, bounded."""
+    if min(n_states, n_rows) * n_actions <= _LEAF_VALUES:
+        return 2
+    return 3 * n_rows * n_actions // _LEAF_VALUES
+
+
+def jittered(targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A trace of noise, which makes trees go on splitting where values have yet to arrive."""
+    return np.asarray(targets + 1e-4 * (targets.std() or 1.0) * rng.normal(size=len(targets)))
+
+
+def shared_trees(
+    states: np.ndarray,
+    places: np.ndarray,
+    actions: np.ndarray,
+    n_actions: int,
+    targets: np.ndarray,
+    baseline: np.ndarray,
+    *,
+    node_size: int,
+    n_trees: int,
+    rng: np.random.Generator,
+) -> Forest:
+    """Trees that split where the targets change, or where the actions' effects on them do.
+
+    Row i is in `states[places[i]]` and took `actions[i]`. `baseline` is a guess at each row's
+    target from its state alone. What is left of the target, signed by the action, has a mean that
+    follows the action's effect.
+    """
+    count = len(places)
+    used = some_rows(count, count if len(states) <= _GROWING_STATES else _GROWING_STATES, rng)
+    directions = np.column_stack([np.ones(n_actions), rng.normal(size=(n_actions, _CONTRASTS))])
+    signs = np.sqrt(n_actions) * np.linalg.qr(directions)[0][:, 1:]
+    effects = (targets - baseline)[used, None] * signs[actions[used]]
+    outputs = np.column_stack([jittered(targets[used], rng), effects])
+    node_size = max(node_size, least_node_size(len(states), count, n_actions))
+    limits = Limits(min_samples_split=max(2, node_size * len(used) // count))
+    return Table(states[places[used]]).grow(outputs, n_trees=n_trees, rng=rng, limits=limits)[0]
 
 
 @kernel
