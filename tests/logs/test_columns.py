@@ -131,7 +131,7 @@ def test_reward_expressions():
         ("abs(xx)", "Did you mean 'x'"),
         ("x y", "expression"),
         ("__import__('os').getcwd()", "expression"),
-        ("x in (select x from read_csv('other.csv'))", "no query"),
+        ("x in (select x from read_csv('other.csv'))", "cannot hold"),
         ("1 / (x - x)", "row 0.*infinite"),
     ],
 )

@@ -7,6 +7,7 @@ import numpy as np
 
 from foretree.data.actions import ActionSpace, DiscreteActions, infer_space
 from foretree.data.cells import Coded, all_finite, as_array, is_blank, listing, refuse
+from foretree.data.formula import Formula
 from foretree.data.schema import Schema
 from foretree.support.errors import InputError
 
@@ -47,6 +48,7 @@ class Transitions:
         propensities: The probability with which each logged action was chosen.
         action_space: A Gymnasium space, a list of labels, "discrete" or "continuous".
         allowed, next_allowed: (rows, actions) booleans: what could be chosen in each state.
+        weights: How much each row counts, above 0. `read_log` sets them to make up for dropouts.
         schema: Says that the observations are already stacked by this schema.
         reading: How the rows came from a log. A selection of them has none.
     """
@@ -65,6 +67,13 @@ class Transitions:
     action_space: ActionSpace
     schema: Schema
     reading: Reading | None
+    weights: np.ndarray | None = None
+    #: The reward as a function of `schema.columns`, their `next_` twins and `action_names`, where
+    #: it is known. Categories and discrete actions enter it as their labels.
+    formula: Formula | None = None
+    action_names: tuple[str, ...] = ("action",)  #: the action's columns
+    reward_name: str | None = None  #: the reward's column, or its formula's text
+    step_seconds: float | None = None  #: the median time between rows, where a clock tells
 
     def __init__(
         self,
@@ -80,6 +89,7 @@ class Transitions:
         action_space: Any = None,
         allowed: Any = None,
         next_allowed: Any = None,
+        weights: Any = None,
         schema: Schema | None = None,
         reading: Reading | None = None,
     ) -> None:
@@ -114,9 +124,12 @@ class Transitions:
             "allowed": _mask("allowed", allowed, space, n),
             "next_allowed": _mask("next_allowed", next_allowed, space, n),
             "encoded_actions": encoded,
+            "weights": _weights(weights, n),
         }
         vars(self).update({name: _frozen(column, stacked) for name, column in columns.items()})
         vars(self).update(action_space=space, schema=schema, reading=reading)
+        if not isinstance(space, DiscreteActions):
+            vars(self).update(action_names=space.names)
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -255,6 +268,14 @@ def _propensities(values: Any, n: int, space: ActionSpace) -> np.ndarray | None:
     refuse(column <= 0, "propensity", "must be above 0, since the action was taken.")
     if isinstance(space, DiscreteActions):  # a continuous action's is a density
         refuse(column > 1 + 1e-6, "propensity", "is a probability, so at most 1.")
+    return column
+
+
+def _weights(values: Any, n: int) -> np.ndarray | None:
+    if values is None:
+        return None
+    column = _numbers("weight", values, n)
+    refuse(column <= 0, "weight", "must be above 0.")
     return column
 
 

@@ -25,7 +25,7 @@ from foretree.logs.endings import Endings, usable_rows
 from foretree.logs.episodes import Episodes
 from foretree.logs.layout import Layout
 from foretree.logs.leaks import Outcomes
-from foretree.logs.rewards import Formula
+from foretree.logs.rewards import RewardFormula
 from foretree.logs.roles import Roles, twin
 from foretree.logs.table import Table
 from foretree.support.errors import InputError
@@ -113,7 +113,7 @@ class Log:
                 action_space=space,
                 schema=schema.fitted_to(now),
                 reading=self.reading,
-            )
+            ).replaced(**self._description(schema))
         except CellError as error:
             name = {"action": roles.action[0], "propensity": roles.propensity}.get(error.column)
             hint = " If the plant clipped it, set clip_actions." * ("outside" in error.problem)
@@ -142,7 +142,28 @@ class Log:
             schema=schema,
             reading=self.reading,
             **self._allowed(data, *masks),
-        )
+        ).replaced(**self._description(schema))
+
+    def _description(self, schema: Schema) -> dict[str, Any]:
+        """What the log tells of its columns, beyond their values."""
+        source, formula = self.roles.reward, None
+        if isinstance(source, RewardFormula):
+            # The numbers of a column that is taken as categories are not kept.
+            coded = {schema.columns[j] for j in schema.categorical}
+            observed = [
+                name
+                for name in schema.columns
+                if name in self.table.names
+                and (name not in coded or self.table.values(name).dtype == pl.String)
+            ]
+            names = {self.twins.get(name, f"next_{name}"): f"next_{name}" for name in observed}
+            formula = source.over(names | {name: name for name in observed + self.roles.action})
+        return {
+            "formula": formula,
+            "action_names": tuple(self.roles.action),
+            "reward_name": source if isinstance(source, str) else source.formula.text,
+            "step_seconds": self.episodes.step_seconds,
+        }
 
     def _fault(self, row: int, name: str, problem: str) -> InputError:
         return self.table.fault(row if self.places is None else self.places[row], name, problem)
@@ -199,8 +220,8 @@ class Log:
 
     def _rewards(self) -> np.ndarray:
         source = self.roles.reward
-        if isinstance(source, Formula):
-            rewards, name = source.evaluate(self.table, self.breaks), source.text
+        if isinstance(source, RewardFormula):
+            rewards, name = source.evaluate(self.table, self.breaks), source.formula.text
         else:
             rewards, name = self.table.numbers(source), source
         known = rewards

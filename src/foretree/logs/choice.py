@@ -13,7 +13,7 @@ from foretree.logs.episodes import Episodes, is_clock, may_count
 from foretree.logs.images import holds_images
 from foretree.logs.layout import CONVENTIONAL
 from foretree.logs.leaks import Cells, Outcomes, persists
-from foretree.logs.rewards import Formula
+from foretree.logs.rewards import RewardFormula
 from foretree.logs.roles import Roles, is_next, twin
 from foretree.logs.table import Table, coded
 from foretree.support.errors import InputError
@@ -57,7 +57,7 @@ def default_columns(
     """The twinned columns; without any, all that describe the state. `outcomes` are of `rows`."""
     table = episodes.table
     taken = roles.columns.union(filter(None, (twin(table, name) for name in twins)))
-    formula = roles.reward if isinstance(roles.reward, Formula) else None
+    formula = roles.reward if isinstance(roles.reward, RewardFormula) else None
     operands = set(formula.now.values()) | set(formula.ahead.values()) if formula else set()
     kept, leaks, weak, paired = [], {}, {}, set(twins)
     for name in table.names:
@@ -166,7 +166,7 @@ def _numbers_rows(table: Table, cells: Cells, rows: np.ndarray | None) -> bool:
 
 
 def _outcome_operands(
-    table: Table, roles: Roles, formula: Formula, outcomes: Outcomes, rows: np.ndarray | None
+    table: Table, roles: Roles, formula: RewardFormula, outcomes: Outcomes, rows: np.ndarray | None
 ) -> set[str]:
     """The columns in the reward's formula that are results of the action rather than state.
 

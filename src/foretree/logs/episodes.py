@@ -12,7 +12,7 @@ from foretree.logs.gaps import DAY, missed_rows
 from foretree.logs.order import find_order
 from foretree.logs.roles import ROW_ORDER, Keys
 from foretree.logs.table import Table, blank_where
-from foretree.logs.times import is_timestamp, moments
+from foretree.logs.times import SECOND, is_timestamp, moments
 from foretree.support.errors import InputError
 
 #: Names of columns that are clocks whatever they hold, and of those that are if they count up.
@@ -31,6 +31,7 @@ class Episodes:
     first: np.ndarray  #: true on each episode's first row
     ids: np.ndarray  #: each row's episode
     missed: np.ndarray | None = None  #: how many rows seem to be missing after each row
+    step_seconds: float | None = None  #: the median time between rows, if a clock tells
 
     @property
     def last(self) -> np.ndarray:
@@ -98,7 +99,23 @@ def arrange(
     missed = (
         None if times is None else missed_rows(table, keys, times, stamped, first, max_gap, reading)
     )
-    return Episodes(table, first, ids, missed)
+    return Episodes(table, first, ids, missed, _step_seconds(table, keys, first))
+
+
+def _step_seconds(table: Table, keys: Keys, first: np.ndarray) -> float | None:
+    """From the time columns, or else from a column of timestamps that the rows follow."""
+    head = table.take(np.arange(min(len(table), 100_000)))
+    clocks = [[name] for name in table.names if is_timestamp(head.frame[name])]
+    for names in [keys.time] * bool(keys.time) + clocks:
+        try:
+            columns, stamped = zip(*(moments(head, name) for name in names), strict=True)
+        except InputError:
+            continue
+        if all(stamped) or head.raw(names[0]).dtype == pl.Duration:
+            waits = np.diff(sum(columns))[~first[1 : len(head)]] / (SECOND if stamped[0] else 1)
+            if len(waits) and (usual := float(np.median(waits))) > 0:
+                return usual
+    return None
 
 
 def is_clock(table: Table, name: str) -> bool:

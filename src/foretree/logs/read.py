@@ -26,7 +26,7 @@ def read_log(
     source: Any,
     *,
     action: Names | None = None,
-    reward: str | None = None,
+    reward: str | float | None = None,
     observation: Names | None = None,
     episode: Names | None = None,
     time: Names | None = None,

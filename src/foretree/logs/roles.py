@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from foretree.data.cells import name_key
-from foretree.logs.rewards import Formula
+from foretree.logs.rewards import RewardFormula
 from foretree.logs.table import Names, Table, listed
 from foretree.support.errors import InputError
 
@@ -35,7 +35,7 @@ class Keys:
 class Roles:
     keys: Keys
     action: list[str]
-    reward: str | Formula
+    reward: str | RewardFormula
     terminated: str | None
     truncated: str | None
     propensity: str | None
