@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import foretree as ft
-from foretree.estimators.episodes import Episodes
 from foretree.estimators.importance import importance_sampling
 from foretree.estimators.intervals import Sample
+from foretree.estimators.trajectories import Trajectories
 
 
 def uneven(**more):
@@ -49,7 +49,9 @@ def test_importance_sampling_agrees_with_a_padded_table(episodes, horizon):
     ratios, rewards = np.array([step for episode in episodes for step in episode]).T
     ids = np.repeat(range(len(episodes)), list(map(len, episodes)))
     zeros, ends = np.zeros((len(ids), 1)), np.append(np.diff(ids) != 0, True)
-    log = Episodes.of(ft.Transitions(zeros, ["a"] * len(ids), rewards, zeros, ends, episodes=ids))
+    log = Trajectories.of(
+        ft.Transitions(zeros, ["a"] * len(ids), rewards, zeros, ends, episodes=ids)
+    )
     figures, effective = importance_sampling(log, ratios, rewards, 0.9, horizon)
 
     table = np.array([(episode + [(1, 0)] * 6)[:horizon] for episode in episodes], float)

@@ -24,7 +24,7 @@ from foretree.report import facts, write_report
 from foretree.report.influence import influence
 from foretree.report.policy_map import policy_map
 from foretree.report.rules import learn_rules
-from foretree.report.study import Column, Study
+from foretree.report.sampled import Column, SampledDecisions
 from foretree.support.errors import InputError
 
 GOOD = Estimate(
@@ -118,13 +118,13 @@ def test_a_known_rule_is_found_with_its_columns_and_departures(page):
         f"heat is above 70 and grade is B {share} of decisions; it differs in 100%"
         in made["departures"]
     )
-    shares = dict(influence(Study.of(policy, data)).shares)
+    shares = dict(influence(SampledDecisions.of(policy, data)).shares)
     assert shares == pytest.approx({"heat": 0.6 * 0.5, "grade": 0.5 * 0.48, "noise": 0}, abs=0.05)
 
 
 def test_the_map_shows_the_rule_and_where_there_is_no_data():
     policy, data, rows = plant()
-    study = Study.of(policy, data[(rows["grade"] != "A") | (rows["heat"] < 70)])
+    study = SampledDecisions.of(policy, data[(rows["grade"] != "A") | (rows["heat"] < 70)])
     drawn = policy_map(study, influence(study).columns)
     names = {shape: name for name, _, shape in drawn.layers[0].legend}
     for cell in drawn.layers[0].cells:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foretree.estimators.episodes import Episodes
+from foretree.estimators.trajectories import Trajectories
 
 NAMES = (
     "importance_sampling",
@@ -13,7 +13,7 @@ NAMES = (
 
 
 def importance_sampling(
-    log: Episodes, ratios: np.ndarray, rewards: np.ndarray, discount: float, horizon: int
+    log: Trajectories, ratios: np.ndarray, rewards: np.ndarray, discount: float, horizon: int
 ) -> tuple[dict[str, float | None], float]:
     """The four figures, and the effective number of episodes (Kish).
 

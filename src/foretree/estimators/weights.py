@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foretree.estimators.episodes import Episodes
+from foretree.estimators.trajectories import Trajectories
 from foretree.regressors.trees.grow import Limits, Table
 from foretree.support.compiled import kernel
 
@@ -30,10 +30,10 @@ class Weighted(NamedTuple):
     uncovered: np.ndarray  #: how often an episode meets a decision that the log does not cover
 
 
-class Course(NamedTuple):
+class EvaluationProblem(NamedTuple):
     """What weights follow: for each point, its state and how much of its decision is uncovered."""
 
-    log: Episodes
+    log: Trajectories
     states: np.ndarray
     uncovered: np.ndarray  #: (points, 2)
     discount: float
@@ -46,7 +46,7 @@ class Weighting(NamedTuple):
 
 
 def weighted_residuals(
-    course: Course,
+    problem: EvaluationProblem,
     weighting: Weighting,
     values: np.ndarray,
     residuals: np.ndarray,
@@ -56,7 +56,7 @@ def weighted_residuals(
 
     States are similar if they share a leaf in trees grown on the rows' `values`.
     """
-    (log, states, uncovered, discount, horizon), (ratios, leaf) = course, weighting
+    (log, states, uncovered, discount, horizon), (ratios, leaf) = problem, weighting
     matched = np.flatnonzero(ratios)
     targets = values[matched] + 1e-3 * (values.std() or 1.0) * rng.normal(size=len(matched))
     limits = Limits(min_samples_leaf=leaf)

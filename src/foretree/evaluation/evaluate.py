@@ -7,11 +7,11 @@ import numpy as np
 
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, opened
-from foretree.estimators.episodes import Episodes
+from foretree.estimators.target_policy import TargetPolicy
+from foretree.estimators.trajectories import Trajectories
 from foretree.evaluation.estimate import CannotTell, Estimate
 from foretree.evaluation.headline import from_log
-from foretree.evaluation.judging import fair_judging
-from foretree.evaluation.targets import Target
+from foretree.evaluation.refits import held_out_policies
 from foretree.evaluation.trials import from_environment
 from foretree.planning.bellman import check_discount
 from foretree.policy.policy import Policy
@@ -102,21 +102,21 @@ def evaluation(
     if episodes is not None:
         raise InputError("episodes applies to an environment. A log's are all used.")
     target, rng = (
-        Target(policy, data.schema, data.action_space, batched),
+        TargetPolicy(policy, data.schema, data.action_space, batched),
         np.random.default_rng(seed),
     )
-    log = Episodes.of(data)
+    log = Trajectories.of(data)
     horizon = horizon or log.default_horizon(discount)
     target(data.observations[:1])  # a policy that does not fit the log is refused before the work
     # Threaded linear algebra would make the result depend on the number of cores.
     with one_blas_thread(), progress_bar("Evaluating", None, progress):
         try:
-            judging = fair_judging(target, log, rng)
+            policies = held_out_policies(target, log, rng)
         except CannotTell as error:
             return Estimate(
                 reliable=False, reason=str(error), discount=discount, horizon=horizon, episodes=0
             ), data
-        return from_log(judging.bounded(horizon, rng), discount, horizon, rng), data
+        return from_log(policies.bounded(horizon, rng), discount, horizon, rng), data
 
 
 def _discount(policy: Any, data: object, discount: float | None) -> float:

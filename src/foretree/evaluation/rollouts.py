@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from foretree.data.split import some_rows
-from foretree.estimators.weights import Course
-from foretree.evaluation.judging import Judging
+from foretree.estimators.target_policy import drawn
+from foretree.estimators.weights import EvaluationProblem
+from foretree.evaluation.refits import HeldOutPolicies
 from foretree.evaluation.simulator import Simulator, Steps
-from foretree.evaluation.targets import drawn
 from foretree.regressors.trees.grow import Limits, Table
 from foretree.support.workers import map_tasks
 
@@ -22,12 +22,14 @@ class Rollouts(NamedTuple):
     span: float  #: the range of imagined and logged returns
 
 
-def roll_out(judging: Judging, steps: Steps, course: Course, rng: np.random.Generator) -> Rollouts:
+def roll_out(
+    policies: HeldOutPolicies, steps: Steps, problem: EvaluationProblem, rng: np.random.Generator
+) -> Rollouts:
     """Each model runs the policy from the same logged starts.
 
     A model takes half of the episodes, or for a cross-fitted policy the fold that it did not see.
     """
-    log, targets, groups = judging[:3]
+    log, targets, groups = policies[:3]
     if len(targets) == 1:
         halves = [rng.permutation(len(log)) % 2 for _ in range(_MODELS // 2)]
         used = [half == side for half in halves for side in range(2)]
@@ -35,13 +37,13 @@ def roll_out(judging: Judging, steps: Steps, course: Course, rng: np.random.Gene
         used = [groups == group for group in range(len(targets))]
     seeds = rng.integers(2**63, size=len(used)).tolist()
     models = map_tasks(_fitted, (steps, log.episode), zip(used, seeds, strict=True))
-    length = min(course.horizon, 3 * len(steps.ends) // max(steps.ends.sum(), 1))
+    length = min(problem.horizon, 3 * len(steps.ends) // max(steps.ends.sum(), 1))
     picked = some_rows(len(log), max(_LEAST_STARTS, _STEPS // (len(models) * length)), rng)
     returns, uncovered, decisions = _run(
-        judging, steps, course, models, steps.states[log.starts[picked]], rng
+        policies, steps, problem, models, steps.states[log.starts[picked]], rng
     )
     terms = _terms(returns.reshape(len(models), -1), picked, len(log))
-    span = np.ptp(np.append(returns, log.returns(course.discount, course.horizon)))
+    span = np.ptp(np.append(returns, log.returns(problem.discount, problem.horizon)))
     return Rollouts(terms, float(uncovered.sum() / decisions.sum()), float(span))
 
 
@@ -51,15 +53,15 @@ def _fitted(shared: tuple[Steps, np.ndarray], item: tuple[np.ndarray, int]) -> S
 
 
 def _run(
-    judging: Judging,
+    policies: HeldOutPolicies,
     steps: Steps,
-    course: Course,
+    problem: EvaluationProblem,
     models: list[Simulator],
     starts: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """By model and start, discounted sums: of rewards, of uncovered steps, and of 1."""
-    targets, data = judging.targets, judging.log.data
+    targets, data = policies.targets, policies.log.data
     states = np.tile(starts, (len(models), 1))
     running, totals = np.arange(len(states)), np.zeros((3, len(states)))
     logged = np.vstack([steps.states, steps.states + steps.outcomes[:, :-1]])
@@ -68,9 +70,9 @@ def _run(
     whole = (logged == logged.round()).all(axis=0)
     rows = some_rows(len(steps.ends), 20_000, rng)
     coverage = Table(steps.states[rows]).grow(
-        course.uncovered[rows, :1], n_trees=8, rng=rng, limits=Limits(min_samples_split=10)
+        problem.uncovered[rows, :1], n_trees=8, rng=rng, limits=Limits(min_samples_split=10)
     )[0]
-    for step in range(course.horizon):
+    for step in range(problem.horizon):
         owners, count = running // len(starts), len(running)
         decisions = np.empty((count, len(data.action_space)))
         for number, target in enumerate(targets):
@@ -85,7 +87,7 @@ def _run(
         rewards = outcomes[:, -1].clip(*paid)
         uncovered = np.maximum(outside, coverage.predict(states)[:, 0, 0])
         gained = np.array([rewards, uncovered, np.ones(count)])
-        totals[:, running] += course.discount**step * gained
+        totals[:, running] += problem.discount**step * gained
         goes_on = ~steps.ends[like]
         states = (states + outcomes[:, :-1]).clip(low - 2 * margin, high + 2 * margin)[goes_on]
         states[:, whole] = states[:, whole].clip(low[whole], high[whole]).round()

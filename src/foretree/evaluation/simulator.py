@@ -11,7 +11,7 @@ import numpy as np
 
 from foretree.data.actions import DiscreteActions
 from foretree.data.split import some_rows
-from foretree.estimators.episodes import Episodes
+from foretree.estimators.trajectories import Trajectories
 from foretree.learners.discrete.dynamics import motion_of
 from foretree.learners.discrete.problem import spread_rows
 from foretree.policy.model import Motion
@@ -32,7 +32,7 @@ class Steps(NamedTuple):
     n_actions: int  #: 1 for continuous ones
 
     @classmethod
-    def of(cls, log: Episodes, timed: bool) -> Self | None:
+    def of(cls, log: Trajectories, timed: bool) -> Self | None:
         """None unless the observations are a few measurements, with no blanks, that seldom repeat.
 
         Categories and flags may be among them if they stay as they are, and so may counters.

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from foretree.data.split import some_rows
-from foretree.estimators.episodes import Episodes
+from foretree.estimators.trajectories import Trajectories
 from foretree.learners.discrete.problem import log_scales
 from foretree.regressors.trees.grow import Limits, Table, distinct_rows
 
@@ -22,7 +22,7 @@ class States(NamedTuple):
     timed: bool
 
     @classmethod
-    def of(cls, log: Episodes, rng: np.random.Generator) -> Self:
+    def of(cls, log: Trajectories, rng: np.random.Generator) -> Self:
         features = log.data.schema.features(log.observations)
         features = log_scales(features)(features)
         rows, outcomes = (
@@ -33,20 +33,20 @@ class States(NamedTuple):
             return cls(np.column_stack([features, log.clock.astype(np.float32)]), True)
         return cls(features, False)
 
-    def never_left(self, log: Episodes) -> np.ndarray:
+    def never_left(self, log: Trajectories) -> np.ndarray:
         """The points that lie outside the range of those from which the log went on."""
         known, loose = np.split(self.features, [len(log.data)])
         outside = ((loose < known.min(axis=0)) | (loose > known.max(axis=0))).any(axis=1)
         return np.append(np.zeros(len(known), bool), outside)
 
-    def never_tried(self, log: Episodes, decisions: np.ndarray) -> np.ndarray:
+    def never_tried(self, log: Trajectories, decisions: np.ndarray) -> np.ndarray:
         """For a table: each point's chance of an action that no row took in that very state."""
         places = distinct_rows(self.features[:, : self.features.shape[1] - self.timed])[1]
         tried = np.zeros((places.max() + 1, decisions.shape[1]), bool)
         tried[places[: len(log.data)], log.data.encoded_actions] = True
         return np.asarray((decisions * ~tried[places]).sum(axis=1))
 
-    def past_matters(self, log: Episodes, rng: np.random.Generator) -> bool:
+    def past_matters(self, log: Trajectories, rng: np.random.Generator) -> bool:
         """Whether the row before says more of a row's reward than its own state does."""
         data, rows = log.data, np.flatnonzero(log.after[:-1] == np.arange(1, len(log.data)))
         rows = rows[some_rows(len(rows), _ROWS, rng)]
@@ -57,7 +57,7 @@ class States(NamedTuple):
 
 
 def _tells_more(
-    log: Episodes,
+    log: Trajectories,
     rows: np.ndarray,
     features: np.ndarray,
     more: np.ndarray,

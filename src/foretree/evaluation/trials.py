@@ -7,10 +7,10 @@ from foretree.data.actions import DiscreteActions
 from foretree.data.cells import listing
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, Experience
-from foretree.estimators.episodes import Episodes, discount_horizon
 from foretree.estimators.intervals import Sample
+from foretree.estimators.target_policy import TargetPolicy, drawn
+from foretree.estimators.trajectories import Trajectories, discount_horizon
 from foretree.evaluation.estimate import Estimate
-from foretree.evaluation.targets import Target, drawn
 from foretree.support.errors import InputError
 from foretree.support.progress import progress_bar
 
@@ -38,7 +38,7 @@ def from_environment(
     horizon = min(horizon, limit or horizon)
     # Another stream than that of `train` with the same seed, whose starts the policy has met.
     experience = Experience(gym.wrappers.TimeLimit(env, horizon), seed + 2**31)
-    target = Target(policy, experience.schema, experience.action_space, batched)
+    target = TargetPolicy(policy, experience.schema, experience.action_space, batched)
     rng, space = np.random.default_rng([seed, 2]), experience.action_space
     with progress_bar("Running episodes", episodes, progress) as advance:
         while len(experience.curve) < episodes:
@@ -55,7 +55,7 @@ def from_environment(
                 action = space.labels[drawn(decision, rng)[0]]
             advance(int(experience.step(action)))
     data = experience.transitions()
-    log = Episodes.of(data)
+    log = Trajectories.of(data)
     if limit is None and data.truncated.any():  # the environment may keep a limit of its own
         horizon = min(horizon, int(log.step.max()) + 1)
     returns = log.returns(discount, horizon)

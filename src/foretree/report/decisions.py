@@ -8,7 +8,7 @@ import numpy as np
 from foretree.data.actions import DiscreteActions
 from foretree.report.drawing import number, short
 from foretree.report.rules import SMALLEST_LEAF, Rule, learn_rules
-from foretree.report.study import Column, Study, commonest
+from foretree.report.sampled import Column, SampledDecisions, commonest
 
 _RULES, _SITUATIONS, _BARS, _BINS, _NUMBERS = 7, 3, 8, 5, 4
 
@@ -43,65 +43,70 @@ class Departures(NamedTuple):
     situations: list[Finding]  #: where the policy departs more often than elsewhere
 
 
-def summary(study: Study, columns: list[Column]) -> Summary:
+def summary(sampled: SampledDecisions, columns: list[Column]) -> Summary:
     """Rules that imitate the policy, and how often they agree with it."""
-    making, testing = ~study.held_out, study.held_out
+    making, testing = ~sampled.held_out, sampled.held_out
     rules = learn_rules(
-        study.rows[making], study.targets[making], columns, most=_RULES, labels=study.discrete
+        sampled.rows[making], sampled.targets[making], columns, most=_RULES, labels=sampled.discrete
     )
-    agrees, found = np.zeros(len(study.rows), bool), []
+    agrees, found = np.zeros(len(sampled.rows), bool), []
     for rule in rules:
-        covered = rule.covers(study.rows)
-        action = study.typical(study.chosen[covered & making])
-        agrees[covered] = study.same(study.chosen[covered], action)
-        found.append(_finding(study, rule, agrees, covered & making))
-    always = study.same(study.chosen[testing], study.typical(study.chosen[making]))
+        covered = rule.covers(sampled.rows)
+        action = sampled.typical(sampled.chosen[covered & making])
+        agrees[covered] = sampled.same(sampled.chosen[covered], action)
+        found.append(_finding(sampled, rule, agrees, covered & making))
+    always = sampled.same(sampled.chosen[testing], sampled.typical(sampled.chosen[making]))
     found.sort(key=lambda each: -each.coverage)
     return Summary(found, agrees[testing].mean(), always.mean(), int(testing.sum()))
 
 
-def departures(study: Study, columns: list[Column]) -> Departures:
+def departures(sampled: SampledDecisions, columns: list[Column]) -> Departures:
     """How often the policy would not have done what the log did, and where most often."""
-    differs, making = ~study.same(study.chosen, study.logged), ~study.held_out
+    differs, making = ~sampled.same(sampled.chosen, sampled.logged), ~sampled.held_out
     rules = learn_rules(
-        study.rows[making], differs[making, None].astype(float), columns, most=6, labels=False
+        sampled.rows[making], differs[making, None].astype(float), columns, most=6, labels=False
     )
     situations = []
     for rule in rules:
-        covered = rule.covers(study.rows)
-        tested = differs[covered & study.held_out]
+        covered = rule.covers(sampled.rows)
+        tested = differs[covered & sampled.held_out]
         # Only what stands out by more than luck in the held-out rows counts.
         if len(tested) and tested.mean() > differs.mean() + max(0.05, len(tested) ** -0.5):
-            situations.append(_finding(study, rule, differs, covered & differs))
+            situations.append(_finding(sampled, rule, differs, covered & differs))
     situations = [each for each in situations if each.rate is not None]
     situations.sort(key=lambda each: -each.coverage * (each.rate or 0))
-    return Departures(differs.mean(), list(_mixes(study)), situations[:_SITUATIONS])
+    return Departures(differs.mean(), list(_mixes(sampled)), situations[:_SITUATIONS])
 
 
-def _finding(study: Study, rule: Rule, holds: np.ndarray, acting: np.ndarray) -> Finding:
+def _finding(
+    sampled: SampledDecisions, rule: Rule, holds: np.ndarray, acting: np.ndarray
+) -> Finding:
     """`holds` says where the rule's claim is true; the rows `acting` give its usual actions."""
-    covered = rule.covers(study.rows)
-    tested = holds[covered & study.held_out]
+    covered = rule.covers(sampled.rows)
+    tested = holds[covered & sampled.held_out]
     return Finding(
-        rule.conditions(study.rows),
+        rule.conditions(sampled.rows),
         covered.mean(),
         tested.mean() if len(tested) >= SMALLEST_LEAF else None,
-        *(study.named(study.typical(each[acting])) for each in (study.chosen, study.logged)),
+        *(
+            sampled.named(sampled.typical(each[acting]))
+            for each in (sampled.chosen, sampled.logged)
+        ),
     )
 
 
-def _mixes(study: Study) -> Iterator[Mix]:
-    space, both = study.target.space, np.stack([study.logged, study.chosen])
+def _mixes(sampled: SampledDecisions) -> Iterator[Mix]:
+    space, both = sampled.target.space, np.stack([sampled.logged, sampled.chosen])
     if isinstance(space, DiscreteActions):
         codes = commonest(both)
         shown = np.sort(codes[:_BARS])
-        bars = [(study.named(code), (both == code).mean(axis=1)) for code in shown]
+        bars = [(sampled.named(code), (both == code).mean(axis=1)) for code in shown]
         if len(codes) > len(shown):
             bars.append((f"{len(codes) - _BARS} others", (~np.isin(both, shown)).mean(axis=1)))
         yield Mix("", bars)
         return
     for j, name in enumerate(space.names[:_NUMBERS]):
-        amounts = study.amounts(both)[..., j]
+        amounts = sampled.amounts(both)[..., j]
         low, high = min(amounts.min(), space.low[j]), max(amounts.max(), space.high[j])
         edges = np.linspace(low, high, 1 + (_BINS if high > low else 1))
         bands, texts = np.digitize(amounts, edges[1:-1]), [number(x, high - low) for x in edges]

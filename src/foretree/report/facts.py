@@ -17,7 +17,7 @@ _CHECKED_ROWS, _CHECKED_CELLS = 500_000, 2**25
 _POINTS = 200
 
 
-class Interval(NamedTuple):
+class IntervalPlot(NamedTuple):
     """A picture of an estimate. Positions are in percent."""
 
     low: float
@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
     tone: str  #: "good", "bad", "unsure" or "plain"
     words: str
     figures: tuple[tuple[str, str, str], ...] = ()  #: a title, a figure and a remark
-    interval: Interval | None = None
+    interval: IntervalPlot | None = None
 
 
 class DataCheck(NamedTuple):
@@ -95,10 +95,10 @@ def verdict(estimate: Estimate | None) -> Verdict:
     return Verdict(estimate.verdict, tone, words, figures, _interval(gains, gain=True))
 
 
-def _interval(figures: np.ndarray, *, gain: bool) -> Interval:
+def _interval(figures: np.ndarray, *, gain: bool) -> IntervalPlot:
     axis = Axis.around([*figures, 0] if gain else figures, 0.25)
     low, middle, high = axis.at(figures).tolist()
-    return Interval(low, middle, high, float(axis.at(0)) if gain else None, axis.ticks(6))
+    return IntervalPlot(low, middle, high, float(axis.at(0)) if gain else None, axis.ticks(6))
 
 
 def data_check(data: Transitions, unusual: float | None, *, is_log: bool) -> DataCheck:

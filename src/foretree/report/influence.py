@@ -7,7 +7,7 @@ import numpy as np
 from foretree.data.schema import Field
 from foretree.regressors.trees.grow import Limits, Table
 from foretree.report.drawing import png, ramp, short
-from foretree.report.study import Column, Study
+from foretree.report.sampled import Column, SampledDecisions
 
 _MEASURED, _CALLS, _PIXELS = 12, 2400, 24
 _SIDE = 96  # heat maps are reduced to at most this many cells a side
@@ -26,18 +26,18 @@ class Influence(NamedTuple):
     heat_maps: list[HeatMap]
 
 
-def influence(study: Study) -> Influence:
+def influence(sampled: SampledDecisions) -> Influence:
     """Among many columns, trees that imitate the policy pick those to measure on the policy."""
-    width = study.rows.shape[1]
-    gains = _surrogate_gains(study) if width > _MEASURED else np.ones(width)
+    width = sampled.rows.shape[1]
+    gains = _surrogate_gains(sampled) if width > _MEASURED else np.ones(width)
     ranked = np.argsort(-gains, kind="stable")
-    images = study.images[:4]
-    pixels = np.isin(ranked, [place for _, places in study.images for place in places])
+    images = sampled.images[:4]
+    pixels = np.isin(ranked, [place for _, places in sampled.images for place in places])
     parts = [np.array([place]) for place in ranked[~pixels][:_MEASURED]]
-    names = [study.column(part[0]).name for part in parts] + [short(f.name) for f, _ in images]
+    names = [sampled.column(part[0]).name for part in parts] + [short(f.name) for f, _ in images]
     parts += [places for _, places in images]
-    count = min(len(study.rows), int(study.effort * min(_CALLS // len(parts), 600)))
-    shares = [_changed(study, part, count) for part in parts]
+    count = min(len(sampled.rows), int(sampled.effort * min(_CALLS // len(parts), 600)))
+    shares = [_changed(sampled, part, count) for part in parts]
     order = np.argsort(np.negative(shares), kind="stable")
     places = [
         place
@@ -48,24 +48,28 @@ def influence(study: Study) -> Influence:
     return Influence(
         [(names[i], shares[i]) for i in order],
         max(int((~pixels).sum()) - _MEASURED, 0),
-        [study.column(place) for place in places],
-        [_heat_map(field, study.rows[:, at], gains[at]) for field, at in images],
+        [sampled.column(place) for place in places],
+        [_heat_map(field, sampled.rows[:, at], gains[at]) for field, at in images],
     )
 
 
-def _changed(study: Study, places: np.ndarray, count: int) -> float:
+def _changed(sampled: SampledDecisions, places: np.ndarray, count: int) -> float:
     """The rows are in random order, so the last ones are strangers to the first."""
-    rows = study.rows[:count].copy()
-    rows[:, places] = np.roll(study.rows[:, places], max(1, len(study.rows) // 2), axis=0)[:count]
-    return float(1 - study.same(study.ask(rows, np.arange(count)), study.chosen[:count]).mean())
+    rows = sampled.rows[:count].copy()
+    rows[:, places] = np.roll(sampled.rows[:, places], max(1, len(sampled.rows) // 2), axis=0)[
+        :count
+    ]
+    return float(
+        1 - sampled.same(sampled.ask(rows, np.arange(count)), sampled.chosen[:count]).mean()
+    )
 
 
-def _surrogate_gains(study: Study) -> np.ndarray:
+def _surrogate_gains(sampled: SampledDecisions) -> np.ndarray:
     """Each column's drop in squared error, in trees that imitate the policy."""
-    schema = study.schema
-    features = schema.features(study.rows)
+    schema = sampled.schema
+    features = schema.features(sampled.rows)
     gains = Table(features).grow(
-        study.targets,
+        sampled.targets,
         n_trees=int(np.clip(1e8 / features.size, 10, 100)),
         rng=np.random.default_rng(0),
         limits=Limits(min_samples_leaf=5, max_depth=10),

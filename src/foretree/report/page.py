@@ -14,7 +14,7 @@ from foretree.policy.familiar import FEWEST_ROWS
 from foretree.policy.policy import Policy
 from foretree.report import decisions, drawing, facts, policy_map
 from foretree.report.influence import influence
-from foretree.report.study import TOLERANCE, Study
+from foretree.report.sampled import TOLERANCE, SampledDecisions
 from foretree.support.atomic import PathLike, check_writable, replacing
 from foretree.support.errors import InputError
 
@@ -49,28 +49,32 @@ def write_report(
 def _parts(policy: Any, data: Transitions, estimate: Estimate | None) -> dict[str, Any]:
     ours, is_log = isinstance(policy, Policy), not facts.measured(estimate)
     constant = isinstance(policy, Label) and isinstance(data.action_space, DiscreteActions)
-    study = Study.of(policy, data) if (ours or constant) and len(data) >= FEWEST_ROWS else None
+    sampled = (
+        SampledDecisions.of(policy, data)
+        if (ours or constant) and len(data) >= FEWEST_ROWS
+        else None
+    )
     parts = {
         "policy": policy if ours else None,
         "constant": str(policy) if constant else None,
         "estimate": estimate,
         "is_log": is_log,
         "verdict": facts.verdict(estimate),
-        "data": facts.data_check(data, study.unusual if study else None, is_log=is_log),
+        "data": facts.data_check(data, sampled.unusual if sampled else None, is_log=is_log),
         "curve": facts.learning_curve(policy) if ours else None,
-        "study": study,
+        "sampled": sampled,
         **dict.fromkeys(("influence", "departures", "map", "summary")),
     }
-    if study is None:
+    if sampled is None:
         return parts
     columns = []
     if ours:
-        parts["influence"] = found = influence(study)
+        parts["influence"] = found = influence(sampled)
         columns = found.columns
-        parts["summary"] = decisions.summary(study, columns)
-        parts["map"] = policy_map.policy_map(study, columns) if columns else None
+        parts["summary"] = decisions.summary(sampled, columns)
+        parts["map"] = policy_map.policy_map(sampled, columns) if columns else None
     if is_log:
-        parts["departures"] = decisions.departures(study, columns)
+        parts["departures"] = decisions.departures(sampled, columns)
     return parts
 
 

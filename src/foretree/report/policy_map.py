@@ -6,7 +6,7 @@ import numpy as np
 
 from foretree.data.actions import DiscreteActions
 from foretree.report.drawing import COLOURS, GREY, Axis, Tick, number, ramp, short
-from foretree.report.study import Column, Study, commonest
+from foretree.report.sampled import Column, SampledDecisions, commonest
 
 FEWEST_ROWS = 3  #: a cell with fewer counts as without data, and so shows no single row
 _CATEGORIES, _NUMBERS, _CALLS = 8, 4, 1700
@@ -70,12 +70,12 @@ class PolicyMap(NamedTuple):
     votes: int  #: the rows that were asked about in each cell
 
 
-def policy_map(study: Study, columns: list[Column]) -> PolicyMap:
+def policy_map(sampled: SampledDecisions, columns: list[Column]) -> PolicyMap:
     """Each cell asks the policy about the nearest rows, with one or two columns set to the cell's.
 
     The other columns thereby keep values that go with these.
     """
-    rows, columns = study.rows, sorted(columns[:2], key=lambda c: c.categories is not None)
+    rows, columns = sampled.rows, sorted(columns[:2], key=lambda c: c.categories is not None)
     cells = int(np.clip((len(rows) / 7) ** 0.5, 6, 20))
     across = Side.of(columns[0], rows, cells)
     up = Side("", np.zeros(1), np.full(len(rows), 0.5), [])
@@ -85,32 +85,32 @@ def policy_map(study: Study, columns: list[Column]) -> PolicyMap:
     grid, places = np.indices(shape).reshape(2, -1).T, np.column_stack([across.places, up.places])
     counts = (np.floor(places) == grid[:, None]).all(axis=2).sum(axis=1)
     gaps = np.square((places - grid[:, None] - 0.5) / shape).sum(axis=2)
-    votes = int(np.clip(study.effort * _CALLS / len(grid), 1, min(25, len(rows) // 4)))
+    votes = int(np.clip(sampled.effort * _CALLS / len(grid), 1, min(25, len(rows) // 4)))
     nearest = np.argsort(gaps, axis=1, kind="stable")[:, :votes]  # NaN sorts last
     asked = rows[nearest].astype(np.result_type(rows, float if rows.dtype.kind == "f" else "u1"))
     for column, side, index in zip(columns, (across, up), grid.T, strict=False):
         values = side.values[index, None]
         asked[..., column.place] = values.clip(0, 255) if rows.dtype == np.uint8 else values
-    answers = study.ask(asked.reshape(nearest.size, -1), nearest.ravel())
-    actions = np.array([study.typical(each) for each in np.split(answers, len(grid))])
+    answers = sampled.ask(asked.reshape(nearest.size, -1), nearest.ravel())
+    actions = np.array([sampled.typical(each) for each in np.split(answers, len(grid))])
     sizes = np.where(counts < FEWEST_ROWS, 0, np.ceil(3 * np.sqrt(counts / max(counts.max(), 1))))
-    layers = _layers(study, actions, grid.tolist(), sizes.astype(int).tolist())
+    layers = _layers(sampled, actions, grid.tolist(), sizes.astype(int).tolist())
     return PolicyMap(across, up, layers, votes)
 
 
 def _layers(
-    study: Study, actions: np.ndarray, grid: list[list[int]], sizes: list[int]
+    sampled: SampledDecisions, actions: np.ndarray, grid: list[list[int]], sizes: list[int]
 ) -> list[Layer]:
     def cells(looks: list[tuple[str, int]]) -> list[Cell]:
         return [
             Cell(x, y, *look, size) for (x, y), look, size in zip(grid, looks, sizes, strict=True)
         ]
 
-    space = study.target.space
+    space = sampled.target.space
     if isinstance(space, DiscreteActions):
         shown, other = np.sort(commonest(actions)[: len(COLOURS)]), (GREY, len(COLOURS))
         looks = {code: (COLOURS[i], i) for i, code in enumerate(shown)}
-        legend = [(study.named(code), *look) for code, look in looks.items()]
+        legend = [(sampled.named(code), *look) for code, look in looks.items()]
         legend += [] if np.isin(actions, shown).all() else [("other actions", *other)]
         return [Layer("", cells([looks.get(code, other) for code in actions]), legend, None)]
     layers = []

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foretree.report.drawing import number, short
-from foretree.report.study import Column, commonest
+from foretree.report.sampled import Column, commonest
 
 _DEPTH, _CATEGORIES = 4, 24
 SMALLEST_LEAF = 5

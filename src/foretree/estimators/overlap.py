@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from foretree.estimators.episodes import Episodes
-from foretree.evaluation.held_out import held_out_means
+from foretree.estimators.held_out import held_out_means
+from foretree.estimators.trajectories import Trajectories
 
 #: An action that the log takes less often than this in such states counts as never taken.
 _NEVER = 1e-3
@@ -30,7 +30,7 @@ class Overlap(NamedTuple):
 
 
 def discrete_overlap(
-    log: Episodes, states: np.ndarray, decisions: np.ndarray, rng: np.random.Generator
+    log: Trajectories, states: np.ndarray, decisions: np.ndarray, rng: np.random.Generator
 ) -> Overlap:
     """Propensities are the log's own if it has them and they fit its actions, else estimated."""
     data, rows = log.data, np.arange(len(log.data))
@@ -47,7 +47,7 @@ def discrete_overlap(
 
 
 def continuous_overlap(
-    log: Episodes, states: np.ndarray, decisions: np.ndarray, rng: np.random.Generator
+    log: Trajectories, states: np.ndarray, decisions: np.ndarray, rng: np.random.Generator
 ) -> Overlap:
     """A logged action stands for the policy's if it lies in a narrow window around it."""
     actions = log.data.encoded_actions
@@ -66,7 +66,7 @@ def continuous_overlap(
 
 
 def _chances(
-    log: Episodes,
+    log: Trajectories,
     states: np.ndarray,
     events: np.ndarray,
     possible: np.ndarray | None,

@@ -15,7 +15,7 @@ _NEGLIGIBLE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Episodes:
+class Trajectories:
     """The points are the rows' observations, and then the next observations that no row continues.
 
     Row i is point i, and leads to point `after[i]`, which is -1 if it terminates.

@@ -5,13 +5,13 @@ from functools import cached_property
 import numpy as np
 
 from foretree.data.actions import DiscreteActions
+from foretree.estimators.doubly_robust import DoublyRobust, doubly_robust
+from foretree.estimators.fitted_q import FittedQ
 from foretree.estimators.importance import importance_sampling
 from foretree.estimators.intervals import Sample
-from foretree.estimators.weights import BY_DECISION, MARGINAL, Course, Weighting
-from foretree.evaluation.behaviour import continuous_overlap, discrete_overlap
-from foretree.evaluation.fitted_q import FittedQ
-from foretree.evaluation.judging import LEAST_EPISODES, Judging
-from foretree.evaluation.robust import Robust, doubly_robust
+from foretree.estimators.overlap import continuous_overlap, discrete_overlap
+from foretree.estimators.weights import BY_DECISION, MARGINAL, EvaluationProblem, Weighting
+from foretree.evaluation.refits import LEAST_EPISODES, HeldOutPolicies
 from foretree.evaluation.rollouts import Rollouts, roll_out
 from foretree.evaluation.simulator import Steps
 from foretree.evaluation.states import States
@@ -22,12 +22,12 @@ UNCOVERED = 0.05
 _BORROWED = 0.2
 
 
-class Study:
+class Methods:
     def __init__(
-        self, judging: Judging, discount: float, horizon: int, rng: np.random.Generator
+        self, policies: HeldOutPolicies, discount: float, horizon: int, rng: np.random.Generator
     ) -> None:
-        self.judging, self.log, self.rng = judging, judging.log, rng
-        log, decisions = judging.log, judging.decisions()
+        self.policies, self.log, self.rng = policies, policies.log, rng
+        log, decisions = policies.log, policies.decisions()
         self.discrete = isinstance(log.data.action_space, DiscreteActions)
         self.states = States.of(log, rng)
         features, overlap = (
@@ -37,28 +37,30 @@ class Study:
         self.overlap = overlap(log, features, decisions, rng)
         self.fit = FittedQ.of(log, features, decisions, discount, horizon, rng)
         uncovered = pooled = np.maximum(self.overlap.uncovered, self.states.never_left(log))
-        if self.discrete and self.fit.problem.is_table:
+        if self.discrete and self.fit.cells.is_table:
             pooled = np.maximum(uncovered, _BORROWED * self.states.never_tried(log, decisions))
-        self.course = Course(log, features, np.column_stack([uncovered, pooled]), discount, horizon)
-        tried = self.fit.problem.tried
+        self.problem = EvaluationProblem(
+            log, features, np.column_stack([uncovered, pooled]), discount, horizon
+        )
+        tried = self.fit.cells.tried
         #: How often the policy takes an action that the log never took anywhere.
         self.untried = float(1 - decisions[:, tried].sum(axis=1).mean()) if self.discrete else 0.0
 
     @cached_property
-    def robust(self) -> list[Robust]:
+    def robust(self) -> list[DoublyRobust]:
         """Empty if no row does what the policy does. A second result is from smoother weights.
 
         In a thin table, weight can circle among a few rows; larger leaves prevent that, but blur.
         """
-        ratios, problem = self.overlap.ratios, self.fit.problem
+        ratios, cells = self.overlap.ratios, self.fit.cells
         if len(self.log) < 2 or not ratios.any():
             return []
         weightings = [Weighting(ratios)]
         if self.overlap.wider is not None:
             weightings.append(Weighting(self.overlap.wider))
-        elif problem.is_table and not problem.is_exact and self.course.horizon > 1:
+        elif cells.is_table and not cells.is_exact and self.problem.horizon > 1:
             weightings.append(Weighting(ratios, leaf=20))
-        return doubly_robust(self.fit.steadied(), self.course, weightings, self.rng)
+        return doubly_robust(self.fit.steadied(), self.problem, weightings, self.rng)
 
     def effective(self, way: int) -> float:
         return float(self.robust[0].effective[way]) if self.robust else 0.0
@@ -72,23 +74,23 @@ class Study:
     @cached_property
     def rollouts(self) -> Rollouts | None:
         steps = Steps.of(self.log, self.states.timed) if len(self.log) >= LEAST_EPISODES else None
-        return None if steps is None else roll_out(self.judging, steps, self.course, self.rng)
+        return None if steps is None else roll_out(self.policies, steps, self.problem, self.rng)
 
     @cached_property
     def baseline(self) -> Sample:
         """The logged returns. Those that were cut off are completed as a policy's are."""
-        log, (*_, discount, horizon) = self.log, self.course
+        log, (*_, discount, horizon) = self.log, self.problem
         if not len(log.cut_short(horizon)):
             return Sample(log.returns(discount, horizon)[None])
-        course = self.course._replace(uncovered=self.states.never_left(log)[:, None] * np.ones(2))
+        problem = self.problem._replace(uncovered=self.states.never_left(log)[:, None] * np.ones(2))
         as_logged = [Weighting(np.ones(len(log.data)))]
-        return doubly_robust(self.fit.of_the_log(), course, as_logged, self.rng)[0].sample(
+        return doubly_robust(self.fit.of_the_log(), problem, as_logged, self.rng)[0].sample(
             BY_DECISION
         )
 
     def figures(self) -> tuple[dict[str, float | None], float | None]:
         """Each method's own figure, and the effective sample size of importance sampling."""
-        fitted, rewards = self.fit.estimate(self.judging.groups, self.rng)
+        fitted, rewards = self.fit.estimate(self.policies.groups, self.rng)
         figures: dict[str, float | None] = {
             "fitted_q_evaluation": None if self.untried > UNCOVERED else fitted
         }
@@ -96,7 +98,7 @@ class Study:
         if self.discrete:
             ratios = self.overlap.estimated if self.overlap.stated is None else self.overlap.stated
             sampled, effective = importance_sampling(
-                self.log, ratios, rewards, self.course.discount, self.course.horizon
+                self.log, ratios, rewards, self.problem.discount, self.problem.horizon
             )
             figures |= sampled
         for name, way in (("doubly_robust", BY_DECISION), ("marginal_doubly_robust", MARGINAL)):

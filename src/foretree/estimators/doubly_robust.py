@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from foretree.estimators.fitted_q import FittedQ
 from foretree.estimators.intervals import Sample
-from foretree.estimators.weights import Course, Weighted, Weighting, weighted_residuals
-from foretree.evaluation.fitted_q import FittedQ
+from foretree.estimators.weights import EvaluationProblem, Weighted, Weighting, weighted_residuals
 from foretree.support.workers import map_tasks
 
 
-class Robust(NamedTuple):
+class DoublyRobust(NamedTuple):
     """The last axis of each array is `BY_DECISION`, `MARGINAL`."""
 
     terms: np.ndarray  #: (refits, episodes, 2): their mean over episodes is the estimate
@@ -34,18 +34,18 @@ class Robust(NamedTuple):
 
 
 def doubly_robust(
-    fit: FittedQ, course: Course, weightings: list[Weighting], rng: np.random.Generator
-) -> list[Robust]:
+    fit: FittedQ, problem: EvaluationProblem, weightings: list[Weighting], rng: np.random.Generator
+) -> list[DoublyRobust]:
     """A result for each of `weightings`. In a large log, the draw of the halves matters less."""
     seeds = rng.integers(2**63, size=4 if len(fit.targets) < 20_000 else 2).tolist()
     starts, surprises, weighted = zip(
-        *map_tasks(_refit, (fit, course, weightings), seeds), strict=True
+        *map_tasks(_refit, (fit, problem, weightings), seeds), strict=True
     )
     results = []
     for each in zip(*weighted, strict=True):
         corrections, effective, uncovered = map(np.array, zip(*each, strict=True))
         results.append(
-            Robust(
+            DoublyRobust(
                 np.array(starts)[:, :, None] + corrections,
                 effective.mean(axis=0),
                 uncovered.mean(axis=0),
@@ -56,9 +56,9 @@ def doubly_robust(
 
 
 def _refit(
-    shared: tuple[FittedQ, Course, list[Weighting]], seed: int
+    shared: tuple[FittedQ, EvaluationProblem, list[Weighting]], seed: int
 ) -> tuple[np.ndarray, float, list[Weighted]]:
-    fit, course, weightings = shared
+    fit, problem, weightings = shared
     log, rng = fit.log, np.random.default_rng(seed)
     halves = (rng.permutation(len(log)) % 2)[log.episode]
     residuals, values = np.empty((fit.horizon, len(halves))), np.empty(len(halves))
@@ -71,9 +71,9 @@ def _refit(
                 midway = worth
         values[held], starts[firsts] = midway[held], worth[log.starts[firsts]]
         settled.append((steps, held))
-    values += fit.apart
+    values += fit.ending_offset
     residuals = residuals[: 1 + max(steps for steps, _ in settled)]
     for steps, held in settled:
         residuals[steps + 1 :, held] = residuals[steps, held]
-    weighted = [weighted_residuals(course, each, values, residuals, rng) for each in weightings]
+    weighted = [weighted_residuals(problem, each, values, residuals, rng) for each in weightings]
     return starts + fit.added(fit.horizon), float(np.abs(residuals[-1]).max()), weighted

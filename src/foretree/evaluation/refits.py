@@ -8,10 +8,10 @@ import numpy as np
 
 from foretree.data.split import some_rows
 from foretree.data.transitions import Transitions
-from foretree.estimators.episodes import Episodes
+from foretree.estimators.target_policy import TargetPolicy, restacked
+from foretree.estimators.trajectories import Trajectories
 from foretree.evaluation.estimate import CannotTell
 from foretree.evaluation.seen import copied_rows, seen_rows
-from foretree.evaluation.targets import Target, restacked
 from foretree.learners.defaults import fit
 from foretree.learners.published.ernst import fitted_q_iteration
 from foretree.policy.policy import Policy
@@ -25,23 +25,23 @@ _MOST_WORK = 10**8
 _LEARNERS: dict[str, Any] = {"fit": fit, "fitted_q_iteration": fitted_q_iteration}
 
 
-class Judging(NamedTuple):
+class HeldOutPolicies(NamedTuple):
     """Episode e of `log` is judged with `targets[groups[e]]`, which did not learn from it."""
 
-    log: Episodes
-    targets: list[Target]
+    log: Trajectories
+    targets: list[TargetPolicy]
     groups: np.ndarray
     inflation: float = 1.0  #: of the variance, for the targets' not being the policy itself
     notes: tuple[str, ...] = ()
 
-    def bounded(self, horizon: int, rng: np.random.Generator) -> "Judging":
+    def bounded(self, horizon: int, rng: np.random.Generator) -> "HeldOutPolicies":
         """With few enough episodes to fit in memory."""
         log = self.log
         kept = some_rows(len(log), max(2, len(log) * _MOST_WORK // (len(log.data) * horizon)), rng)
         if len(kept) == len(log):
             return self
         note = f"To bound the work, {len(kept):,} of {len(log):,} episodes were drawn."
-        log = Episodes.of(log.data[np.isin(log.episode, kept)])
+        log = Trajectories.of(log.data[np.isin(log.episode, kept)])
         return self._replace(log=log, groups=self.groups[kept], notes=(*self.notes, note))
 
     def decisions(self) -> np.ndarray:
@@ -56,7 +56,9 @@ class Judging(NamedTuple):
         return decisions
 
 
-def fair_judging(target: Target, log: Episodes, rng: np.random.Generator) -> Judging:
+def held_out_policies(
+    target: TargetPolicy, log: Trajectories, rng: np.random.Generator
+) -> HeldOutPolicies:
     """Leave out the episodes that trained the policy or, if they are most of the log, cross-fit."""
     policy, data, notes = target.policy, log.data, tuple[str, ...]()
     if not isinstance(policy, Policy):
@@ -88,15 +90,17 @@ def fair_judging(target: Target, log: Episodes, rng: np.random.Generator) -> Jud
     if seen.any():
         count = len(np.unique(data.episodes[seen]))
         notes = (f"{count:,} episode(s) that trained the policy were left out.",)
-        log = Episodes.of(data[~seen])
+        log = Trajectories.of(data[~seen])
     return _as_it_is(target, log, notes)
 
 
-def _as_it_is(target: Target, log: Episodes, notes: tuple[str, ...] = ()) -> Judging:
+def _as_it_is(
+    target: TargetPolicy, log: Trajectories, notes: tuple[str, ...] = ()
+) -> HeldOutPolicies:
     if (copies := copied_rows(log.data)).any():
-        count, log = len(log), Episodes.of(log.data[~copies])
+        count, log = len(log), Trajectories.of(log.data[~copies])
         notes += (f"{count - len(log):,} episode(s) were copies of others, and were left out.",)
-    return Judging(log, [target], np.zeros(len(log), int), notes=notes)
+    return HeldOutPolicies(log, [target], np.zeros(len(log), int), notes=notes)
 
 
 def _as_observed(policy: Policy, data: Transitions) -> Transitions:
@@ -110,7 +114,7 @@ def _as_observed(policy: Policy, data: Transitions) -> Transitions:
     return data.replaced(observations=now, next_observations=later, schema=policy.schema)
 
 
-def _cross_fitted(plain: Judging, rng: np.random.Generator) -> Judging:
+def _cross_fitted(plain: HeldOutPolicies, rng: np.random.Generator) -> HeldOutPolicies:
     """Train the same way on all but each fold."""
     log, (target,) = plain.log, plain.targets
     if len(log) < LEAST_EPISODES:
@@ -138,7 +142,9 @@ def _cross_fitted(plain: Judging, rng: np.random.Generator) -> Judging:
         "episode judged the one that had not seen it."
     )
     # Each row both trains and judges, which can double the variance if the policies are unstable.
-    return Judging(log, targets, groups, 1 + min(1.0, 3 * float(unlike)), (*plain.notes, note))
+    return HeldOutPolicies(
+        log, targets, groups, 1 + min(1.0, 3 * float(unlike)), (*plain.notes, note)
+    )
 
 
 def _refitted(shared: tuple[Transitions, np.ndarray, float, dict[str, Any]], fold: int) -> Policy:

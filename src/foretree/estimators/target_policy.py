@@ -16,7 +16,7 @@ from foretree.support.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class TargetPolicy:
     """Maps stacked observations to decisions.
 
     A discrete decision is a probability for each action; they sum to less than 1 if the policy

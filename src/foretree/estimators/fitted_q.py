@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from foretree.data.actions import DiscreteActions
-from foretree.estimators.episodes import Episodes
+from foretree.estimators.trajectories import Trajectories
 from foretree.planning.bellman import backup
 from foretree.regressors.trees.averaging import NO_EFFECT, Averager, Smoothing, shared_trees
 from foretree.regressors.trees.grow import distinct_rows
@@ -42,8 +42,8 @@ class Cells(NamedTuple):
 class FittedQ:
     """All that is needed to fit one policy's Q-values on any of a log's rows."""
 
-    log: Episodes
-    problem: Cells
+    log: Trajectories
+    cells: Cells
     horizon: int
     mixing: csr_array  #: from the states' Q-values, flat, to each point's value under the policy
     smoothing: Smoothing
@@ -52,12 +52,12 @@ class FittedQ:
     #: Taken off every reward where no episode ends early, so that steps to go do not swamp values.
     level: float
     #: There, added to what trees are grown on, so that last steps do not pass for early endings.
-    apart: np.ndarray
+    ending_offset: np.ndarray
 
     @classmethod
     def of(
         cls,
-        log: Episodes,
+        log: Trajectories,
         states: np.ndarray,
         decisions: np.ndarray,
         discount: float,
@@ -68,26 +68,26 @@ class FittedQ:
 
         Leaves are small: noise averages out over the episodes, and the bias of smoothing does not.
         """
-        problem, mixing = _problem(log, states, decisions, discount)
-        smoothing = Smoothing(3 * problem.n_actions, 0.3)
-        if problem.is_exact or problem.is_table:
+        cells, mixing = _cells(log, states, decisions, discount)
+        smoothing = Smoothing(3 * cells.n_actions, 0.3)
+        if cells.is_exact or cells.is_table:
             # Unshrunk, an action whose one row led back to its state would do so for ever.
-            smoothing = Smoothing(shrinkage=0.0 if problem.is_exact else 0.3)
+            smoothing = Smoothing(shrinkage=0.0 if cells.is_exact else 0.3)
         ends_early = (log.data.terminated & (log.step < horizon - 1)).any()
         level = 0.0 if ends_early else float(log.data.rewards.mean())
         rewards = log.data.rewards - level
-        apart = 10.0 * (log.data.terminated & ~ends_early)
+        ending_offset = 10.0 * (log.data.terminated & ~ends_early)
         mean = np.full(len(rewards), rewards.mean())
         rough = cls(
             log,
-            problem,
+            cells,
             horizon // 2,
             mixing,
             smoothing,
             rewards,
             mean,
             level,
-            apart * rewards.std(),
+            ending_offset * rewards.std(),
         )
         values = np.zeros(len(states))
         for values, _ in rough.backups(np.arange(len(rewards)), rng):  # noqa: B007
@@ -95,20 +95,24 @@ class FittedQ:
         targets, baseline = rough._targets(values), values[: len(rewards)]
         baseline = baseline + (targets - baseline).mean()
         return replace(
-            rough, horizon=horizon, targets=targets, baseline=baseline, apart=apart * targets.std()
+            rough,
+            horizon=horizon,
+            targets=targets,
+            baseline=baseline,
+            ending_offset=ending_offset * targets.std(),
         )
 
     def steadied(self) -> Self:
         """For use with a correction, which in a table removes the bias of shrinking in full."""
-        if self.problem.is_exact or not self.problem.is_table:
+        if self.cells.is_exact or not self.cells.is_table:
             return self
         return replace(self, smoothing=self.smoothing._replace(shrinkage=8.0))
 
     def of_the_log(self) -> Self:
         """The same for the logged behaviour, whose value is the mean over a state's rows."""
-        problem, points = self.problem, len(self.log.origin)
-        cells = np.append(problem.here, problem.there[self.log.loose]) * problem.n_actions
-        mixing = csr_array((np.ones(points), cells, np.arange(points + 1)), self.mixing.shape)
+        cells, points = self.cells, len(self.log.origin)
+        places = np.append(cells.here, cells.there[self.log.loose]) * cells.n_actions
+        mixing = csr_array((np.ones(points), places, np.arange(points + 1)), self.mixing.shape)
         return replace(self, mixing=mixing, smoothing=self.smoothing._replace(shrinkage=NO_EFFECT))
 
     def backups(
@@ -120,18 +124,21 @@ class FittedQ:
         """
         if not self.horizon:
             return
-        problem, size = self.problem, self.smoothing.node_size
-        grown_on = (self.targets + self.apart)[rows], (self.baseline + self.apart)[rows]
-        states, count = problem.states, problem.n_actions
-        logged = states, problem.here[rows], problem.actions[rows], count
+        cells, size = self.cells, self.smoothing.node_size
+        grown_on = (
+            (self.targets + self.ending_offset)[rows],
+            (self.baseline + self.ending_offset)[rows],
+        )
+        states, count = cells.states, cells.n_actions
+        logged = states, cells.here[rows], cells.actions[rows], count
         trees = shared_trees(*logged, *grown_on, node_size=size, n_trees=_TREES, rng=rng)
         averager = Averager(trees, *logged, states)
-        cells, values = problem.here * count + problem.actions, np.zeros(self.mixing.shape[0])
+        logged_cells, values = cells.here * count + cells.actions, np.zeros(self.mixing.shape[0])
         for _ in range(self.horizon):
             targets = self._targets(values)
             q_values = averager.predict(targets[rows], self.smoothing).ravel()
             earlier, values = values, self.mixing @ q_values
-            yield values, targets - q_values[cells]
+            yield values, targets - q_values[logged_cells]
             if np.abs(values - earlier).max() <= _SETTLED * np.abs(values).max():
                 return
 
@@ -148,22 +155,22 @@ class FittedQ:
             for steps, (values, _) in enumerate(self.backups(np.flatnonzero(inside), rng), 1):
                 remainder = np.where(to_go >= steps, values[log.after[cut]], remainder)
             remainder += self.added(to_go)
-            rewards[cut] += self.problem.stated_discount * remainder
+            rewards[cut] += self.cells.stated_discount * remainder
             total += values[log.starts[groups == group]].sum()
         return float(total / len(log) + self.added(self.horizon)), rewards
 
     def added(self, steps: Any) -> Any:
         """What `level` adds to a value from `backups` with so many steps to go."""
-        discount = self.problem.stated_discount
+        discount = self.cells.stated_discount
         return self.level * (steps if discount == 1 else (1 - discount**steps) / (1 - discount))
 
     def _targets(self, values: np.ndarray) -> np.ndarray:
-        data, discount = self.log.data, self.problem.stated_discount
+        data, discount = self.log.data, self.cells.stated_discount
         return backup(data.rewards - self.level, data.terminated, values[self.log.after], discount)
 
 
-def _problem(
-    log: Episodes,
+def _cells(
+    log: Trajectories,
     states: np.ndarray,
     decisions: np.ndarray,
     discount: float,
@@ -183,13 +190,13 @@ def _problem(
         here, points, states = places[:count], places[count:], both[first]
         tried, actions, chances = np.ones(1, bool), np.zeros(count, int), np.ones((len(points), 1))
     there = np.where(data.terminated, here, points[log.after])
-    _, first, cells = np.unique(here * tried.sum() + actions, True, True)
+    _, first, pairs = np.unique(here * tried.sum() + actions, True, True)
     is_table = bool((np.bincount(here)[here] > 1).mean() > 0.5)
-    agree = all((x == x[first][cells]).all() for x in (there, data.rewards, data.terminated))
-    problem = Cells(discount, tried, states, here, there, actions, is_table, is_table and agree)
+    agree = all((x == x[first][pairs]).all() for x in (there, data.rewards, data.terminated))
+    cells = Cells(discount, tried, states, here, there, actions, is_table, is_table and agree)
     at, action = np.nonzero(chances)
     mixing = csr_array(
-        (chances[at, action], (at, points[at] * problem.n_actions + action)),
-        (len(points), len(states) * problem.n_actions),
+        (chances[at, action], (at, points[at] * cells.n_actions + action)),
+        (len(points), len(states) * cells.n_actions),
     )
-    return problem, mixing
+    return cells, mixing

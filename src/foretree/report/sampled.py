@@ -10,7 +10,7 @@ from foretree.data.actions import ActionSpace, DiscreteActions
 from foretree.data.cells import CellError, listing
 from foretree.data.schema import Field, Schema
 from foretree.data.transitions import Transitions
-from foretree.evaluation.targets import Target, restacked
+from foretree.estimators.target_policy import TargetPolicy, restacked
 from foretree.policy.explanation import column_fields, noticing, unusual_rows
 from foretree.policy.policy import Policy
 from foretree.report.drawing import number, short
@@ -30,10 +30,10 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class SampledDecisions:
     """Rows in random order. Actions are codes (rows,), or encoded numbers (rows, numbers)."""
 
-    target: Target
+    target: TargetPolicy
     rows: np.ndarray  #: (rows, columns), stacked by the policy's schema
     allowed: np.ndarray | None
     logged: np.ndarray
@@ -60,7 +60,9 @@ class Study:
         held_out = episodes % 3 == 2
         if not 0.2 < held_out.mean() < 0.5:
             held_out = np.arange(count) % 3 == 2
-        return cls(Target(policy, schema, space), rows, allowed, logged, held_out, unusual, effort)
+        return cls(
+            TargetPolicy(policy, schema, space), rows, allowed, logged, held_out, unusual, effort
+        )
 
     @property
     def schema(self) -> Schema:
@@ -161,7 +163,7 @@ def _shared_actions(
         return DiscreteActions(space.labels + extra), data.encoded_actions, allowed
     mixed = isinstance(space, DiscreteActions) or isinstance(theirs, DiscreteActions)
     if mixed or len(space) != len(theirs):
-        return space, data.encoded_actions, None  # `Target` will say what is wrong
+        return space, data.encoded_actions, None  # `TargetPolicy` will say what is wrong
     assert not isinstance(space, DiscreteActions) and not isinstance(theirs, DiscreteActions)  # noqa: PT018
     actions = data.actions
     if sorted(space.names) == sorted(theirs.names):
