@@ -45,7 +45,10 @@ def table(rng, rows, blank):
 def test_blanks_categories_and_arrays_in_any_order(logged_blanks, tmp_path):
     rng = np.random.default_rng(0)
     policy = noisy_policy(table(rng, 600, logged_blanks))
-    exported, rows = Exported(policy, tmp_path), dict(reversed(table(rng, 3000, 0.2).items()))
+    exported, rows = (
+        Exported(policy, tmp_path),
+        dict(reversed(table(rng, 3000, logged_blanks).items())),
+    )
     rows["site"][::7] = "unseen"
     for count in (0, 1, 3000):
         assert_same(policy, exported, {name: values[:count] for name, values in rows.items()})
@@ -54,9 +57,9 @@ def test_blanks_categories_and_arrays_in_any_order(logged_blanks, tmp_path):
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 def test_images(dtype, tmp_path):
     images = np.random.default_rng(0).integers(256, size=(1200, 6, 5)).astype(dtype)
-    policy = noisy_policy({"camera": images[:200]})
     if dtype == np.float32:
         images[::3, 2] = np.nan
+    policy = noisy_policy({"camera": images[:200]})
     assert_same(policy, Exported(policy, tmp_path), {"camera": images})
 
 
@@ -155,4 +158,10 @@ def test_any_column_name_works_and_the_metadata_says_which_is_which(tmp_path):
     assert stored == exported.description
     assert (stored["columns"], stored["actions"]) == (names, [0, 1])
     assert [each["name"] for each in stored["inputs"]] == [name or "_" for name in names]
-    assert [each["name"] for each in stored["outputs"]] == ["action__", "action_index", "q_values_"]
+    assert [each["name"] for each in stored["outputs"]] == [
+        "action__",
+        "action_index",
+        "q_values_",
+        "failed",
+        "unusual",
+    ]

@@ -144,7 +144,6 @@ def test_the_margin_is_over_the_best_allowed_action(table):
         ({}, set()),
         ({"grade": None}, set()),
         ({"grade": "Z"}, {"grade"}),
-        ({"age": None}, {"age"}),
         ({"age": 9, "grade": "Z"}, {"age", "grade"}),
         ({"age": 1e300}, {"age"}),
         ({"flow": -1}, {"heat", "flow"}),

@@ -45,8 +45,9 @@ def test_files_of_every_format_still_open_and_act(path):
         assert np.sign(actions).ravel().tolist() == [1, -1]
 
 
-def test_the_current_format_has_fixtures():
-    assert len(list(FORMATS.glob(f"{files.FORMAT_VERSION}-*.foretree"))) == 4
+def test_every_format_has_fixtures():
+    formats = {int(path.name.partition("-")[0]) for path in FORMATS.iterdir()}
+    assert formats == set(range(1, files.FORMAT_VERSION + 1))
 
 
 @given(st.data())

@@ -33,12 +33,12 @@ def act(
     if output is not None:
         check_output(output)
         refuse_overwriting(output, tables, "table")
-    frame, notes = act_on_table(load(policy), tables, keep=keep, **options)
+    frame, notes, blank = act_on_table(load(policy), tables, keep=keep, **options)
     for note in notes:
         typer.echo(note, err=True)
     if output is not None:
         write_table(frame, output)
-        result = {"output": str(output), "rows": frame.height}
+        result = {"output": str(output), "rows": frame.height, "without_action": blank}
         emit(result, f"Wrote {frame.height:,} rows to {output}.", json)
     else:
         text = frame.write_json() + "\n" if json else for_spreadsheet(frame).write_csv()

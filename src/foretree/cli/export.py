@@ -13,6 +13,7 @@ _LOOKAHEAD = {
     "dropped": "The look-ahead was left out, so the model acts differently from the policy.",
     "none": "The policy does not look ahead, and neither does the model.",
 }
+_JAVASCRIPT = "JavaScript runtimes ignore it, unless you export with --require-allowed."
 
 
 def export(
@@ -22,6 +23,12 @@ def export(
         bool,
         typer.Option(help="Without the look-ahead, the model is smaller but acts differently."),
     ] = True,
+    require_allowed: Annotated[
+        bool,
+        typer.Option(
+            "--require-allowed", help="Make allowed a required input, so JavaScript can give it."
+        ),
+    ] = False,
     json: Json = False,
 ) -> None:
     """Write a policy as an ONNX model."""
@@ -29,12 +36,15 @@ def export(
     from foretree.policy.policy import load
 
     check_writable(output)
-    model = export_onnx(load(policy), output, lookahead=lookahead)
+    model = export_onnx(load(policy), output, lookahead=lookahead, require_allowed=require_allowed)
     size = output.stat().st_size
+    inputs, optional = list(model["inputs"]), list[dict[str, Any]]()
+    if "allowed" in model:
+        (inputs if model["allowed"]["required"] else optional).append(model["allowed"])
     lines = [
         f"Wrote {output} ({size:,} bytes). {_LOOKAHEAD[model['lookahead']]}",
-        f"Inputs: {_listed(model['inputs'])}",
-        *([f"Optional input: {_listed([model['allowed']])}"] if "allowed" in model else []),
+        f"Inputs: {_listed(inputs)}",
+        *([f"Optional input: {_listed(optional)}. {_JAVASCRIPT}"] if optional else []),
         f"Outputs: {_listed(model['outputs'])}",
     ]
     emit({"output": str(output), "bytes": size, **model}, "\n".join(lines), json)

@@ -6,8 +6,10 @@ finite, flat rows that learners see.
 """
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
+from dataclasses import field as attribute
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any, Self
@@ -100,6 +102,10 @@ class Schema:
     fills: tuple[float, ...] = ()  #: per column, its median; empty for uint8
     flagged: tuple[int, ...] = ()  #: numeric columns that had blanks: each gets an is-blank feature
     history: int = 0  #: how many earlier rows the last fields hold
+    #: A policy's: the columns that had blanks in training. None if there is no record of them.
+    blanks: tuple[int, ...] | None = attribute(default=None, compare=False)
+    #: A policy's: each feature that never varied in training, with the value at which it is held.
+    constants: tuple[tuple[int, float], ...] = attribute(default=(), compare=False)
 
     @classmethod
     def learn(cls, observations: Any) -> Self:
@@ -130,6 +136,34 @@ class Schema:
         flagged = tuple(int(j) for j in np.flatnonzero(blank) if j not in self.categorical)
         fills = np.nan_to_num(fills, posinf=0, neginf=0)
         return replace(self, fills=tuple(fills.tolist()), flagged=flagged)
+
+    def holding_constants(self, stacked: np.ndarray) -> Self:
+        """This schema, with the features that do not vary in these rows held at their value.
+
+        Nothing can have been learned about them, so a network's response to them is arbitrary.
+        """
+        features = self.features(stacked)
+        places = np.flatnonzero(features.min(axis=0) == features.max(axis=0))
+        values = features[0, places].tolist()
+        return replace(self, constants=tuple(zip(places.tolist(), values, strict=True)))
+
+    def noting_blanks(self, stacked: np.ndarray) -> Self:
+        """This schema, with a record of the columns that have blanks in these rows."""
+        blank = np.isnan(stacked.reshape(len(stacked), -1).min(axis=0))
+        if self.history:  # a blank now is a blank in the history of the next rows
+            names = np.array([re.sub(r"\[-\d+\]", "", name) for name in self.columns])
+            blank = np.isin(names, names[blank])
+        return replace(self, blanks=tuple(np.flatnonzero(blank).tolist()))
+
+    @cached_property
+    def required(self) -> np.ndarray:
+        """For each column, whether a blank in it is a failed sensor: training had none there."""
+        seen = self.categorical if self.blanks is None else self.blanks
+        return np.isin(np.arange(self._edges[-1]), [*self.flagged, *seen], invert=True)
+
+    def failed(self, stacked: np.ndarray) -> np.ndarray:
+        """(rows, columns): the blanks in `required` columns."""
+        return np.asarray(np.isnan(stacked.reshape(len(stacked), self._edges[-1])) & self.required)
 
     @cached_property
     def columns(self) -> list[str]:
@@ -219,6 +253,22 @@ class Schema:
 
     def features(self, stacked: np.ndarray) -> np.ndarray:
         """Stacked observations as finite rows: numbers, is-blank flags, then categories."""
+        features = self._encoded(stacked)
+        return self._held(features.copy()) if self.constants else features
+
+    @cached_property
+    def constant_arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """The places and the values of `constants`."""
+        places, values = np.array(self.constants, float).reshape(-1, 2).T
+        return places.astype(np.intp), values
+
+    def _held(self, features: np.ndarray) -> np.ndarray:
+        if self.constants:
+            places, values = self.constant_arrays
+            features[:, places] = values
+        return features
+
+    def _encoded(self, stacked: np.ndarray) -> np.ndarray:
         rows = stacked.reshape(len(stacked), math.prod(self.shape))
         if rows.dtype == np.uint8 and not self.flagged and not self.categorical:
             return rows
@@ -250,7 +300,7 @@ class Schema:
             else:
                 return None
         is_plain = observation and math.isfinite(sum(numbers))
-        return np.array([numbers + marks], float) if is_plain else None
+        return self._held(np.array([numbers + marks], float)) if is_plain else None
 
     def refuse_infinite(self, stacked: np.ndarray, prefix: str = "") -> None:
         """Raise an error that names the first infinite cell, if there is one."""
@@ -268,7 +318,13 @@ class Schema:
             for f in stored["fields"]
         )
         fills, flagged = tuple(stored["fills"]), tuple(stored["flagged"])
-        return cls(fields, stored["dtype"], fills, flagged, stored.get("history", 0))
+        blanks = None if stored.get("blanks") is None else tuple(map(int, stored["blanks"]))
+        constants = tuple((int(j), float(value)) for j, value in stored.get("constants", ()))
+        history = stored.get("history", 0)
+        schema = cls(fields, stored["dtype"], fills, flagged, history, blanks, constants)
+        if not all(0 <= j < schema.n_features and math.isfinite(x) for j, x in constants):
+            raise ValueError("a constant feature does not exist")
+        return schema
 
     @cached_property
     def _spelled(self) -> dict[str, dict[str, list[bool]] | None]:

@@ -9,12 +9,16 @@ from foretree.support.atomic import PathLike, check_writable, replacing
 from foretree.support.errors import InputError, PolicyFileError, import_extra
 
 
-def export_onnx(policy: Policy, path: PathLike, *, lookahead: bool = True) -> dict[str, Any]:
+def export_onnx(
+    policy: Policy, path: PathLike, *, lookahead: bool = True, require_allowed: bool = False
+) -> dict[str, Any]:
     """Write an ONNX model that takes the user's columns and answers as `policy.act` does.
 
     Args:
         path: A file already there is replaced whole or not at all, and never if it is a policy.
         lookahead: False leaves the look-ahead out. The model is smaller, but acts differently.
+        require_allowed: Make `allowed` a required input, the only kind that JavaScript can give.
+            It always is for a policy that learned where some actions were not allowed.
 
     Returns:
         The model's inputs, outputs and labels, and under `lookahead` whether that is "included",
@@ -30,7 +34,7 @@ def export_onnx(policy: Policy, path: PathLike, *, lookahead: bool = True) -> di
     import_extra("onnx", "onnx")
     from foretree.export.assembly import assemble
 
-    model, description = assemble(policy, lookahead)
+    model, description = assemble(policy, lookahead, require_allowed)
     with replacing(path) as scratch:
         scratch.write_bytes(model.SerializeToString())
     return description

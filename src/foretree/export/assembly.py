@@ -3,21 +3,21 @@
 import json
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, ValueInfoProto, helper
+from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
 from foretree.data.actions import ContinuousActions, DiscreteActions
 from foretree.data.schema import Field
-from foretree.export import coding, cores
-from foretree.export.control import declared, given_or, in_blocks, refusing, row_count
+from foretree.export import coding, cores, marks
+from foretree.export.control import declared, in_blocks, refusing, row_count
 from foretree.export.graph import Graph
 from foretree.export.tensor import ROWS, Tensor
-from foretree.export.trees import ML_DOMAIN
+from foretree.export.trees import ML_DOMAIN, GraphForest
 from foretree.planning.lookahead import Array
+from foretree.policy.allowed import ASK
 from foretree.policy.anticipating import AnticipatingCore
 from foretree.policy.forests import ForestCore
 from foretree.policy.networks import NetworkCore
@@ -26,10 +26,12 @@ from foretree.support.errors import InputError
 
 #: The oldest versions that have trees in double precision.
 IR_VERSION, OPSETS = 10, {"": 21, ML_DOMAIN: 5}
-_ROLES = ("allowed", "action", "action_index", "q_values")
+_ROLES = ("allowed", "action", "action_index", "q_values", "failed", "unusual")
 
 
-def assemble(policy: Policy, lookahead: bool) -> tuple[ModelProto, dict[str, Any]]:
+def assemble(
+    policy: Policy, lookahead: bool, require_allowed: bool
+) -> tuple[ModelProto, dict[str, Any]]:
     """The model, and the description that it also carries as metadata."""
     schema, status = policy.schema, "included" if lookahead else "dropped"
     if not cores.looks_ahead(policy.core):
@@ -56,49 +58,79 @@ def assemble(policy: Policy, lookahead: bool) -> tuple[ModelProto, dict[str, Any
         "columns": policy.columns,
         "actions": policy.actions,
     }
-    declarations = [declared(each, "rows") for each in inputs]
+    declarations, defaults = [declared(each, "rows") for each in inputs], []
     if isinstance(space := policy.action_space, DiscreteActions):
-        description["allowed"] = _described(allowed)
-        optional = helper.make_optional_type_proto(declared(allowed, "rows_or_1").type)
-        declarations.append(helper.make_value_info(allowed.name, optional))
+        # JavaScript demands an input of ONNX's optional type, and ignores one that has a default.
+        required = require_allowed or policy.allowed_actions is not None
+        description["allowed"] = _described(allowed) | {"required": required}
+        declarations.append(declared(allowed, "allowed_rows"))
+        if not required:
+            defaults.append(numpy_helper.from_array(np.ones((0, len(space)), bool), allowed.name))
+    elif require_allowed:
+        raise InputError("allowed applies to discrete actions only.")
     else:
         description |= {"low": list(space.low), "high": list(space.high)}
     model = _model(graph, declarations, [declared(each, "rows") for each in outputs.values()])
+    model.graph.initializer.extend(defaults)
     helper.set_model_props(model, {"foretree": json.dumps(description)})
     return model, description
 
 
 def _decided(policy: Policy, inputs: list[Tensor], allowed: Tensor) -> dict[str, Array]:
     """The outputs, by role."""
+    schema, space, roles = policy.schema, policy.action_space, list[str]()
+
+    def decide(rows: Array, *flags: Array) -> list[Array]:
+        encoded, failed = coding.encoded(schema, rows), marks.failed(schema, rows)
+        outputs = _choice(policy, coding.held(schema, encoded), failed, *flags)
+        outputs["failed"] = failed
+        if policy.familiar is not None:
+            strange = failed | marks.unseen(schema, rows)
+            outputs["unusual"] = strange | marks.unusual(policy.familiar, encoded)
+        roles.extend(outputs)
+        return list(outputs.values())
+
+    rows = coding.stacked(schema, inputs)
+    if not isinstance(space, DiscreteActions):
+        results = in_blocks(decide, rows)
+        return dict(zip(roles, results, strict=True))
+    flags, is_given = _mask(allowed)
+    results = in_blocks(lambda *blocks: decide(*blocks, is_given), rows, flags)
+    return {"action": coding.labels(space, results[0])} | dict(zip(roles, results, strict=True))
+
+
+def _choice(policy: Policy, features: Array, failed: Array, *flags: Array) -> dict[str, Array]:
+    """`Policy.act`, with blanks in the rows that have `failed`. `flags` are those of `_mask`."""
     core, space = policy.core, policy.action_space
-    rows, features = coding.stacked(policy.schema, inputs), partial(coding.features, policy.schema)
     if isinstance(core, NetworkCore) and isinstance(space, ContinuousActions):
-        (actions,) = in_blocks(
-            lambda block: [coding.in_units(space, cores.continuous_choice(core, features(block)))],
-            rows,
-        )
-        return {"action": actions}
+        actions = coding.in_units(space, cores.continuous_choice(core, features))
+        blank = failed.reshape(-1, *(1 for _ in space.shape))
+        return {"action": np.where(blank, np.nan, actions)}
     if isinstance(core, ForestCore | AnticipatingCore) and isinstance(space, DiscreteActions):
-        codes, q_values = in_blocks(
-            lambda block, flags: cores.discrete_choice(core, features(block), flags),
-            rows,
-            _mask(allowed),
-        )
-        return {"action": coding.labels(space, codes), "action_index": codes, "q_values": q_values}
+        (mask, is_given), usual = flags, policy.allowed_actions
+        if usual is not None and usual.forest is None:
+            mask = refusing(~is_given, ASK, mask)
+        elif usual is not None and usual.forest is not None:
+            mask = mask & (is_given | (GraphForest(usual.forest).predict(features)[:, 0] == 1))
+        codes, q_values = cores.discrete_choice(core, features, mask | failed[:, None])
+        return {
+            "action_index": np.where(failed, -1, codes),
+            "q_values": np.where(failed[:, None], np.nan, q_values),
+        }
     raise InputError(
         "A policy built on a regressor of your own cannot be exported. "
         "Fit it with foretree.ExtraTreesRegressor."
     )
 
 
-def _mask(allowed: Tensor) -> Array:
-    """The flags of each row, from flags for each, for all, or none at all."""
-    graph = allowed.graph
-    flags = given_or(allowed, np.ones((1, allowed.shape[1]), bool))
-    count = row_count(flags)
-    fits = np.concatenate([count == 1, count == replace(count, name=graph.rows)]).any(axis=0)
-    flags = refusing(~fits, "allowed must have one row, or one for each observation.", flags)
-    return flags.then("Expand", graph.add("Concat", graph.rows, [1], axis=0))
+def _mask(allowed: Tensor) -> tuple[Array, Array]:
+    """The flags of each row, from flags for each, for all, or none; and whether any were given."""
+    graph, count = allowed.graph, row_count(allowed)
+    fits = (count < 2) | (count == replace(count, name=graph.rows))
+    flags = refusing(~fits, "allowed must have one row, or one for each observation.", allowed)
+    padded = flags.then("Concat", np.ones((1, allowed.shape[1]), bool), axis=0)
+    flags = padded.then("Slice", [0], np.maximum(count, 1))
+    return flags.then("Expand", graph.add("Concat", graph.rows, [1], axis=0)), count > 0
 
 
 def _model(graph: Graph, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> ModelProto:

@@ -15,6 +15,7 @@ import numpy as np
 
 from foretree.data.cells import label_key
 from foretree.planning.lookahead import Array
+from foretree.policy.explanation import UNSEEN
 
 _SPACE = r"[\pZ\t-\r\x1c-\x1f\x85]"  # what `str.split` splits at
 _NOTHING = r"[^\s\S]"  # for a column that the log left blank
@@ -24,7 +25,7 @@ _LONGEST, _MOST_TEXT = 200, 20_000
 
 
 def category_codes(text: Array, categories: Sequence[str]) -> Array:
-    """Each row's place in `categories`, or -1 for a blank or an unknown one."""
+    """Each row's place in `categories`, NaN for a blank, or `UNSEEN` for an unknown one."""
     is_small = sum(map(len, categories)) <= _MOST_TEXT
     patterns = [_spellings(each, is_small and len(each) <= _LONGEST) for each in categories]
     patterns = patterns or [_NOTHING]
@@ -33,7 +34,9 @@ def category_codes(text: Array, categories: Sequence[str]) -> Array:
     lines = [patterns[start : start + side] for start in range(0, len(patterns), side)]
     columns = [patterns[start::side] for start in range(min(side, len(patterns)))]
     line, column = (_matches(text, groups) for groups in (lines, columns))
-    return np.where(line.max(axis=1) > 0, side * line.argmax(axis=1) + column.argmax(axis=1), -1)
+    codes = (side * line.argmax(axis=1) + column.argmax(axis=1)).astype(np.float32)
+    others = np.where(_matches(text, [[""]])[:, 0] > 0, np.float32("nan"), np.float32(UNSEEN))
+    return np.where(line.max(axis=1) > 0, codes, others)
 
 
 def _matches(text: Array, groups: list[list[str]]) -> Array:

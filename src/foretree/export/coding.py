@@ -17,19 +17,31 @@ def input_type(schema: Schema, field: Field) -> np.dtype:
 
 
 def stacked(schema: Schema, inputs: Sequence[Array]) -> Array:
-    """`Schema.stack`, with flat rows, and -1 for a blank category."""
+    """`Schema.stack`, of a schema that is `noticing`, with flat rows."""
     parts = []
     for field, values in zip(schema.fields, inputs, strict=True):
         if field.categories is not None:
-            values = category_codes(values, field.categories).astype(np.float32)
+            values = category_codes(values, field.categories)
         parts.append(values.reshape(-1, field.size))
     lengths = np.concatenate([row_count(each) for each in inputs])
     parts[0] = refusing(~(lengths == lengths[0]), "The columns differ in length.", parts[0])
     return np.concatenate(parts, axis=1)
 
 
-def features(schema: Schema, rows: Array) -> Array:
-    """`Schema.features`: numbers, is-blank flags, then categories."""
+def held(schema: Schema, features: Array) -> Array:
+    """`encoded` rows as `Schema.features`: with the schema's constants in place."""
+    if not schema.constants:
+        return features
+    values = np.full(schema.n_features, np.nan)
+    np.put(values, *schema.constant_arrays)
+    kind = np.result_type(features.dtype, np.float32)
+    return np.where(np.isnan(values), features.astype(kind), values.astype(kind)).astype(
+        features.dtype
+    )
+
+
+def encoded(schema: Schema, rows: Array) -> Array:
+    """Stacked rows as numbers, is-blank flags, then categories."""
     if rows.dtype == np.uint8:
         return rows
     rows = refusing(np.isinf(rows), "An observation is infinite.", rows)
@@ -41,17 +53,21 @@ def features(schema: Schema, rows: Array) -> Array:
         for source, columns in [(filled, schema.numeric), (blank, schema.flagged)]
         if len(columns)
     ]
-    parts += [take(category_features(n), rows[:, j]) for j, n in schema.categorical.items() if n]
+    codes = np.where(blank, -1, rows)
+    parts += [take(category_features(n), codes[:, j]) for j, n in schema.categorical.items() if n]
     return np.concatenate(parts, axis=1).astype(rows.dtype)
 
 
 def labels(space: DiscreteActions, codes: Array) -> Array:
-    """The label of each code. A tensor has one type, so labels that share none become text."""
+    """The label of each code, and for -1 a blank if the type has one.
+
+    A tensor has one type, so labels that share none become text.
+    """
     kinds, table = set(map(type, space.labels)), np.array(space.labels)
     mixed = len(kinds) > 1 and kinds != {int, float}
     if mixed or table.dtype.kind not in "bif" or tuple(table.tolist()) != space.labels:
-        table = np.array([str(label) for label in space.labels], object)
-    return take(table, codes)
+        table = np.array([*map(str, space.labels), ""], object)
+    return take(np.append(table, np.nan) if table.dtype.kind == "f" else table, codes)
 
 
 def in_units(space: ContinuousActions, scaled: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Loops, optional inputs and errors inside a graph."""
+"""Loops and errors inside a graph."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ import numpy as np
 from onnx import ValueInfoProto, helper
 
 from foretree.export.graph import Graph
-from foretree.export.tensor import ROWS, Tensor, lifted, onnx_type, take
+from foretree.export.tensor import ROWS, Tensor, onnx_type, take
 from foretree.planning.lookahead import Array
 
 _BLOCK = 256  # rows decided together, which bounds the memory that a large batch takes
@@ -65,19 +65,6 @@ def in_blocks(function: Callable[..., Sequence[Array]], *inputs: Array) -> list[
 def row_count(tensor: Tensor) -> Array:
     """The length of the first axis when the graph runs, as (1,)."""
     return tensor.then("Shape", end=1, shape=(1,), dtype=_WHOLE)
-
-
-def given_or(optional: Tensor, default: np.ndarray) -> Array:
-    """An optional input's value, or `default` if the caller left it out."""
-    graph, branches = optional.graph, {}
-    for branch, value in [
-        ("then_branch", lambda: optional.then("OptionalGetElement")),
-        ("else_branch", lambda: lifted(graph, [default])[0].then("Identity")),
-    ]:
-        with graph.scope() as nodes:
-            result = replace(value(), shape=optional.shape)
-        branches[branch] = helper.make_graph(nodes, branch, [], [declared(result)])
-    return optional.then("OptionalHasElement").then("If", **branches)
 
 
 def refusing(wrong: Array, message: str, value: Array) -> Array:

@@ -24,6 +24,7 @@ _OPERATORS: dict[Any, str] = {
     np.maximum: "Max", np.minimum: "Min", np.absolute: "Abs", np.sign: "Sign", np.sqrt: "Sqrt",
     np.cos: "Cos", np.tanh: "Tanh", np.isnan: "IsNaN", np.isinf: "IsInf",
     np.equal: "Equal", np.greater: "Greater", np.less: "Less", np.invert: "Not",
+    np.less_equal: "LessOrEqual", np.bitwise_and: "And", np.bitwise_or: "Or",
 }  # fmt: skip
 
 

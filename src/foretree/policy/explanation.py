@@ -70,22 +70,24 @@ class _Noticing(Field):
 
 
 def noticing(schema: Schema) -> Schema:
-    """A schema that stacks a category never seen as `UNSEEN`, rather than as a blank."""
+    """A schema that stacks a category never seen as `UNSEEN`, rather than as a blank.
+
+    It holds no feature constant, so that a change in one is seen as unusual.
+    """
     fields = tuple(_Noticing(f.name, f.shape, f.categories) for f in schema.fields)
-    return replace(schema, fields=fields)
+    return replace(schema, fields=fields, constants=())
 
 
 def unusual_rows(familiar: Familiar, schema: Schema, stacked: np.ndarray) -> np.ndarray:
     """Whether each observation, stacked by `noticing(schema)`, is unlike the training data."""
-    strange = _strange_cells(familiar, schema, stacked).any(axis=1)
+    strange = _strange_cells(schema, stacked).any(axis=1)
     return np.asarray(strange | familiar.unusual(schema.features(stacked)))
 
 
-def _strange_cells(familiar: Familiar, schema: Schema, stacked: np.ndarray) -> np.ndarray:
+def _strange_cells(schema: Schema, stacked: np.ndarray) -> np.ndarray:
     """(rows, columns): new categories, and blanks in columns that never had any."""
     rows = stacked.reshape(len(stacked), len(schema.columns))
-    strange = np.isnan(rows) & ~np.isin(np.arange(rows.shape[1]), familiar.blanks)
-    coded = [j for j, field in enumerate(column_fields(schema)) if field.categories is not None]
+    strange, coded = schema.failed(rows), list(schema.categorical)
     strange[:, coded] |= rows[:, coded] == UNSEEN
     return np.asarray(strange)
 
@@ -120,7 +122,7 @@ def explained(
         value = float(core.q_values(features, candidates[first][None])[0])
     foresight = core.foresee(features)
     scenarios = [] if foresight is None else _scenarios(foresight, schema, actions, merits)
-    blamed = [] if familiar is None else _blamed(familiar, schema, stacked)
+    blamed = [] if familiar is None else _blamed(familiar, noticing(schema), stacked)
     return Explanation(
         action=actions[first],
         value=value,
@@ -134,7 +136,7 @@ def explained(
 
 
 def _blamed(familiar: Familiar, schema: Schema, stacked: np.ndarray) -> list[str]:
-    places = np.flatnonzero(_strange_cells(familiar, schema, stacked)[0])
+    places = np.flatnonzero(_strange_cells(schema, stacked)[0])
     row = schema.features(stacked)[0]
     # A strange cell also distorts the row's distances, so then only the plain limits count.
     culprits = familiar.outside(row) if places.size else familiar.culprits(row)

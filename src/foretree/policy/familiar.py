@@ -110,15 +110,9 @@ class Familiar:
     groups: Groups
     #: The most that is usual: for the two `Groups.distances`, and of features beyond their limits.
     thresholds: np.ndarray
-    blanks: np.ndarray  #: the observation's columns (not features) in which blank cells were seen
 
     @classmethod
-    def of(
-        cls,
-        features: np.ndarray,
-        episodes: np.ndarray | None = None,
-        blanks: np.ndarray | None = None,
-    ) -> Self:
+    def of(cls, features: np.ndarray, episodes: np.ndarray | None = None) -> Self:
         """Summarise finite rows. Thresholds let about 99.5% of held-out rows pass.
 
         With each row's episode given, those come from episodes that were held out whole.
@@ -140,8 +134,7 @@ class Familiar:
                 usual = np.quantile([held_out, own], _USUAL, axis=1, method="higher").max(axis=0)
                 thresholds = np.maximum(usual * (1.1 + 20 / size), [12, 1e-2, 0])
         limits = _limits(sample, features.min(axis=0), features.max(axis=0))
-        seen = np.asarray([] if blanks is None else blanks, np.int64)
-        return cls(limits, scaling, groups, thresholds, seen)
+        return cls(limits, scaling, groups, thresholds)
 
     def unusual(self, features: np.ndarray) -> np.ndarray:
         """A boolean for each row."""
@@ -171,7 +164,7 @@ class Familiar:
         return np.flatnonzero(beyond & (beyond.sum() > self.thresholds[2]))
 
     def to_parts(self) -> dict[str, np.ndarray]:
-        own = {"limits": self.limits, "thresholds": self.thresholds, "blanks": self.blanks}
+        own = {"limits": self.limits, "thresholds": self.thresholds}
         return own | self.scaling._asdict() | self.groups._asdict()
 
     @classmethod
@@ -179,7 +172,7 @@ class Familiar:
         """The inverse of `to_parts`. Raises ValueError for parts that do not fit together."""
         scaling = Scaling(*(arrays[name] for name in Scaling._fields))
         groups = Groups(*(arrays[name] for name in Groups._fields))
-        limits, thresholds, blanks = arrays["limits"], arrays["thresholds"], arrays["blanks"]
+        limits, thresholds = arrays["limits"], arrays["thresholds"]
         (count, size), (_, components) = groups.centres.shape, groups.basis.shape
         numbers = [limits, scaling.shift, scaling.scale, *groups]
         shapes = [(2, n_features), (n_features,), (n_features,), (n_features, components)]
@@ -188,11 +181,11 @@ class Familiar:
             or size != (components or n_features)
             or not count
             or (scaling.tailed.dtype, scaling.tailed.shape) != (bool, (n_features,))
-            or (blanks.dtype, blanks.ndim, thresholds.shape) != (np.int64, 1, (3,))
+            or thresholds.shape != (3,)
             or any(a.dtype.kind != "f" or np.isnan(a).any() for a in (*numbers, thresholds))
         ):
             raise ValueError("its summary of familiar states does not match its observations")
-        return cls(limits, scaling, groups, thresholds, blanks)
+        return cls(limits, scaling, groups, thresholds)
 
 
 def _folds(size: int, episodes: np.ndarray | None) -> np.ndarray:

@@ -12,7 +12,7 @@ from safetensors.numpy import save
 from foretree.support.atomic import PathLike, replacing
 from foretree.support.errors import PolicyFileError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ENTRY = "foretree"
 
 
@@ -34,9 +34,9 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             entry = json.loads(file.metadata()[_ENTRY])
             newer = entry["format"] > FORMAT_VERSION
             arrays = {} if newer else {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        intact = newer or (entry["format"], entry["sha256"]) == (
-            1,
-            _digest(entry["policy"], arrays),
+        intact = newer or (
+            entry["format"] in range(1, FORMAT_VERSION + 1)
+            and entry["sha256"] == _digest(entry["policy"], arrays)
         )
     except (SafetensorError, LookupError, TypeError, ValueError, AttributeError) as error:
         raise PolicyFileError(
@@ -44,7 +44,7 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         ) from error
     if newer:
         raise PolicyFileError(
-            f"{path} is in the newer format {entry['format']}; this foretree reads format "
+            f"{path} is in the newer format {entry['format']}; this foretree reads up to format "
             f"{FORMAT_VERSION}. Upgrade foretree."
         )
     if not intact:

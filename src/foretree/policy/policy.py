@@ -1,20 +1,24 @@
 """A finished policy: it takes the user's observations and answers in their labels and units."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from foretree.data.actions import ActionSpace, DiscreteActions, space_from_json, space_to_json
-from foretree.data.cells import Label
+from foretree.data.cells import Label, all_finite
 from foretree.data.history import stack_with_history
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
 from foretree.policy import files
+from foretree.policy.allowed import ASK, AllowedActions
 from foretree.policy.core import KINDS, Core, core_class
 from foretree.policy.explanation import Explanation, explained, noticing
 from foretree.policy.familiar import FEWEST_ROWS, Familiar
+from foretree.policy.sensors import failure_note, refuse_failed, refuse_misspelt, with_blanks
 from foretree.policy.training import Training
 from foretree.support.atomic import PathLike
 from foretree.support.errors import InputError, PolicyFileError
@@ -33,15 +37,24 @@ class Policy:
     learning_curve: np.ndarray | None = None  #: per training episode: steps so far, and its return
     training: Training | None = None  #: lets `evaluate` notice the rows that it learned from
     familiar: Familiar | None = None  #: tells states that are unlike those rows
+    allowed_actions: AllowedActions | None = None  #: if those rows did not allow every action
 
     def trained_on(self, data: Transitions, recipe: dict[str, Any] | None = None) -> Self:
         """This policy, with a record of the rows that trained it. Every learner ends with this."""
-        familiar = None
-        if len(data) >= FEWEST_ROWS:
-            blank = np.isnan(data.observations.reshape(len(data), -1).min(axis=0))
-            features = self.schema.features(data.observations)
-            familiar = Familiar.of(features, data.episodes, np.flatnonzero(blank))
-        return replace(self, training=Training.of(data, recipe), familiar=familiar)
+        rows = data.observations
+        features = replace(self.schema, constants=()).features(rows)
+        masks = data.allowed
+        return replace(
+            self,
+            schema=self.schema.holding_constants(rows).noting_blanks(rows),
+            training=Training.of(data, recipe),
+            familiar=Familiar.of(features, data.episodes) if len(data) >= FEWEST_ROWS else None,
+            allowed_actions=(
+                None
+                if masks is None or masks.all()
+                else AllowedActions.of(features, masks, data.episodes)
+            ),
+        )
 
     @property
     def actions(self) -> list[Label]:
@@ -58,57 +71,78 @@ class Policy:
         """The action for one observation, or an array of them for a batch. Ties go to the first.
 
         Args:
-            observation: An array, or values by column name (a mapping or a data frame).
-            allowed: The labels to choose among, or booleans in the order of `actions`.
+            observation: An array, or values by column name (a mapping or a data frame). A blank
+                in a column that had none in training is an error. In a data frame of several rows,
+                such a row gets a blank action instead (None or NaN), and a warning counts them.
+            allowed: The labels to choose among, or booleans in the order of `actions`. By default,
+                those that training allowed in such a state.
             history: For a policy fitted on a log read with `history`: the episode's earlier rows,
                 oldest first, each with the action that was taken. Empty at an episode's start.
         """
-        features, single = self._features(observation, history)
+        features, single, failed = self._features(observation, history)
         space = self.action_space
-        if not isinstance(space, DiscreteActions):
-            if allowed is not None:
-                raise InputError("allowed applies to discrete actions only.")
+        if isinstance(space, DiscreteActions):
+            given = None if allowed is None else space.mask(allowed, len(features))
+            codes = self.core.choose(features, mask := self.mask(features, given, failed))
+            if mask is not None and (codes < 0).any():
+                problem = ASK if given is None else "no action that the log tried is allowed."
+                raise InputError(f"Row {codes.argmin()}: {problem}")
+            if single:
+                return space.labels[codes[0]]
+            actions = space.decode(codes)
+        elif allowed is not None:
+            raise InputError("allowed applies to discrete actions only.")
+        else:
             actions = space.decode(self.core.choose(features, None))
-            return actions[0] if single else actions
-        mask = None if allowed is None else space.mask(allowed, len(features))
-        codes = self.core.choose(features, mask)
-        if mask is not None and (codes < 0).any():
-            raise InputError(f"Row {codes.argmin()}: no action that the log tried is allowed.")
-        return space.labels[codes[0]] if single else space.decode(codes)
+        return actions[0] if single else actions if failed is None else with_blanks(actions, failed)
+
+    def mask(
+        self, features: np.ndarray, given: np.ndarray | None, failed: np.ndarray | None = None
+    ) -> np.ndarray | None:
+        """What `core.choose` may choose among: as `given`, or else as training allowed.
+
+        `failed` rows get no action anyway, so they are not left without a choice.
+        """
+        if given is None and self.allowed_actions is not None:
+            given = self.allowed_actions.at(features)
+        return given if given is None or failed is None else given | failed[:, None]
 
     def q_values(self, observation: Any, actions: Any = None, *, history: Any = None) -> Any:
         """Expected discounted returns: one for each of `self.actions`, -inf for those ruled out.
 
         A continuous policy gives one, for `actions` (by default its own).
         """
-        features, single = self._features(observation, history)
+        features, single, failed = self._features(observation, history)
         if isinstance(self.action_space, DiscreteActions):
             if actions is not None:
                 raise InputError("A discrete policy gives the Q-values of all actions; pass none.")
             values = self.core.q_values(features)
-            return values[0] if single else values
-        scaled = (
-            self.core.choose(features, None)
-            if actions is None
-            else self.action_space.encode(actions)
-        )
-        rows = len(scaled) if single else len(features)
-        if len(scaled) not in (1, rows):
-            raise InputError(f"There are {rows} observations but {len(scaled)} actions.")
-        values = self.core.q_values(
-            *(np.broadcast_to(x, (rows, x.shape[1])) for x in (features, scaled))
-        )
-        return values[0] if single and rows == 1 else values
+        else:
+            scaled = (
+                self.core.choose(features, None)
+                if actions is None
+                else self.action_space.encode(actions)
+            )
+            rows = len(scaled) if single else len(features)
+            if len(scaled) not in (1, rows):
+                raise InputError(f"There are {rows} observations but {len(scaled)} actions.")
+            values = self.core.q_values(
+                *(np.broadcast_to(x, (rows, x.shape[1])) for x in (features, scaled))
+            )
+        if failed is not None:
+            return with_blanks(values, failed)
+        return values[0] if single and len(values) == 1 else values
 
     def explain(self, observation: Any, *, allowed: Any = None, history: Any = None) -> Explanation:
         """Why `act` answers as it does for one observation, and whether the state is unusual."""
-        stacked = _stack(noticing(self.schema), observation, history)[0]
+        stacked = self._stack(observation, history)[0]
         if len(stacked) != 1:
             raise InputError(f"explain takes one observation, not a batch of {len(stacked):,}.")
-        space, mask = self.action_space, None
+        space = self.action_space
         if allowed is not None and isinstance(space, DiscreteActions):
-            allowed = mask = space.mask(allowed, 1)
+            allowed = space.mask(allowed, 1)
         self.act(observation, allowed=allowed, history=history)  # refuse whatever that refuses
+        mask = self.mask(self.schema.features(stacked), allowed)
         return explained(self.core, self.schema, space, self.familiar, stacked, mask)
 
     def save(self, path: PathLike) -> None:
@@ -131,23 +165,41 @@ class Policy:
             arrays |= {f"training/{name}": array for name, array in parts.items()}
         if self.familiar is not None:
             arrays |= {f"familiar/{name}": a for name, a in self.familiar.to_parts().items()}
+        if self.allowed_actions is not None:
+            header["allowed"], parts = self.allowed_actions.to_parts()
+            arrays |= {f"allowed/{name}": array for name, array in parts.items()}
         files.write(path, header, arrays)
 
     def __repr__(self) -> str:
         method = self.settings.get("method", self.core.kind)
         return f"Policy({method}, {len(self.columns)} columns, actions {self.actions})"
 
-    def _features(self, observation: Any, history: Any) -> tuple[np.ndarray, bool]:
-        if not self.schema.history and (row := self.schema.plain_features(observation)) is not None:
-            return row, True
-        stacked, single = _stack(self.schema, observation, history)
-        return self.schema.features(stacked), single
+    def _features(
+        self, observation: Any, history: Any
+    ) -> tuple[np.ndarray, bool, np.ndarray | None]:
+        """The features, whether the observation is single, and any rows that get no action."""
+        schema = self.schema
+        if not schema.history and (row := schema.plain_features(observation)) is not None:
+            return row, True, None
+        stacked, single = self._stack(observation, history)
+        if all_finite(stacked):
+            return schema.features(stacked), single, None
+        refuse_misspelt(schema, observation)
+        if not (failed := schema.failed(stacked)).any():
+            return schema.features(stacked), single, None
+        if len(stacked) == 1 or not hasattr(observation, "columns"):
+            refuse_failed(schema, failed, single)
+        warnings.warn(failure_note(schema, failed), stacklevel=3)
+        return schema.features(stacked), single, np.asarray(failed.any(axis=1))
 
+    @cached_property
+    def _noticing(self) -> Schema:
+        return noticing(self.schema)
 
-def _stack(schema: Schema, observation: Any, history: Any) -> tuple[np.ndarray, bool]:
-    if schema.history:
-        return stack_with_history(schema, observation, history)
-    return schema.stack(observation)
+    def _stack(self, observation: Any, history: Any) -> tuple[np.ndarray, bool]:
+        if self.schema.history:
+            return stack_with_history(self._noticing, observation, history)
+        return self._noticing.stack(observation)
 
 
 def load(path: PathLike) -> Policy:
@@ -167,6 +219,13 @@ def load(path: PathLike) -> Policy:
             training = Training.from_parts(header["training"], files.under("training", arrays))
         summary = files.under("familiar", arrays)
         familiar = Familiar.from_parts(summary, schema.n_features) if summary else None
+        if "blanks" in summary:  # where format 1 kept them
+            schema = replace(schema, blanks=tuple(summary["blanks"].tolist()))
+        allowed = None
+        if "allowed" in header:
+            parts, sizes = files.under("allowed", arrays), (schema.n_features, len(space))
+            allowed = AllowedActions.from_parts(header["allowed"], parts, *sizes)
     except (LookupError, TypeError, ValueError) as error:
         raise PolicyFileError(f"{path} is damaged: {error}.") from error
-    return Policy(core, schema, space, *details, arrays.get("learning_curve"), training, familiar)
+    curve = arrays.get("learning_curve")
+    return Policy(core, schema, space, *details, curve, training, familiar, allowed)

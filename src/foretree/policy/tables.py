@@ -16,8 +16,10 @@ from foretree.logs.roles import Keys
 from foretree.logs.sources import begin_reading, read_table
 from foretree.logs.table import Dialect, Names, Table, listed
 from foretree.logs.write import columns
+from foretree.policy.allowed import ASK
 from foretree.policy.explanation import noticing, unusual_rows
 from foretree.policy.policy import Policy
+from foretree.policy.sensors import failure_note
 from foretree.support.errors import InputError
 
 
@@ -32,8 +34,10 @@ def act_on_table(
     time: Names | None = None,
     max_gap: float | None = None,
     **dialect: Any,
-) -> tuple[pl.DataFrame, list[str]]:
-    """The columns in `keep`, the action, the Q-values and `unusual`, row by row; and notes.
+) -> tuple[pl.DataFrame, list[str], int]:
+    """The columns in `keep`, the action, the Q-values and `unusual`, row by row.
+
+    With them come notes, and the number of rows that a failed sensor leaves without an action.
 
     `observation` names the columns that stand for the policy's, in its order. `episode`, `time`
     and `max_gap` matter only to a policy with history. The rest is as for `read_log`.
@@ -61,11 +65,16 @@ def act_on_table(
         stacked = stack_for(table, schema, names)
     if allowed is None and any(part.layout for part in table.parts):
         allowed = table.matching("allowed_*") or None
-    answers = _answers(policy, table, schema.features(stacked), allowed)
+    cells = schema.failed(stacked)
+    failed = np.asarray(cells.any(axis=1))
+    answers = _answers(policy, table, policy.schema.features(stacked), allowed, failed)
+    if failed.any():
+        answers = [column.scatter(np.flatnonzero(failed), None) for column in answers]
+        reading.notes.append(failure_note(schema, cells))
     unusual = pl.repeat(None, len(stacked), dtype=pl.Boolean, eager=True)
     if policy.familiar is not None:
         unusual = pl.Series(unusual_rows(policy.familiar, schema, stacked))
-    if count := unusual.sum():
+    if count := unusual.filter(~failed).sum():
         reading.notes.append(
             f"{count:,} of {len(stacked):,} rows are unlike the training data, so their actions "
             "are guesses. The last column marks them."
@@ -77,11 +86,11 @@ def act_on_table(
         table.raw(name).alias(f"logged_{name}" if name in taken else name)
         for name in ([] if keep is None else table.select(keep, "keep"))
     ]
-    return pl.DataFrame([*kept, *answers]), reading.notes + reading.problems
+    return pl.DataFrame([*kept, *answers]), reading.notes + reading.problems, int(failed.sum())
 
 
 def _answers(
-    policy: Policy, table: Table, features: np.ndarray, allowed: Names | None
+    policy: Policy, table: Table, features: np.ndarray, allowed: Names | None, failed: np.ndarray
 ) -> list[pl.Series]:
     space, mask = policy.action_space, None
     if allowed is not None:
@@ -92,9 +101,11 @@ def _answers(
         numbers = space.decode(chosen).reshape(len(chosen), -1).T
         named = map(pl.Series, space.names if len(space) > 1 else ["action"], numbers)
         return [*named, pl.Series("q", policy.core.q_values(features, chosen))]
-    chosen, values = policy.core.decide(features, mask)
+    chosen, values = policy.core.decide(features, policy.mask(features, mask, failed))
     if mask is not None:
         table.refuse(chosen < 0, names[0], "allows no action that the log tried.")
+    elif (chosen < 0).any():
+        raise InputError(f"Row {chosen.argmin() + 1:,} of {table.title}: {ASK}")
     # An action that was never tried has no value.
     values = np.where(np.isfinite(values), values, np.nan)
     q_values = (

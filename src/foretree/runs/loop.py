@@ -192,7 +192,10 @@ class Run:
         if self._log is not None:
             notes += (f"Training started from a log of {len(self._log):,} rows.",)
         curve = self._experience.learning_curve()
-        return replace(policy, notes=notes, learning_curve=curve).trained_on(data)
+        # A policy kept from an earlier round knows nothing of a column that varied only later.
+        studied = data.observations[: policy.settings.get("transitions")]
+        schema = policy.schema.holding_constants(studied)
+        return replace(policy, schema=schema, notes=notes, learning_curve=curve).trained_on(data)
 
     def _attach(self, error: BaseException) -> None:
         vars(error).update(policy=None, data=None)
