@@ -136,6 +136,7 @@ class Averager:
     Args:
         states: The distinct states. Row i is in `states[places[i]]`, and took `actions[i]`.
         queries: The states at which `predict` gives Q-values.
+        weights: How many rows each row counts for.
     """
 
     def __init__(
@@ -146,8 +147,10 @@ class Averager:
         actions: np.ndarray,
         n_actions: int,
         queries: np.ndarray,
+        weights: np.ndarray | None = None,
     ) -> None:
         self._forest, self._n_actions = forest, n_actions
+        self._weights = 1.0 if weights is None else weights
         cells, self._cells = np.unique(places * n_actions + actions, return_inverse=True)
         self._cell_states, self._cell_actions = (
             c.astype(np.int32) for c in divmod(cells, n_actions)
@@ -155,14 +158,14 @@ class Averager:
         self._leaves = forest.apply(states)
         self._query_leaves = self._leaves if queries is states else forest.apply(queries)
         self._jumps = np.split(np.array(forest.nodes["jump"]), forest.roots[0, 1:])
-        counts = np.bincount(self._cells).astype(float)
+        counts = np.bincount(self._cells, weights).astype(float)
         self._counts = [self._sums(tree, counts) for tree in range(len(self._jumps))]
         work = (len(forest.nodes) + self._query_leaves.size) * n_actions
         self._threads = thread_count(None) if work > 2_000_000 else 0
 
     def predict(self, targets: np.ndarray, smoothing: Smoothing) -> np.ndarray:
         """Q-values at the queries, as (queries, actions)."""
-        terms = np.bincount(self._cells, targets)
+        terms = np.bincount(self._cells, targets * self._weights)
 
         def part(first: int) -> np.ndarray:
             total = np.zeros((self._query_leaves.shape[1], self._n_actions))
@@ -174,7 +177,7 @@ class Averager:
 
     def forest(self, targets: np.ndarray, smoothing: Smoothing) -> Forest:
         """The trees, with each action's Q-value in their leaves."""
-        terms = np.bincount(self._cells, targets)
+        terms = np.bincount(self._cells, targets * self._weights)
         values = [self._values(tree, terms, smoothing) for tree in range(len(self._jumps))]
         return replace(self._forest, values=np.concatenate(values))
 

@@ -1,0 +1,334 @@
+"""A constant, ridge regression, a sparse fit and trees, weighed by held-out rows (Breiman, 1996).
+
+The same stack fits a mean, and the effects of actions. For effects it minimises the R-loss (Nie and
+Wager, 2021): the square of `y - (effect of the action taken - effect of the usual mix)`, where `y`
+is what the state alone leaves unexplained. A mean is the case of one action that is never expected.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from foretree.data.split import Split, some_rows
+from foretree.regressors.linear import Moments, ridge, sparse
+from foretree.regressors.terms import Terms
+from foretree.regressors.trees.averaging import Averager, Smoothing, least_node_size
+from foretree.regressors.trees.forest import Forest
+from foretree.regressors.trees.grow import Limits, Table
+
+CANDIDATES = ("constant", "ridge", "sparse", "coarse trees", "medium trees", "fine trees")
+#: In standard errors: evidence that chance alone gives one time in twenty.
+SIGNIFICANT = 1.645
+# Budgets: the terms of the linear fits, multiplications for their sums, and numbers in a block.
+_TERMS, _LINEAR_TERMS, _PRODUCTS, _CELLS = 600, 1024, 1.5e9, 2**18
+_CONTRASTS, _LEAVES, _GROWING_ROWS = 4, 1000, 100_000
+_NEGLIGIBLE = 0.02  # of its standard error: a smaller coefficient is dropped
+_WEIGHT_SPREAD = 0.3  # the prior deviation of a candidate's weight from an equal share
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """A linear function of some terms, plus a forest."""
+
+    terms: Terms
+    coefficients: np.ndarray  #: (terms, outputs)
+    forest: Forest | None = None
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """(rows, outputs)."""
+        values = np.empty((len(x), self.coefficients.shape[1]))
+        for rows in blocks(len(x), len(self.terms)):
+            values[rows] = self.terms(x[rows]) @ self.coefficients
+        if self.forest is not None:
+            values += self.forest.predict(x)[:, 0]
+        return values
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        trees = {} if self.forest is None else self.forest.to_arrays()
+        return {"coefficients": self.coefficients, **self.terms.to_arrays(), **trees}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray], n_features: int, n_outputs: int) -> Self:
+        """The inverse of `to_arrays`. Raises ValueError for arrays that do not fit together."""
+        terms = Terms.from_arrays(arrays, n_features)
+        forest = Forest.from_arrays(arrays, n_features) if "roots" in arrays else None
+        coefficients = arrays["coefficients"].astype(float).reshape(len(terms), n_outputs)
+        if not np.isfinite(coefficients).all() or (forest and forest.values.shape[1] != n_outputs):
+            raise ValueError("a regressor does not match its actions")
+        return cls(terms, coefficients, forest)
+
+
+class Treatments(NamedTuple):
+    """What each row was given, and might have been."""
+
+    taken: np.ndarray  #: (rows,) codes
+    chances: np.ndarray  #: (rows, actions) propensities, which owe nothing to the row itself
+    doses: np.ndarray | None = None  #: (actions,) numbers, if the actions are ordered
+
+    def contrast(self, values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+        """From the (rows, actions) `values` of these rows: the taken one's, less the expected."""
+        own = values[np.arange(len(values)), self.taken[rows]]
+        return np.asarray(own - np.einsum("ij,ij->i", values, self.chances[rows]))
+
+    def centred(self, basis: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+        """The same for each column of an (actions, terms) `basis` that all rows share."""
+        chances = self.chances[rows]
+        return np.asarray(
+            basis[self.taken[rows]] - (chances if chances.strides[0] else chances[:1]) @ basis
+        )
+
+    def basis(self) -> tuple[np.ndarray, np.ndarray]:
+        """Functions of the action (actions, terms), and the prior probability of each."""
+        count = self.chances.shape[1]
+        if count <= 2:
+            return np.array([[1.0]] if count == 1 else [[-1.0], [1.0]]), np.ones(1)
+        each, prior = np.eye(count) * np.sqrt(count), np.full(count, 1 / count)
+        if self.doses is None:
+            return each, prior
+        terms, likely = Terms.of(self.doses[:, None], _TERMS)
+        smooth = terms(self.doses[:, None])[:, 1:]
+        return np.hstack([smooth, each]), np.append(likely[1:], likely[0] * prior)
+
+
+class CrossFit(NamedTuple):
+    """A stack, and what it predicts for rows that it has not seen."""
+
+    model: Stack  #: from all rows
+    held_out: np.ndarray  #: (rows,) each row's prediction; of effects, its `Treatments.contrast`
+    by_fold: dict[int, Stack]  #: for each fold, a model that has not seen it
+    weights: dict[str, float]  #: of `CANDIDATES`
+    constant: Stack  #: the first candidate alone
+    held_out_constant: np.ndarray
+
+
+def fit(
+    x: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray | None = None,
+    *,
+    split: Split,
+    rng: np.random.Generator,
+    treatments: Treatments | None = None,
+    n_trees: int = 40,
+) -> CrossFit:
+    """The mean of `y` (rows,) given `x` (rows, features), or with `treatments` their effects.
+
+    `weights` must be positive. Where too few rows can be held out, only the constant counts.
+    """
+    weights = np.ones(len(y)) if weights is None else weights / weights.mean()
+    mean = 0.0 if treatments is not None else float(np.average(y, weights=weights))
+    unit = float(np.abs(y - mean).max()) or 1.0
+    y = (y - mean) / unit
+    if treatments is None:
+        treatments = Treatments(np.zeros(len(y), int), np.zeros((len(y), 1)))
+    design = _Design(x, treatments)
+    folds = usable_folds(split)
+    parts = {
+        k: design.moments(np.flatnonzero(split.folds == k), y, weights)
+        for k in np.unique(split.folds)
+    }
+    total = reduce(Moments.plus, parts.values())
+    lines, forests = {}, {}
+    predicted = np.zeros((len(y), len(CANDIDATES)))
+    for fold in folds:
+        gap = design.moments(
+            np.flatnonzero((split.follows == fold) & (split.folds != fold)), y, weights
+        )
+        lines[fold] = design.candidates(total.plus(parts[fold], -1).plus(gap, -1))
+        inside, outside = np.flatnonzero(split.training(fold)), np.flatnonzero(split.folds == fold)
+        constant = design.model(lines[fold][0]).coefficients.sum(axis=0)
+        rest = y - treatments.centred(constant[:, None], slice(None))[:, 0]
+        forests[fold] = _forests(
+            x, rest, weights, treatments, inside, -(-n_trees // len(folds)), rng
+        )
+        models = [design.model(each) for each in lines[fold]]
+        for part in blocks(len(outside), len(constant)):
+            rows = outside[part]
+            values = [model.predict(x[rows]) for model in models]
+            trees = np.split(forests[fold].predict(x[rows])[:, 0], 3, axis=1)
+            values += [values[0] + each for each in trees]
+            predicted[rows] = np.column_stack([treatments.contrast(each, rows) for each in values])
+
+    def blend(shares: np.ndarray, line: np.ndarray, trees: list[Forest]) -> Stack:
+        model = design.model(np.array([1 - shares[1] - shares[2], *shares[1:3]]) @ line)
+        coefficients = unit * model.coefficients
+        coefficients[0] += mean
+        if not (trees and shares[3:].any()):
+            return Stack(model.terms, coefficients)
+        forest = Forest.join(trees)
+        values = unit * shares[3:] @ forest.values.reshape(len(forest.nodes), 3, -1)
+        forest = replace(forest, values=values, roots=forest.roots.reshape(1, -1))
+        return Stack(model.terms, coefficients, forest)
+
+    root = np.sqrt(weights)
+    only_constant, line = np.eye(len(CANDIDATES))[0], design.candidates(total)
+    shares = convex_weights(predicted * root[:, None], y * root) if folds else only_constant
+    held_out, by_fold = np.zeros(len(y)), {}
+    for fold in folds:
+        held, others = split.held_out(fold), ~split.held_out(fold)
+        own = convex_weights(predicted[others] * root[others, None], (y * root)[others])
+        held_out[held], by_fold[fold] = (
+            predicted[held] @ own,
+            blend(own, lines[fold], [forests[fold]]),
+        )
+    return CrossFit(
+        blend(shares, line, list(forests.values())),
+        mean + unit * held_out,
+        by_fold,
+        dict(zip(CANDIDATES, shares.tolist(), strict=True)),
+        blend(only_constant, line, []),
+        mean + unit * predicted[:, 0],
+    )
+
+
+def usable_folds(split: Split) -> list[int]:
+    """The folds that have rows, and leave some to train on."""
+    return [int(fold) for fold in np.unique(split.folds) if split.training(fold).any()]
+
+
+def convex_weights(predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The non-negative weights, summing to 1, by which columns predict `y` best.
+
+    They are drawn toward equal shares as far as the rows cannot tell the columns apart.
+    """
+    from scipy.optimize import nnls
+
+    errors, count = predicted - y[:, None], predicted.shape[1]
+    gram = errors.T @ errors
+    if not gram.any():
+        return np.eye(count)[0]
+    noise = max(np.diag(gram).min() / len(y), 1e-12 * gram.max())
+    gram = gram + noise / _WEIGHT_SPREAD**2 * np.eye(count)
+    # Least squares toward a sum of 1 gives the least w'Gw on the simplex, up to scale.
+    root = np.linalg.cholesky(gram / np.diag(gram).min()).T
+    shares = nnls(np.vstack([root, np.ones(count)]), np.eye(count + 1)[-1])[0]
+    return np.asarray(shares / shares.sum())
+
+
+def standard_errors(terms: np.ndarray, split: Split) -> float:
+    """How many standard errors the sum of the rows' `terms` is above 0, with blocks as units."""
+    sums = np.bincount(split.blocks, terms)[np.unique(split.blocks)]
+    if len(sums) < 2 or not sums.any():
+        return 0.0
+    return float(
+        sums.mean() / max(sums.std(ddof=1), 1e-12 * np.abs(sums).max()) * np.sqrt(len(sums))
+    )
+
+
+def evidence(terms: np.ndarray, split: Split) -> float:
+    """`standard_errors` of the rows' held-out predictions times their residuals.
+
+    Each pair of rows enters that sum twice, as each helps to predict the other. Where there is
+    nothing to predict, this doubles its variance.
+    """
+    return standard_errors(terms, split) / float(np.sqrt(2))
+
+
+def blocks(count: int, width: int) -> Iterator[slice]:
+    """Slices of `count` rows, each short enough that a table so wide stays in the cache."""
+    size = max(_CELLS // max(width, 1), 1024)
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+def contrasts(count: int, doses: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """Orthogonal contrasts (actions, a few) for trees to split on. Those of doses are smooth."""
+    if count == 1:
+        return np.ones((1, 1))
+    directions = np.column_stack([np.ones(count), rng.normal(size=(count, _CONTRASTS))])
+    if doses is not None:
+        places = (doses.argsort().argsort()[:, None] + 0.5) / count
+        directions = np.cos(np.pi * places * np.arange(_CONTRASTS + 1))
+    return np.asarray(np.sqrt(count) * np.linalg.qr(directions)[0][:, 1:])
+
+
+class _Design:
+    """The linear candidates' terms: the likeliest products of a state's term and an action's."""
+
+    def __init__(self, x: np.ndarray, treatments: Treatments) -> None:
+        self._x, self._treatments = x, treatments
+        self._basis, by_action = treatments.basis()
+        most = min(_TERMS, int(np.sqrt(_PRODUCTS / len(x))))
+        terms, by_state = Terms.of(x, max(most, min(x.shape[1] + 1, _LINEAR_TERMS)))
+        prior = by_state[:, None] * by_action
+        lines = terms.is_linear
+        # The constant goes with every action. So does each line, if there is room.
+        needed = (
+            lines if lines.sum() * len(by_action) <= _LINEAR_TERMS else np.arange(len(terms)) == 0
+        )
+        most = max(most, needed.sum() * len(by_action) + most // 2)
+        kept = np.sort(np.argsort(-(prior + needed[:, None]), axis=None, kind="stable")[:most])
+        of_state, self._of_action = np.divmod(kept, len(by_action))
+        used, self._of_state = np.unique(of_state, return_inverse=True)
+        self._terms, self._prior = terms.only(used), prior.ravel()[kept]
+        self._constant, self._lines = np.flatnonzero(of_state == 0), np.flatnonzero(lines[of_state])
+
+    def moments(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Moments:
+        gram, cross = np.zeros((len(self._prior),) * 2), np.zeros(len(self._prior))
+        for part in blocks(len(rows), len(cross)):
+            block = rows[part]
+            root = np.sqrt(weights[block])
+            terms = self._terms(self._x[block]).T
+            actions = self._treatments.centred(self._basis, block).T * root
+            if len(actions) > 1:
+                terms, actions = (
+                    terms[self._of_state],
+                    np.ascontiguousarray(actions)[self._of_action],
+                )
+            terms *= actions
+            gram += terms @ terms.T
+            cross += terms @ (root * y[block])
+        return Moments(gram, cross, weights[rows] @ y[rows] ** 2, weights[rows].sum())
+
+    def candidates(self, moments: Moments) -> np.ndarray:
+        """(3, terms): the coefficients of the constant, the ridge and the sparse fit."""
+        found = np.zeros((3, len(self._prior)))
+        found[:2, self._constant] = ridge(moments.only(self._constant), self._prior[self._constant])
+        rest = moments.less(found[0]).only(self._lines)
+        found[1, self._lines] += ridge(rest, self._prior[self._lines])
+        found[2] = sparse(moments, self._prior)
+        noise = moments.less(found[2]).square / moments.mass
+        found[2] *= found[2] ** 2 * np.diag(moments.gram) > _NEGLIGIBLE**2 * noise
+        return found
+
+    def model(self, coefficients: np.ndarray) -> Stack:
+        """With the constant first, and without the terms that do not count."""
+        table = np.zeros((len(self._terms), self._basis.shape[1]))
+        table[self._of_state, self._of_action] = coefficients
+        used = table.any(axis=1) | (np.arange(len(table)) == 0)
+        return Stack(self._terms.only(used), table[used] @ self._basis.T)
+
+
+def _forests(
+    x: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    treatments: Treatments,
+    rows: np.ndarray,
+    n_trees: int,
+    rng: np.random.Generator,
+) -> Forest:
+    """Extra-Trees on these rows, with each action's value at three smoothings side by side."""
+    count, taken = treatments.chances.shape[1], treatments.taken[rows]
+    used = rows[some_rows(len(rows), _GROWING_ROWS, rng)]
+    signs = treatments.centred(contrasts(count, treatments.doses, rng), slice(None))[used]
+    least = max(2, len(used) // _LEAVES, least_node_size(len(used), len(used), count))
+    trees = Table(x[used]).grow(
+        y[used, None] * signs,
+        n_trees=n_trees,
+        rng=rng,
+        limits=Limits(min_samples_split=least),
+        weights=weights[used] if np.ptp(weights) else None,
+    )[0]
+    # Overlap weights (Li et al., 2018) make the rows of different actions in a node comparable.
+    overlap = weights[rows] * np.maximum(1 - treatments.chances[rows, taken], 1e-3)
+    states = x[rows]
+    averager = Averager(
+        trees, states, np.arange(len(rows)), taken, count, states, overlap / overlap.mean()
+    )
+    root = np.sqrt(len(rows))
+    sizes = 4 * root, root, 2.0
+    values = [averager.forest(y[rows], Smoothing(int(n), n / 4, 0.0)).values for n in sizes]
+    return replace(trees, values=np.hstack(values))
