@@ -66,7 +66,7 @@ def test_fit_prints_what_it_took_and_checks_choices(run):
     assert ft.load("p").actions == ["=open()", "shut"]
     assert "'horizn' is not a setting" in run(*command, "p", "--set", "horizn=1")
     assert "NAME=VALUE" in run(*command, "p", "--set", "horizon")
-    assert "the log itself" in run(*command, "log.csv")
+    assert "itself an input" in run(*command, "log.csv")
 
 
 def test_act_matches_columns_by_name_and_keeps_text_as_text(run, policy, tmp_path):

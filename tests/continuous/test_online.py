@@ -46,9 +46,9 @@ class Lamp(gym.Env):
 STATE = {"z": 5, "a": 2}
 
 
-def mean_return(env, policy, episodes=10):
+def mean_return(env, policy, episodes=10, first_seed=1000):
     total = 0.0
-    for seed in range(1000, 1000 + episodes):
+    for seed in range(first_seed, first_seed + episodes):
         observation, over = env.reset(seed=seed)[0], False
         while not over:
             observation, reward, *ends, _ = env.step(policy.act(observation))
@@ -126,4 +126,5 @@ def test_a_goal_is_found_with_no_reward_on_the_way():
     def solved(steps, policy):
         return steps % 500 == 0 and mean_return(env, policy, episodes=2) > 80
 
-    assert mean_return(env, ft.train(task, steps=4000, callback=solved)) > 80
+    policy = ft.train(task, steps=4000, callback=solved)
+    assert mean_return(env, policy, first_seed=2000) > 80  # not the episodes that stopped it

@@ -58,3 +58,47 @@ def test_images_stay_uint8():
 def test_an_unknown_id_is_named():
     with pytest.raises(ft.ForetreeError, match="CartPoel"):
         ft.collect("CartPoel-v1", steps=1)
+
+
+class Odd(gym.Env):
+    """Scales its action in place, and answers with what it was made with."""
+
+    observation_space = gym.spaces.Box(np.finfo(float).min, np.finfo(float).max, (2,), float)
+
+    def __init__(self, seen=(0.0, 0.0), reward=0.0, mask=None):
+        self.seen, self.reward = np.array(seen), reward
+        self.info = {} if mask is None else {"action_mask": mask}
+        self.action_space = gym.spaces.Box(-1, 1, (1,)) if mask is None else gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return self.seen, self.info
+
+    def step(self, action):
+        action *= 0.1
+        return self.seen, self.reward, True, False, self.info
+
+
+def test_the_action_that_was_sent_is_stored_whatever_the_environment_does_to_it():
+    constant = np.array([0.5], np.float32)
+    assert ft.collect(Odd(), steps=3, policy=lambda _: constant).actions.tolist() == [[0.5]] * 3
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (Odd(reward=np.ones(2)), "step 1. It must be one finite number"),
+        (Odd(reward=None), "reward None"),
+        (Odd(mask=[1, 1, 1]), r"action_mask has shape \(3,\)"),
+        (Odd(seen=(np.nan, np.nan), mask=[1, 1]), "Every observation so far is NaN"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The environment's observation_0 is NaN")
+def test_faults_of_an_environment_are_named(env, message):
+    with pytest.raises(ft.ForetreeError, match=message):
+        ft.train(env, steps=5)
+
+
+def test_a_missing_reading_is_reported_once():
+    with pytest.warns(UserWarning, match="observation_1 is NaN at step 1") as caught:
+        ft.collect(Odd(seen=(0, np.nan)), steps=5)
+    assert len(caught) == 1

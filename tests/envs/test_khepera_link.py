@@ -12,9 +12,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from foretree.envs.experience import Step
 from foretree.envs.khepera import Khepera, RobotError, link
 from foretree.envs.khepera.simulator import SimulatedRobot
-from foretree.support.errors import InputError, MissingExtraError
+from foretree.runs.checkpoint import checkpoint_at
+from foretree.support.errors import CheckpointError, InputError, MissingExtraError
 
 pytest.importorskip("serial")
 termios = pytest.importorskip("termios")
@@ -115,8 +117,42 @@ def test_the_wheels_stop_when_a_command_fails(firmware, robot, reply, message):
     firmware.faults["D,5,5"] = [reply]
     with pytest.raises(RobotError, match=message):
         robot.drive(5, 5)
-    assert firmware.commands[1:] == ["D,5,5", "D,0,0"]
+    assert firmware.commands[1:3] == ["D,5,5", "D,0,0"]
     assert len(robot.picture()) == 64
+
+
+def test_a_lost_reply_does_not_prolong_the_step(firmware):
+    firmware.faults["D,5,5"] = [b""]
+    robot = link.SerialRobot(firmware.port, 9600, timeout=60)
+    driving = threading.Thread(target=robot.drive, args=(5, 5))
+    driving.start()
+    deadline = time.monotonic() + 10
+    while len(firmware.commands) < 3 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    seen = list(firmware.commands)
+    os.write(firmware.master, b"d\r\n")  # it was only late
+    driving.join()
+    robot.close()
+    assert seen[1:3] == ["D,5,5", "D,0,0"]
+
+
+def test_a_resumed_run_drives_to_the_same_target(firmware, tmp_path):
+    def resumed(**options):
+        with (
+            Khepera(port=firmware.port, timeout=10, **options) as env,
+            checkpoint_at(tmp_path / "run", env, 0.9, 0) as checkpoint,
+        ):
+            picture = env.target.picture
+            rest = 0.0, picture, True, False, 0, 1.0, None, None
+            checkpoint.journal.append(Step(picture, np.zeros(2), *rest))
+            return picture
+
+    first = resumed()
+    firmware.body.drive(-40, -40)
+    assert not np.array_equal(firmware.body.picture(), first)
+    assert np.array_equal(resumed(), first)
+    with pytest.raises(CheckpointError, match="another target"):
+        resumed(target=firmware.body.picture())
 
 
 def test_an_unconfirmed_stop_is_repeated_reported_and_tried_again_on_closing(firmware, robot):

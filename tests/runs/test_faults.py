@@ -144,7 +144,7 @@ def test_a_full_disk_stops_the_run_and_damages_nothing(limit, file):
         ("--checkpoint p", "own checkpoint"),
         ("--report no/r.html", "does not exist"),
         ("--report p", "different files"),
-        ("--log log.csv --output log.csv", "the log itself"),
+        ("--log log.csv --output log.csv", "itself an input"),
         ("--log log.csv", "with --observation"),
         ("--reward pay", "only with --log"),
         ("--set colour=red", "not a setting"),

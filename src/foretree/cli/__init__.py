@@ -38,7 +38,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C: keep what there is
     try:
-        app()
+        app(windows_expand_args=False)  # `sensor_*` is a pattern of columns, not of files
     except Exception as error:
         if (message := described(error)) is None:
             raise

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from foretree.cli.guard import Force, guard
 from foretree.cli.logs import with_log_options
 from foretree.cli.output import Json, emit
 
@@ -21,18 +22,18 @@ def act(
         Path | None, typer.Option(help="A .csv, .tsv, .parquet, .jsonl or .xlsx file.")
     ] = None,
     keep: Annotated[list[str] | None, typer.Option(help="Columns to copy to the result.")] = None,
+    force: Force = False,
     json: Json = False,
     **options: Any,
 ) -> None:
     """Give each row's action and Q-values, and flag unusual rows. By default it prints CSV."""
-    from foretree.logs.sources import refuse_overwriting
     from foretree.logs.write import check_output, for_spreadsheet, write_table
     from foretree.policy.policy import load
     from foretree.policy.tables import act_on_table
 
     if output is not None:
         check_output(output)
-        refuse_overwriting(output, tables, "table")
+        guard([(output, "table of actions")], [policy, *tables], force)
     frame, notes, blank = act_on_table(load(policy), tables, keep=keep, **options)
     for note in notes:
         typer.echo(note, err=True)

@@ -1,15 +1,18 @@
 """`foretree evaluate`."""
 
 import re
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from foretree.cli.cluster import Scheduler, computing_on
+from foretree.cli.environment import EnvArguments, environment
+from foretree.cli.guard import Force, guard
 from foretree.cli.logs import flag, read, typed, with_log_options
 from foretree.cli.output import Json, Seed, emit
-from foretree.cli.reporting import Report, assessed, check_outputs
+from foretree.cli.reporting import Report, assessed
 from foretree.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,6 +40,8 @@ def evaluate(
     report: Report = None,
     seed: Seed = 0,
     scheduler: Scheduler = None,
+    env_arguments: EnvArguments = None,
+    force: Force = False,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -48,16 +53,19 @@ def evaluate(
     if not (logs := files if always is not None else files[1:]):
         raise InputError("Give a policy and then a log or an environment; or --always and a log.")
     is_environment = _is_environment(logs)
-    check_outputs([report], files[:-1] if is_environment else files, "policy or log")
+    guard([(report, "report")], files[:-1] if is_environment else files, force)
     policy = load(files[0]) if always is None else _action(always)
     if is_environment:
         if options:
             raise InputError(f"{flag(next(iter(options)))} applies only to a log.")
-        source: Any = logs[0]
+        opening: Any = environment(logs[0], env_arguments)
+    elif env_arguments:
+        raise InputError("--env-arg applies only to an environment.")
     else:
         source = read(logs, options if always is not None else _as_trained(policy) | options)
         typer.echo(f"{check(source)}\n", err=True)
-    with computing_on(scheduler):
+        opening = nullcontext(source)
+    with computing_on(scheduler), opening as source:
         estimate, rows = evaluation(
             policy, source, discount=discount, horizon=horizon, episodes=episodes, seed=seed
         )

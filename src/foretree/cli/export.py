@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from foretree.cli.guard import Force, guard
 from foretree.cli.output import Json, emit
-from foretree.support.atomic import check_writable
 
 _LOOKAHEAD = {
     "included": "The model looks ahead, as the policy does.",
@@ -29,14 +29,17 @@ def export(
             "--require-allowed", help="Make allowed a required input, so JavaScript can give it."
         ),
     ] = False,
+    force: Force = False,
     json: Json = False,
 ) -> None:
     """Write a policy as an ONNX model."""
     from foretree.export import export_onnx
     from foretree.policy.policy import load
 
-    check_writable(output)
-    model = export_onnx(load(policy), output, lookahead=lookahead, require_allowed=require_allowed)
+    guard([(output, "ONNX export")], [policy], force)
+    model = export_onnx(
+        load(policy), output, lookahead=lookahead, require_allowed=require_allowed, force=force
+    )
     size = output.stat().st_size
     inputs, optional = list(model["inputs"]), list[dict[str, Any]]()
     if "allowed" in model:

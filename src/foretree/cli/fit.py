@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from foretree.cli.cluster import Scheduler, computing_on
+from foretree.cli.guard import Force, guard
 from foretree.cli.learning import Choices, Discount, Horizon, Output, chosen, deliver
 from foretree.cli.logs import Logs, read, with_log_options
 from foretree.cli.output import Json, Seed
-from foretree.cli.reporting import Report, assessed, check_outputs
+from foretree.cli.reporting import Report, assessed
 
 if TYPE_CHECKING:
     from foretree.policy.policy import Policy
@@ -27,6 +28,7 @@ def fit(
     horizon: Horizon = None,
     settings: Choices = None,
     scheduler: Scheduler = None,
+    force: Force = False,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -36,7 +38,7 @@ def fit(
 
     choices = chosen(settings, horizon)
     check_discount(discount)
-    check_outputs([output, report], logs)
+    guard([(output, "policy"), (report, "report")], logs, force)
     data = read(logs, options)
     checked = ft.check(data)
     typer.echo(f"{checked}\n", err=json)

@@ -2,12 +2,14 @@
 
 import json as jsonlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from foretree.cli.output import emit
+from foretree.support.atomic import free_name, is_occupied
 from foretree.support.errors import ForetreeError, InputError
 
 if TYPE_CHECKING:
@@ -22,23 +24,32 @@ Choices = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Fix a choice by hand. May be repeated."),
 ]
+_PARTIAL = "Learning stopped early, so this is the best policy until then."
+
+
+def keywords(pairs: list[str] | None, option: str) -> dict[str, Any]:
+    """Each NAME=VALUE of an option as a keyword. A value is JSON if it can be, and text if not."""
+    found: dict[str, Any] = {}
+    for pair in pairs or ():
+        name, equals, text = (piece.strip() for piece in pair.partition("="))
+        name = name.replace("-", "_")
+        if not (name and equals):
+            raise InputError(f"{option} takes NAME=VALUE, not {pair!r}.")
+        if name in found:
+            raise InputError(f"{option} gives {name} twice.")
+        try:
+            found[name] = jsonlib.loads(text.lower() if text in ("True", "False") else text)
+        except ValueError:
+            found[name] = text
+    return found
 
 
 def chosen(settings: list[str] | None, horizon: int | None) -> dict[str, Any]:
-    """Each NAME=VALUE as a keyword. A value is JSON if it can be, and text if not."""
-    choices: dict[str, Any] = {} if horizon is None else {"horizon": horizon}
-    for setting in settings or ():
-        name, equals, text = (piece.strip() for piece in setting.partition("="))
-        name = name.replace("-", "_")
-        if not (name and equals):
-            raise InputError(f"--set takes NAME=VALUE, not {setting!r}.")
-        if name in {*choices, "data", "env", "steps", "discount", "seed", "callback"}:
-            raise InputError(f"--set cannot give {name}: it is set another way.")
-        try:
-            choices[name] = jsonlib.loads(text.lower() if text in ("True", "False") else text)
-        except ValueError:
-            choices[name] = text
-    return choices
+    """The learner's keywords."""
+    choices, given = keywords(settings, "--set"), {} if horizon is None else {"horizon": horizon}
+    for name in choices.keys() & {*given, "data", "env", "steps", "discount", "seed", "callback"}:
+        raise InputError(f"--set cannot give {name}: it is set another way.")
+    return given | choices
 
 
 def deliver(
@@ -83,10 +94,25 @@ def deliver(
     emit(result, "\n".join([*lines, f"Saved the policy to {output}.", *last_lines]), as_json)
 
 
-def _rescue(policy: "Policy", output: Path) -> None:
-    """Save a stopped run's policy. A failure to do so must not hide why it stopped."""
+def _may_take_partial(path: Path) -> bool:
+    from foretree.policy.policy import load
+
     try:
-        policy.save(output)
+        return not is_occupied(path) or _PARTIAL in load(path).notes
+    except ForetreeError:
+        return False
+
+
+def _rescue(policy: "Policy", output: Path) -> None:
+    """Save a stopped run's policy, never over a finished one.
+
+    A failure to do so must not hide why it stopped.
+    """
+    try:
+        if not _may_take_partial(output):
+            output = output.with_name(f"{output.stem}.partial{output.suffix}")
+            output = output if _may_take_partial(output) else free_name(output)
+        replace(policy, notes=(*policy.notes, _PARTIAL)).save(output)
     except (OSError, ForetreeError) as error:
         typer.echo(f"Stopped early, and the policy so far could not be saved: {error}", err=True)
     else:

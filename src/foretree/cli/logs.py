@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 Logs = Annotated[
     list[str], typer.Argument(metavar="LOG...", help="Files, folders, patterns or a Minari id.")
 ]
-Env = Annotated[str, typer.Argument(help="A Gymnasium id, such as Pendulum-v1.")]
 _Text = str | None
 _Several = list[str] | None
 

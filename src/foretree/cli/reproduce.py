@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from foretree.cli.cluster import Scheduler, computing_on
+from foretree.cli.guard import Force, guard
 from foretree.cli.output import Json, emit
 
 app = typer.Typer(help="Redo a paper's experiments.", no_args_is_help=True, rich_markup_mode=None)
@@ -18,11 +19,13 @@ def pixels(
     output: Folder = Path("results/pixels"),
     seeds: Seeds = 5,
     scheduler: Scheduler = None,
+    force: Force = False,
     json: Json = False,
 ) -> None:
     """Figures 1 to 4 of Ernst, Marée and Wehenkel."""
     from foretree.experiments import pixels
 
+    _guard(output, pixels.FILES, force)
     with computing_on(scheduler):
         emit(*pixels.reproduce(output, seeds), json)
 
@@ -40,11 +43,13 @@ def anticipation(
     ] = None,
     n_jobs: Annotated[int | None, typer.Option(help="Processes. Default: all cores.")] = None,
     scheduler: Scheduler = None,
+    force: Force = False,
     json: Json = False,
 ) -> None:
     """Figures 3 to 5 of Maire, and the thruster's speed against the horizon."""
-    from foretree.experiments.anticipation import HORIZONS, reproduce
+    from foretree.experiments.anticipation import FILES, HORIZONS, reproduce
 
+    _guard(output, FILES, force)
     with computing_on(scheduler):
         result, text = reproduce(
             output,
@@ -55,3 +60,9 @@ def anticipation(
             n_jobs=n_jobs,
         )
     emit(result, text, json)
+
+
+def _guard(folder: Path, names: tuple[str, ...], force: bool) -> None:
+    if folder.is_dir():
+        kinds = ("figure" if name.endswith(".png") else "table of results" for name in names)
+        guard(zip(map(folder.joinpath, names), kinds, strict=True), [], force)

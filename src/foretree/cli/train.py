@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from foretree.cli.cluster import Scheduler, computing_on
+from foretree.cli.environment import Env, EnvArguments, environment
+from foretree.cli.guard import Force, guard
 from foretree.cli.learning import Choices, Discount, Horizon, Output, chosen, deliver
-from foretree.cli.logs import Env, flag, read, with_log_options
+from foretree.cli.logs import flag, read, with_log_options
 from foretree.cli.output import Json, Seed
-from foretree.cli.reporting import Report, assessed, check_outputs
-from foretree.support.errors import ForetreeError, InputError, described, is_environments
+from foretree.cli.reporting import Report, assessed
+from foretree.support.errors import InputError
 
 if TYPE_CHECKING:
     from foretree.data.transitions import Transitions
@@ -48,19 +50,20 @@ def train(
     report: Report = None,
     test_episodes: TestEpisodes = 0,
     scheduler: Scheduler = None,
+    env_arguments: EnvArguments = None,
+    force: Force = False,
     json: Json = False,
     logs: StartLogs = None,
     **options: Any,
 ) -> None:
     """Learn a policy by trial and error. If it is stopped, the same command resumes."""
     import foretree as ft
-    from foretree.envs.experience import opened
     from foretree.learners.defaults import train_with_rows
     from foretree.runs.loop import Run
 
     run = Run(steps, discount, seed, chosen(settings, horizon))
     folder = checkpoint or Path(f"{output}.checkpoint")
-    _check_paths([output, *filter(None, [report])], folder, logs or [])
+    _check_paths(output, report, folder, logs or [], force)
     log = _read_start(logs or [], options)
     if test_episodes == 1:
         raise InputError("--test-episodes must be at least 2, to give an interval.")
@@ -79,7 +82,7 @@ def train(
         kept = checkpoint or _retired(folder, output)
         return result | {"checkpoint": str(kept)}, [*lines, f"The run's steps are in {kept}."]
 
-    with computing_on(scheduler), opened(env) as made, _notices():
+    with computing_on(scheduler), environment(env, env_arguments) as made, _notices():
         if log is not None and "observation" not in options:
             _require_names(log, made)
         try:
@@ -87,19 +90,19 @@ def train(
         except BaseException as error:
             if rows or getattr(error, "data", None) is not None:
                 typer.echo(f"The steps are in {folder}. The same command resumes.", err=True)
-            # Typer would take a device's closed connection for a closed terminal, and say nothing.
-            if isinstance(error, EOFError | BrokenPipeError) and is_environments(error):
-                raise ForetreeError(described(error)) from error
             raise
 
 
-def _check_paths(outputs: list[Path], folder: Path, logs: list[str]) -> None:
+def _check_paths(
+    output: Path, report: Path | None, folder: Path, logs: list[str], force: bool
+) -> None:
     from foretree.runs.checkpoint import is_checkpoint
 
-    for path in [*outputs, *map(Path, logs)]:
+    for path in [output, *filter(None, [report]), *map(Path, logs)]:
         if path.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{path} would be part of this run's own checkpoint, {folder}.")
-    check_outputs(outputs, [log for log in logs if not is_checkpoint(log)])
+    inputs = [log for log in logs if not is_checkpoint(log)]
+    guard([(output, "policy"), (report, "report")], inputs, force)
 
 
 def _read_start(logs: list[str], options: dict[str, Any]) -> "Transitions | None":

@@ -2,26 +2,31 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from foretree.data.actions import ActionSpace, DiscreteActions, declared_space
 from foretree.data.cells import all_finite
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
-from foretree.support.errors import InputError, blame_environment, require_whole
+from foretree.support.errors import ForetreeError, InputError, blame_environment, require_whole
 from foretree.support.progress import progress_bar
 
 Env = gym.Env[Any, Any]
 
 
 @contextmanager
-def opened(env: str | Env) -> Iterator[Env]:
-    """The environment itself, or one made from its id and closed afterwards."""
+def opened(env: str | Env, keywords: dict[str, Any] | None = None) -> Iterator[Env]:
+    """The environment itself, or one made from its name and `keywords`, and closed afterwards.
+
+    The name is a Gymnasium id, or `module:name` for an id, class or function of that module.
+    """
     if isinstance(env, gym.Env):
         yield env
         return
@@ -30,7 +35,7 @@ def opened(env: str | Env) -> Iterator[Env]:
             f"env must be a Gymnasium id or one gymnasium.Env, not {type(env).__name__}."
         )
     try:
-        made = gym.make(env)
+        made = _made(env, keywords or {})
     except (gym.error.Error, ImportError) as error:
         raise InputError(f"Cannot make the environment {env!r}: {error}") from error
     except Exception as error:
@@ -45,18 +50,41 @@ def opened(env: str | Env) -> Iterator[Env]:
             warnings.warn(f"The environment did not close: {error!r}", stacklevel=1)
 
 
+def _made(name: str, keywords: dict[str, Any]) -> Env:
+    module, _, attribute = name.rpartition(":")
+    maker = getattr(import_module(module), attribute, None) if module else None
+    if maker is None or attribute in gym.registry:
+        return gym.make(name, **keywords)
+    # An id of its own lets a checkpoint tell this environment and these keywords from others.
+    spec = EnvSpec(
+        f"{module}.{attribute}", lambda **given: maker(**given), disable_env_checker=True
+    )
+    return gym.make(spec, **keywords)
+
+
 def space_schema(space: gym.Space[Any]) -> Schema:
     """The schema of an environment's observations."""
-    sampler = deepcopy(space)
-    sampler.seed(0)
     problem = InputError(f"Observations from {space} are not supported: they must be numbers.")
     try:
-        schema = Schema.learn([_named(sampler.sample()) for _ in range(16)])
+        schema = Schema.learn([_named(_example(space, seed)) for seed in range(16)])
     except (ValueError, TypeError) as error:
         raise problem from error
     if any(field.categories is not None for field in schema.fields):
         raise problem
     return schema
+
+
+def _example(space: gym.Space[Any], seed: int) -> Any:
+    """A member of `space`. A Box is not sampled, since that overflows between very wide bounds."""
+    if isinstance(space, gym.spaces.Dict):
+        return {name: _example(part, seed) for name, part in space.items()}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(_example(part, seed) for part in space)
+    if isinstance(space, gym.spaces.Box):
+        return np.zeros(space.shape, space.dtype).clip(space.low, space.high)
+    sampler = deepcopy(space)
+    sampler.seed(seed)
+    return sampler.sample()
 
 
 def _named(observation: Any) -> Any:
@@ -124,7 +152,7 @@ class Experience:
             declared_space(env.action_space),
         )
         self.curve: list[tuple[int, float]] = []  #: per finished episode: steps so far, its return
-        self.episode_steps = 0
+        self.episode_steps, self._had_blank = 0, False
         self._seed: int | None = int(seed)
         self.steps, self._on_step, self._return = list[Step](), on_step, 0.0
         for step in earlier:
@@ -155,12 +183,12 @@ class Experience:
         """Take `action`, in the environment's own terms; true if the episode is then over."""
         _, stacked, allowed = self._now()
         try:
-            observation, reward, terminated, truncated, info = self.env.step(action)
+            # Copied, since an environment may change its argument.
+            observation, reward, terminated, truncated, info = self.env.step(deepcopy(action))
         except Exception as error:
             blame_environment(error, f"at step {len(self) + 1:,}")
             raise
-        if not np.isfinite(reward := float(np.asarray(reward).item())):
-            raise InputError(f"The environment gave the reward {reward} at step {len(self) + 1}.")
+        reward = self._reward(reward)
         self._current = _, following, next_allowed = self._seen(observation, info, terminated)
         outcome = reward, following[0], bool(terminated), bool(truncated)
         rest = self._episode, propensity, allowed, next_allowed
@@ -176,9 +204,27 @@ class Experience:
         """The steps from `start` to `stop`. An unfinished episode is marked as truncated."""
         return as_transitions(self.steps[start:stop], self.schema, self.action_space)
 
+    def salvaged(self) -> Transitions | None:
+        """The steps so far, for an error to carry. Rows that cannot be used must not hide it."""
+        with suppress(ForetreeError):
+            return self.transitions() if self.steps else None
+        return None
+
     def learning_curve(self) -> np.ndarray:
         """(episodes, 2): the steps so far at each episode's end, and its undiscounted return."""
         return np.array(self.curve, float).reshape(-1, 2)
+
+    def _reward(self, given: Any) -> float:
+        try:
+            reward = float(np.asarray(given).item())
+        except (TypeError, ValueError):
+            reward = np.nan
+        if not np.isfinite(reward):
+            raise InputError(
+                f"The environment gave the reward {given} at step {len(self) + 1}. "
+                "It must be one finite number."
+            )
+        return reward
 
     def _record(self, step: Step) -> bool:
         goes_on = self.steps and self.steps[-1].episode == step.episode
@@ -204,11 +250,27 @@ class Experience:
         mask = info.get("action_mask") if isinstance(self.action_space, DiscreteActions) else None
         # Copied, since an environment may write its next observation into the same array.
         stacked = self.schema.stack(_named(observation))[0].copy()
-        # Once recorded, such a row would make all the others unusable.
-        if not (terminal or all_finite(stacked)) and (infinite := np.isinf(stacked)).any():
-            column = self.schema.columns[infinite.argmax()]
-            raise InputError(f"The environment's {column} is infinite at step {len(self) + 1}.")
+        if not (terminal or all_finite(stacked)):
+            self._check_cells(stacked)
+        if mask is not None and np.shape(mask) != (len(self.action_space),):
+            raise InputError(
+                f"The environment's action_mask has shape {np.shape(mask)} at step "
+                f"{len(self) + 1}, but there are {len(self.action_space)} actions."
+            )
         return observation, stacked, None if mask is None else np.array(mask, bool)
+
+    def _check_cells(self, stacked: np.ndarray) -> None:
+        infinite = np.isinf(stacked)
+        column = self.schema.columns[(infinite if infinite.any() else np.isnan(stacked)).argmax()]
+        if infinite.any():  # once recorded, such a row would make all the others unusable
+            raise InputError(f"The environment's {column} is infinite at step {len(self) + 1}.")
+        if not self._had_blank:
+            self._had_blank = True
+            warnings.warn(
+                f"The environment's {column} is NaN at step {len(self) + 1}. Here and from now on, "
+                "that is taken as a missing reading.",
+                stacklevel=1,
+            )
 
 
 def collect(
@@ -218,6 +280,8 @@ def collect(
 
     `policy` is a `Policy` or a function from an observation to an action. By default actions are
     uniformly random, and discrete ones have their propensities recorded.
+
+    Ctrl-C or an error carries the steps so far as `data`, which is None if there are none.
     """
     require_whole("steps", steps)
     if policy is not None and not callable(policy) and not hasattr(policy, "act"):
@@ -227,10 +291,14 @@ def collect(
     with opened(env) as made, progress_bar("Collecting", steps, progress) as advance:
         experience = Experience(made, seed)
         choose = _chooser(experience, policy, seed)
-        for _ in range(steps):
-            experience.step(*choose())
-            advance()
-    return experience.transitions()
+        try:
+            for _ in range(steps):
+                experience.step(*choose())
+                advance()
+            return experience.transitions()
+        except BaseException as error:
+            vars(error)["data"] = experience.salvaged()
+            raise
 
 
 def _chooser(experience: Experience, policy: Any, seed: int) -> Callable[[], tuple[Any, float]]:

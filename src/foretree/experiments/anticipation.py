@@ -20,6 +20,7 @@ from foretree.support.errors import InputError, require_whole
 from foretree.support.parallel import thread_count
 from foretree.support.progress import progress_bar
 
+FILES = ("runs.jsonl", "results.md", "figures-3-4.png", "figure-5.png", "thruster.png")
 HORIZONS = (1, 2, 4, 8, 16)
 WARMUP = 50
 

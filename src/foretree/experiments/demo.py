@@ -6,6 +6,7 @@ finer its grade; moisture that is left at the end lowers the price. Operators go
 
 import shlex
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from foretree.learners.defaults import fit
 from foretree.logs.read import read_log
 from foretree.logs.write import write_table
 from foretree.report import write_report
-from foretree.support.atomic import check_writable
+from foretree.support.atomic import write_beside
+from foretree.support.errors import InputError
 from foretree.support.text import titled
 
 BATCHES, STEPS, DISCOUNT = 2000, 4, 1.0
@@ -73,14 +75,24 @@ def true_value(choose: Chooser, rng: np.random.Generator, batches: int = 10_000)
     return float(simulate(choose, batches, rng)["profit"].sum() / batches)
 
 
-def demo(folder: Path, seed: int, batches: int = BATCHES) -> tuple[dict[str, Any], str]:
+def paths(folder: Path) -> list[Path]:
+    """Where the log, the policy and the report go."""
+    return [folder / f"dryer.{suffix}" for suffix in ("csv", "foretree", "html")]
+
+
+def demo(
+    folder: Path, seed: int, batches: int = BATCHES, force: bool = False
+) -> tuple[dict[str, Any], str]:
     """Write the log, the policy and the report to `folder`; the result as data and as text."""
     folder.mkdir(parents=True, exist_ok=True)
-    log, saved, page = (folder / f"dryer.{suffix}" for suffix in ("csv", "foretree", "html"))
-    for path in (log, saved, page):
-        check_writable(path)
+    log, saved, page = paths(folder)
     rng = np.random.default_rng(seed)
-    write_table(simulate(operators(rng), batches, rng), log)
+    write = partial(write_table, simulate(operators(rng), batches, rng))
+    if force:
+        write(log)
+    elif (written := write_beside(log, write)) != log:
+        written.unlink()
+        raise InputError(f"{log} holds another log. Give another --output, or --force.")
     data = read_log(log, **ROLES)  # type: ignore[arg-type]
     policy = fit(data, discount=DISCOUNT, seed=seed)
     policy.save(saved)

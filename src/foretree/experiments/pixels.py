@@ -20,6 +20,7 @@ from foretree.policy.policy import Policy
 from foretree.support.progress import progress_bar
 from foretree.support.workers import task_results
 
+FILES = ("results.md", *(f"figure-{number}.png" for number in range(1, 5)))
 ITERATIONS = 10
 SIZES = (500, 1000, 2000, 4000, 8000, 10_000)
 DRAWN_SIZES = (500, 2000, 8000)

@@ -10,12 +10,18 @@ from foretree.support.errors import InputError, PolicyFileError, import_extra
 
 
 def export_onnx(
-    policy: Policy, path: PathLike, *, lookahead: bool = True, require_allowed: bool = False
+    policy: Policy,
+    path: PathLike,
+    *,
+    lookahead: bool = True,
+    require_allowed: bool = False,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Write an ONNX model that takes the user's columns and answers as `policy.act` does.
 
     Args:
-        path: A file already there is replaced whole or not at all, and never if it is a policy.
+        path: A file already there is replaced whole or not at all, and if it is a policy, only
+            with `force`.
         lookahead: False leaves the look-ahead out. The model is smaller, but acts differently.
         require_allowed: Make `allowed` a required input, the only kind that JavaScript can give.
             It always is for a policy that learned where some actions were not allowed.
@@ -29,7 +35,7 @@ def export_onnx(
             f"export_onnx needs a Policy, not {type(policy).__name__}. foretree.load reads one."
         )
     check_writable(path)
-    if _holds_policy(path):
+    if not force and _holds_policy(path):
         raise InputError(f"{path} is a policy file. Write the ONNX model to another file.")
     import_extra("onnx", "onnx")
     from foretree.export.assembly import assemble

@@ -98,15 +98,10 @@ def _parts(source: Any, dialect: Dialect) -> Iterator[Part]:
                 yield _READERS.get(path.suffix.lower(), formats.read_text)(path, dialect)
 
 
-def refuse_overwriting(output: Path, sources: list[str], what: str) -> None:
-    """Refuse an `output` that is one of the files which `sources` stand for."""
-    if not output.exists():
-        return
-    for source in sources:
-        if not minari.dataset_folder(source) and any(
-            map(output.samefile, _paths(Path(source).expanduser()))
-        ):
-            raise InputError(f"{output} is the {what} itself. Write the result to another file.")
+def is_among(file: Path, sources: list[str]) -> bool:
+    """Whether an existing file is one of those which `sources` stand for."""
+    named = (Path(source).expanduser() for source in sources if not minari.dataset_folder(source))
+    return any(file.samefile(each) for path in named for each in _paths(path))
 
 
 def _is_record(row: Any) -> bool:

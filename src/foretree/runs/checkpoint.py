@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -28,6 +28,17 @@ _FILES = (RUN, JOURNAL, LOG, POLICY, LEARNER, _LOCK)
 
 #: What a learner needs to go on: JSON, and arrays by name.
 State = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+
+@runtime_checkable
+class HasGoal(Protocol):
+    """An environment whose goal is measured as it is made, and must not change within a run."""
+
+    def goal_to_keep(self) -> Any:
+        """The goal, as JSON can hold it."""
+
+    def resume_goal(self, kept: Any) -> None:
+        """Go back to that goal. It is None if the checkpoint has none."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +88,9 @@ def checkpoint_at(path: PathLike, env: Env, discount: float, seed: int) -> Itera
             raise CheckpointError(f"The checkpoint {path} is in use by another run.") from None
         steps = read_steps(folder / JOURNAL) if (folder / JOURNAL).exists() else []
         if steps:
-            _refuse_other(path, _read_run(path), run)
+            _refuse_other(path, stored := _read_run(path), run)
+            if isinstance(env.unwrapped, HasGoal):
+                env.unwrapped.resume_goal(stored.get("goal"))
         else:
             if (folder / RUN).exists():
                 _read_run(path)  # a newer format may keep its steps in another way
@@ -103,6 +116,12 @@ def read_checkpoint(path: PathLike) -> Transitions:
 
 def is_checkpoint(path: PathLike) -> bool:
     return Path(path, RUN).is_file() and Path(path, JOURNAL).is_file()
+
+
+def is_part_of_checkpoint(path: Path) -> bool:
+    """Whether a file, existing or not, is one that a checkpoint keeps."""
+    path = path.resolve()
+    return path.name.lower() in _FILES and is_checkpoint(path.parent)
 
 
 def _prepared(path: PathLike) -> Path:
@@ -137,6 +156,7 @@ def _description(env: Env, discount: float, seed: int) -> dict[str, Any]:
         "run": {"environment": _name(env), **spaces, "discount": float(discount), "seed": seed},
         "schema": space_schema(env.observation_space).to_json(),
         "actions": space_to_json(declared_space(env.action_space)),
+        "goal": env.unwrapped.goal_to_keep() if isinstance(env.unwrapped, HasGoal) else None,
     }
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from foretree.envs.experience import Step
-from foretree.support.atomic import naming
+from foretree.support.atomic import naming, sync
 
 _SYNC_SECONDS = 1.0  # within an episode, the most that a power cut can lose
 _FIRST_ROOM = 4096
@@ -63,7 +63,7 @@ class Journal:
 
     def sync(self) -> None:
         with naming(self._path):
-            os.fsync(self._file.fileno())
+            sync(self._file.fileno())
         self._synced = time.monotonic()
 
     def close(self) -> None:

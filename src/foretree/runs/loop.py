@@ -148,7 +148,9 @@ class Run:
                     trainer.step()
                     curve = experience.curve
                     advance(note=f"last return {curve[-1][1]:.4g}" if curve else "")
-                trainer.learn(data := self._data())
+                if np.isnan((data := self._data()).observations).all():
+                    raise InputError("Every observation so far is NaN, so nothing can be learned.")
+                trainer.learn(data)
                 self._learned = len(experience)
                 if self._deliver(data, callback):
                     return
@@ -198,10 +200,8 @@ class Run:
         return replace(policy, schema=schema, notes=notes, learning_curve=curve).trained_on(data)
 
     def _attach(self, error: BaseException) -> None:
-        vars(error).update(policy=None, data=None)
+        vars(error).update(policy=None, data=self._experience.salvaged())
         with suppress(ForetreeError):  # rows that cannot be used must not hide the error itself
-            if len(self._experience):
-                vars(error)["data"] = self._experience.transitions()
             if self._trainer.policy() is not None:
                 vars(error)["policy"] = self._policy(self._data())
 

@@ -1,9 +1,13 @@
 """Writing a file so that a crash or a full disk never damages the one already there."""
 
+import filecmp
 import os
 import secrets
-from collections.abc import Iterator
+import shutil
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from foretree.support.errors import InputError
@@ -25,18 +29,59 @@ def check_writable(path: PathLike) -> None:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """A scratch path to write to. It takes the place of `path` only if the block succeeds."""
+    """A scratch path to write to. It takes the place of `path` only if the block succeeds.
+
+    The new file has the permissions of the one that it replaces.
+    """
     target = _target(path)
     scratch = _scratch(target)
     try:
         with naming(path):
+            if exists := target.exists():  # what was private stays so while it is written
+                scratch.touch(0o600)
             yield scratch
             with scratch.open("rb+") as file:
-                os.fsync(file.fileno())
+                sync(file.fileno())
+            if exists:
+                _copy_permissions(target, scratch)
             scratch.replace(target)
         sync_folder(target.parent)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def is_occupied(path: Path) -> bool:
+    """Whether there is a file with anything in it."""
+    return path.exists() and path.stat().st_size > 0
+
+
+def free_name(path: Path) -> Path:
+    """The first of `log.1.csv`, `log.2.csv`, ... that does not exist."""
+    names = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def write_beside(path: Path, write: Callable[[Path], object]) -> Path:
+    """Call `write` on `path` or, if that holds something else, on a free name. Gives the file."""
+    if not is_occupied(path):
+        write(path)
+        return path
+    write(other := free_name(path))
+    if not filecmp.cmp(path, other, shallow=False):
+        return other
+    other.unlink()
+    return path
+
+
+def sync(descriptor: int) -> None:
+    """Wait until a file is on the disk. On macOS, `fsync` leaves it in the drive's cache."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):  # network volumes do not support it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
 
 
 @contextmanager
@@ -55,9 +100,20 @@ def sync_folder(folder: Path) -> None:
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _copy_permissions(source: Path, target: Path) -> None:
+    """As far as this user and this file system may: the group, the owner and the mode."""
+    with suppress(OSError):
+        status = source.stat()
+        if sys.platform != "win32":
+            os.chown(target, -1, status.st_gid)
+            os.chown(target, status.st_uid, -1)
+    with suppress(OSError):
+        shutil.copymode(source, target)
 
 
 def _target(path: PathLike) -> Path:

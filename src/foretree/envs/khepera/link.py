@@ -44,12 +44,7 @@ class SerialRobot(Robot):
 
     def drive(self, left: float, right: float) -> None:
         with _signals_held():
-            start, self._line.moving = monotonic(), True
-            try:
-                self._line.ask(f"D,{round(left)},{round(right)}")
-                sleep(max(0.0, start + STEP_SECONDS - monotonic()))
-            finally:
-                self._line.stop()
+            self._line.pulse(f"D,{round(left)},{round(right)}", STEP_SECONDS)
 
     def proximity(self) -> Sequence[float]:
         return self._line.read("N", SENSORS, CONTACT)
@@ -73,6 +68,7 @@ class _Line:
         serial = import_extra("serial", "robot")
         self.name, self.timeout = os.fspath(port), timeout
         self.moving = False  #: whether the wheels may be turning
+        self._stray = ""  # the last line since a command that was no reply to it
         try:
             self._port = serial.Serial(
                 self.name,
@@ -87,26 +83,63 @@ class _Line:
 
     def ask(self, command: str) -> str:
         """Send a command, and give what its reply holds after the echo of its name."""
-        echo = "d" if command.startswith("D") else f"{command.lower()},"
+        self._send(command)
+        return self._reply(command)
+
+    def pulse(self, command: str, seconds: float) -> None:
+        """Set the wheels turning, and stop them after so long, whether or not a reply has come."""
+        start, self.moving = monotonic(), True
         try:
+            self._send(command)
+            sleep(max(0.0, start + seconds - monotonic()))
+            with self._connected():
+                heard = self._port.read(self._port.in_waiting)
+            if not heard.endswith(b"d\r\n"):
+                self._write(STOP)
+                self._reply(command, heard)
+                self._reply(command)  # the two replies look alike, so it takes both to confirm
+                self.moving = False
+        finally:
+            if self.moving:
+                self.stop()
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, TypeError) as error:  # pyserial raises TypeError for some closed ports
+            raise RobotError(f"The connection to {self.name} is lost or closed: {error}") from error
+
+    def _send(self, command: str) -> None:
+        with self._connected():
             # A reply that came too late for an earlier command must not answer this one.
             self._port.read(self._port.in_waiting)
+        self._stray = ""
+        self._write(command)
+
+    def _write(self, command: str) -> None:
+        with self._connected():
             self._port.write(f"{command}\n".encode())
-            deadline, heard = monotonic() + self.timeout, ""
+
+    def _reply(self, command: str, begun: bytes = b"") -> str:
+        """The next reply that fits `command`. `begun` is what has been read of it already."""
+        echo = "d" if command.startswith("D") else f"{command.lower()},"
+        deadline = monotonic() + self.timeout
+        with self._connected():
             while True:
-                reply = self._port.read_until(b"\r\n", _LONGEST_REPLY).decode("ascii", "replace")
+                if not begun.endswith(b"\n"):
+                    begun += self._port.read_until(b"\n", _LONGEST_REPLY)
+                reply, begun = begun.decode("ascii", "replace"), b""
                 if reply.endswith("\r\n") and reply.startswith((echo, "z")):
                     break
-                heard = reply or heard
+                self._stray = reply or self._stray
                 if monotonic() >= deadline:
                     reply = ""
                     break
-        except (OSError, TypeError) as error:  # pyserial raises TypeError for some closed ports
-            raise RobotError(f"The connection to {self.name} is lost or closed: {error}") from error
         if not reply:
             raise RobotError(
                 f"The robot on {self.name} did not answer {command} within {self.timeout:g} s"
-                + (f"; it sent {heard[:40]!r}. " if heard else ". ")
+                + (f"; it sent {self._stray[:40]!r}. " if self._stray else ". ")
                 + "Check its power, the cable and baudrate."
             )
         if not reply.startswith(echo):

@@ -13,7 +13,7 @@ from foretree.envs.khepera.robot import PIXELS, STEP_SECONDS, Robot
 from foretree.envs.khepera.simulator import SimulatedRobot
 from foretree.envs.steering import MAX_STEPS, STEP_REWARD, SUCCESS_REWARD, clipped_action
 from foretree.support.atomic import PathLike
-from foretree.support.errors import ForetreeError
+from foretree.support.errors import CheckpointError, ForetreeError
 
 WANDER_SECONDS = 20
 
@@ -71,6 +71,25 @@ class Khepera(gym.Env[np.ndarray, np.ndarray]):
             self.robot.close()  # or the next attempt would find the port taken
             raise
         self._steps, self._success, self._running = 0, False, False
+        self._photographed = target is None
+
+    def goal_to_keep(self) -> list[int]:
+        """The target picture, for a checkpoint."""
+        return list(map(int, self.target.picture))
+
+    def resume_goal(self, kept: list[int] | None) -> None:
+        """Drive to a checkpoint's target again, rather than to the picture just taken."""
+        if kept is None:
+            if self._photographed and isinstance(self.robot, SerialRobot):
+                warnings.warn(
+                    "The checkpoint does not hold its target picture, so the new one changes the "
+                    "goal. Give the run's own as target.",
+                    stacklevel=1,
+                )
+        elif self._photographed:
+            self.target = Target(kept)
+        elif kept != self.goal_to_keep():
+            raise CheckpointError("The checkpoint is of a run with another target picture.")
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
