@@ -47,7 +47,9 @@ def test_a_policy_file_is_never_overwritten(run):
     Path("link.onnx").symlink_to("p")
     Path("newer.foretree").write_text("unreadable today")
     for output in ("p", "link.onnx", "newer.foretree"):
-        assert "is a policy file" in run("p", "--output", output)
+        assert "--force" in run("p", "--output", output)
+        with pytest.raises(ft.ForetreeError, match="is a policy file"):
+            ft.export_onnx(ft.load("p"), output)
     assert Path("p").read_bytes() == POLICY.read_bytes()
 
 
@@ -72,7 +74,7 @@ def full_disk(_):
 def test_a_failure_leaves_the_old_file_whole(run, monkeypatch, name, value, message):
     Path("p.onnx").write_text("old")
     monkeypatch.setattr(name, value)
-    assert message in run("p", "--output", "p.onnx")
+    assert message in run("p", "--output", "p.onnx", "--force")
     assert Path("p.onnx").read_text() == "old"
     assert sorted(path.name for path in Path().iterdir()) == ["p", "p.onnx"]
 

@@ -54,7 +54,7 @@ def invoke(command):
 
 
 def test_kills_lose_no_step_and_a_finished_run_is_set_aside():
-    command = f"{TRAIN} --steps 2000"
+    command = f"{TRAIN} --steps 2000 --force"
     Path("p").write_text("earlier")
     assert run(command, fault="300 SIGKILL")[0] == -signal.SIGKILL
     assert rows(read_checkpoint("p.checkpoint")) == recorded(".")
@@ -120,7 +120,7 @@ def test_an_environments_error_is_named(error):
 @pytest.mark.parametrize(("limit", "file"), [(8_000, "steps.journal"), (60_000, "policy.foretree")])
 def test_a_full_disk_stops_the_run_and_damages_nothing(limit, file):
     Path("p").write_text("earlier")
-    command = f"{TRAIN} --steps 280".replace("trees=3", "trees=40 --set node_size=2")
+    command = f"{TRAIN} --steps 280 --force".replace("trees=3", "trees=40 --set node_size=2")
     limited = f"resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))"
     assert invoke(command.replace("--output p", "--output warm")).exit_code == 0  # compiled code
     Path("trials.jsonl").unlink()
