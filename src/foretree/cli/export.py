@@ -46,6 +46,7 @@ def export(
         (inputs if model["allowed"]["required"] else optional).append(model["allowed"])
     lines = [
         f"Wrote {output} ({size:,} bytes). {_LOOKAHEAD[model['lookahead']]}",
+        f"It needs ONNX Runtime {model['onnxruntime']} or later.",
         f"Inputs: {_listed(inputs)}",
         *([f"Optional input: {_listed(optional)}. {_JAVASCRIPT}"] if optional else []),
         f"Outputs: {_listed(model['outputs'])}",

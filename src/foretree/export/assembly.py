@@ -26,6 +26,7 @@ from foretree.support.errors import InputError
 
 #: The oldest versions that have trees in double precision.
 IR_VERSION, OPSETS = 10, {"": 21, ML_DOMAIN: 5}
+RUNTIME = "1.22"  #: the oldest ONNX Runtime that runs them
 _ROLES = ("allowed", "action", "action_index", "q_values", "failed", "unusual")
 
 
@@ -53,6 +54,7 @@ def assemble(
     }
     description: dict[str, Any] = {
         "lookahead": status,
+        "onnxruntime": RUNTIME,
         "inputs": list(map(_described_input, schema.fields, inputs)),
         "outputs": [{"role": role, **_described(each)} for role, each in outputs.items()],
         "columns": policy.columns,

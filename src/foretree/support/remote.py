@@ -3,6 +3,9 @@
 Shared data is scattered under a key of its own for each worker, and no task depends on those keys.
 Dask therefore neither drops a copy as redundant between two batches of tasks, nor cancels tasks
 when a copy dies with its worker. A task that finds no copy says so, and is submitted again.
+
+joblib's Dask backend does not do for this: when the workers that hold scattered data die, it fails
+the whole call, and after Ctrl-C it leaves running tasks to their end. The tests require otherwise.
 """
 
 import io

@@ -12,6 +12,7 @@ from foretree.learners.continuous.fitting import Steps, descend, minimize, model
 from foretree.planning.lookahead import Array, Step, look_ahead
 from foretree.policy.agent import ENDING, REWARD, Agent
 from foretree.regressors.networks import Network, forward, rescaled
+from foretree.support.jitted import jit
 
 #: Beyond this size before its tanh, an action is pulled back, or its gradient would vanish.
 SATURATION = 2.0
@@ -24,7 +25,7 @@ def optimizer(pace: Array = 1.0, decay: float = 0.0) -> optax.GradientTransforma
     return optax.flatten(optax.adamw(3e-3 * pace, b2=0.99, weight_decay=decay))
 
 
-@jax.jit
+@jit
 def model_losses(model: Network, steps: Steps) -> Array:
     """Each member's loss. Roots keep a noisy output from drowning those that can be exact."""
     errors = model_errors(model, steps, jnp.ones_like(steps.rewards))
@@ -33,7 +34,7 @@ def model_losses(model: Network, steps: Steps) -> Array:
     return roots.sum(axis=1) + 0.3 * steps.states.shape[-1] * roots[:, REWARD] + errors[:, ENDING]
 
 
-@jax.jit
+@jit
 def improve_model(model: Network, memory: Any, batches: Steps, pace: Array) -> tuple[Network, Any]:
     """One update for each of `batches` (updates, members, rows)."""
 
@@ -83,7 +84,7 @@ class Control(NamedTuple):
     error: Array  #: the critic's latest root mean square error, in the rewards' units
 
 
-@partial(jax.jit, static_argnames="longest")
+@partial(jit, static_argnames="longest")
 def improve_control(
     control: Control, world: World, batches: Starts, pace: Array, longest: int
 ) -> Control:
