@@ -7,12 +7,15 @@ import pandas as pd
 import polars as pl
 import pytest
 from export.helpers import Exported, one_step
+from runs.plant import Plant
 
 import foretree as ft
+from foretree.estimators.target_policy import TargetPolicy
 from foretree.features.scaling import Scaler
 from foretree.policy.agent import Agent
 from foretree.policy.explanation import noticing, unusual_rows
 from foretree.policy.networks import NetworkCore
+from foretree.policy.tables import act_on_table
 from foretree.regressors.networks import new_network
 
 GOOD = {"level": 9.0, "probe": 1.0, "grade": "A"}
@@ -75,6 +78,15 @@ def test_tables_and_graphs_leave_failed_rows_blank(tank, tmp_path, command):
     assert result["action_index"].tolist() == [1, -1, 0, -1]
 
 
+def test_a_row_in_which_every_sensor_failed_keeps_its_place(tank, tmp_path):
+    (tmp_path / "rows.csv").write_text("level,probe,grade\n9,1,A\n,,\n1,1,A\n\n")
+    assert act_on_table(tank, tmp_path / "rows.csv")[0]["action"].to_list() == [
+        "shut",
+        None,
+        "open",
+    ]
+
+
 @pytest.mark.filterwarnings("ignore:Not used")
 def test_a_blank_that_training_had_may_also_lie_in_the_history():
     log = {
@@ -127,6 +139,20 @@ def test_a_column_that_never_varied_has_no_effect_but_is_noticed(tmp_path):
     assert result["unusual"].tolist() == [False, True, True]
 
 
+def test_in_train_a_column_counts_once_it_has_varied():
+    class Late(Plant):
+        def observe(self):
+            self.state = super().observe() * np.float32([len(self.trials) > 250, 1])
+            return self.state
+
+    held = []
+    policy = ft.train(
+        Late(), steps=500, discount=0, callback=lambda _, now: held.append(now.schema.constants)
+    )
+    assert (held[0], held[-1]) == (((0, 0.0),), ())
+    assert policy.act([[-0.8, 0], [0.8, 0]]).tolist() == [0, 1]
+
+
 def treatments(settled):
     """`taper` pays most, and `switch` next. Each is offered to half of the patients."""
     rng = np.random.default_rng(0)
@@ -142,6 +168,9 @@ def test_without_a_mask_the_policy_keeps_to_what_such_states_allowed(tmp_path, c
     policy, rows = ft.load("p"), {"age": [33.0, 71.0], "responded": [0, 1]}
     assert replace(policy, allowed_actions=None).act(rows).tolist() == ["taper", "taper"]
     assert policy.act(rows).tolist() == ["switch", "taper"]
+    unmasked = ft.Transitions(rows, ["switch", "taper"], [1, 2], rows, [True] * 2)
+    judged = TargetPolicy(policy, unmasked.schema, unmasked.action_space)
+    assert judged(unmasked.observations).tolist() == [[1, 0], [0, 1]]
     assert policy.explain({"age": 33, "responded": 0}).action == "switch"
     assert policy.act(rows, allowed=["keep", "taper"]).tolist() == ["taper", "taper"]
     exported = Exported(policy, tmp_path)

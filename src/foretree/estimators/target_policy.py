@@ -72,9 +72,10 @@ class TargetPolicy:
             return _amounts(actions, self.space)[places]
         assert isinstance(self.space, DiscreteActions)
         labels = _one_hot(theirs.labels, self.space)
-        codes = policy.core.choose(
-            features[first], None if allowed is None else allowed @ labels.T > 0
-        )
+        mask = None if allowed is None else allowed @ labels.T > 0
+        if policy.allowed_actions is not None and policy.allowed_actions.forest is not None:
+            mask = policy.mask(features[first], mask)  # as `act` does
+        codes = policy.core.choose(features[first], mask)
         return np.asarray((labels[codes] * (codes >= 0)[:, None])[places])
 
     def _answers(self, function: Callable[[Any], Any], stacked: np.ndarray) -> Any:

@@ -26,7 +26,7 @@ from foretree.support.errors import InputError
 
 #: The oldest versions that have trees in double precision.
 IR_VERSION, OPSETS = 10, {"": 21, ML_DOMAIN: 5}
-RUNTIME = "1.22"  #: the oldest ONNX Runtime that runs them
+RUNTIME = "1.22"  #: the oldest ONNX Runtime that is supported
 _ROLES = ("allowed", "action", "action_index", "q_values", "failed", "unusual")
 
 

@@ -53,9 +53,11 @@ def act_on_table(
     given = [piece for name in listed(observation) for piece in (name, *name.split(","))]
     verbatim = (*labels, *listed(episode or "episode"), *listed(keep))
     whole = read_table(source, Dialect(**dialect, expected=(*expected, *given), verbatim=verbatim))
-    # In one column, or in a format with types, a blank row is an observation like any other.
+    # A blank row keeps its place: all its sensors may have failed. Text may end in empty lines.
     typed = len(whole.names) == 1 or all(part.typed for part in whole.parts)
     table, reading = begin_reading(whole, keep_blank_rows=typed)
+    if len(table) < len(whole) and table.origins is not None and not schema.history:
+        table, reading = begin_reading(whole.take(np.arange(table.origins[-1] + 1)), True)
     names = None if observation is None else table.select(observation, "observation")
     if schema.history:
         stacked = _with_history(

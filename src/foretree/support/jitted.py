@@ -25,6 +25,7 @@ from foretree.support.atomic import replacing
 from foretree.support.errors import InputError
 
 _MOST_BYTES = 2**28  # beyond this, the entries that were used longest ago go
+_config: Any = jax.config
 
 
 class jit:
@@ -46,7 +47,7 @@ class jit:
         kinds = tuple(getattr(x, "aval", None) or jax.typeof(x) for x in leaves)
         if _is_left_to_jax() or any(isinstance(x, jax.core.Tracer) for x in leaves):
             return self._jitted(**given, **static)
-        key = structure, kinds, tuple(static.items()), jax.config.jax_default_device
+        key = structure, kinds, tuple(static.items()), _config.jax_default_device
         if key not in self._compiled:
             self._compiled[key] = _compiled(self._jitted.lower(**given, **static))
         return self._compiled[key](**given)
@@ -58,14 +59,13 @@ class jit:
 
 def _is_left_to_jax() -> bool:
     """Whether the host program has made its own choice about caching or compiling."""
-    config: Any = jax.config
-    own_cache = config.jax_compilation_cache_dir or not config.jax_enable_compilation_cache
-    return bool(own_cache or config.jax_disable_jit)
+    own_cache = _config.jax_compilation_cache_dir or not _config.jax_enable_compilation_cache
+    return bool(own_cache or _config.jax_disable_jit)
 
 
 def _compiled(lowered: Any) -> Any:
     """From the disk if it is there and whole. Otherwise it is compiled, and stored if it can be."""
-    device = jax.config.jax_default_device or jax.devices()[0]
+    device = _config.jax_default_device or jax.devices()[0]
     if isinstance(device, str):
         device = jax.devices(device)[0]
     machine = device, device.device_kind, device.client.platform_version, jax.device_count()
