@@ -10,6 +10,11 @@ SOURCES = {
     "outer": HEAD + "from kit.middle import passed\n@kernel\ndef answer(x): return passed(x)",
     "apart": HEAD + "@kernel\ndef same(x): return x",
 }
+FULL_DISK = """
+from numba.core.caching import IndexDataCacheFile
+def fail(*_): raise OSError(28, "No space left on device")
+IndexDataCacheFile._save_data = fail
+"""
 SCRIPT = """
 from kit.apart import same
 from kit.outer import answer
@@ -22,13 +27,13 @@ def test_a_kernel_is_compiled_again_when_anything_that_it_takes_in_changes(tmp_p
     for name, text in SOURCES.items():
         (tmp_path / "kit" / f"{name}.py").write_text(text)
 
-    def after(name, old, new):
+    def after(name, old, new, setup=""):
         (tmp_path / "kit" / f"{name}.py").write_text(SOURCES[name].replace(old, new))
         settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-        command = [sys.executable, "-B", "-c", SCRIPT]
+        command = [sys.executable, "-B", "-c", setup + SCRIPT]
         return subprocess.check_output(command, cwd=tmp_path, env=settings, text=True).split()
 
     assert after("units", "", "") == ["6", "3", "0", "0"]
     assert after("inner", "+ 0", "+ 1") == ["7", "3", "0", "1"]
-    assert after("units", "2", "5") == ["16", "3", "0", "1"]
-    assert after("apart", "return x", "return -x") == ["16", "-3", "1", "0"]
+    assert after("units", "2", "5", FULL_DISK) == ["16", "3", "0", "1"]
+    assert after("apart", "return x", "return -x") == ["16", "-3", "0", "0"]

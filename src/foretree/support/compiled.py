@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from glob import escape
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -26,6 +27,13 @@ class _Cache(FunctionCache):
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):  # on a full disk, the next run compiles again
+            # Numba writes the index first, and reuses names. If it got no further, the new index
+            # would vouch for the old code.
+            if not self._cache_file._load_index():
+                for stale in Path(self.cache_path).glob(
+                    f"{escape(self._impl.filename_base)}.*.nbc"
+                ):
+                    stale.unlink()
             super().save_overload(sig, data)
 
 
@@ -79,8 +87,5 @@ def _home(value: object, package: str) -> str | None:
     if isinstance(value, FunctionType):  # a plain one can be called only if its module overloads it
         uses = (getattr(each, "__module__", "") for each in vars(sys.modules[name]).values())
         return name if "numba.core.extending" in uses else None
-    return (
-        name
-        if isinstance(value, ModuleType) or type(value).__module__.startswith("numba")
-        else None
-    )
+    is_compiled = type(value).__module__.startswith("numba")
+    return name if is_compiled or isinstance(value, ModuleType) else None
