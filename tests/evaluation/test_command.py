@@ -16,7 +16,7 @@ def run(command):
 
 
 def near(estimate, value):
-    return abs(estimate["value"] - value) < 0.75 * (estimate["high"] - estimate["low"])
+    return estimate["low"] <= value <= estimate["high"]
 
 
 def test_fit_judges_its_policy_fairly_and_evaluate_agrees(run, tmp_path):
@@ -48,12 +48,25 @@ def test_one_action_always(run):
     assert "Cannot tell" in run("evaluate", "log.csv", "--always", "7", "--discount", "0.9")
 
 
+def test_a_baseline_is_an_action_or_a_saved_policy(run):
+    ft.fitted_q_iteration(ladder(200, 0), discount=0.9, iterations=1).save("p")
+    options = "later.csv", "--always", "1", "--discount", "0.9", "--json", "--baseline"
+    estimate = json.loads(run("evaluate", *options, "0", "--by", ft.load("p").columns[0]))
+    assert estimate["verdict"] == "Better than always 0"
+    assert estimate["gain_low"] <= ladder_value(1) - ladder_value(0) <= estimate["gain_high"]
+    assert estimate["comparisons"][0]["verdict"] == "Better than logged practice"
+    assert estimate["subgroups"]["0"]["episodes"] == 200
+    assert json.loads(run("evaluate", *options, "p"))["baseline"] == "the baseline"
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         ("evaluate log.csv", "Give a policy"),
         ("evaluate log.csv later.csv", "not a foretree policy"),
         ("evaluate log.csv --always 1", "Set discount"),
+        ("evaluate log.csv --always 1 --discount 1 --by sex", "observed column"),
+        ("evaluate CartPole-v1 --always 1 --discount 1 --baseline 0", "apply to a log"),
         ("evaluate log.csv --always 1 --report log.csv", "itself"),
         ("evaluate CartPole-v1 --always 1 --reward r", "only to a log"),
         ("fit log.csv --discount 0.9 --output p --report p", "different files"),

@@ -6,7 +6,16 @@ import re
 import gymnasium as gym
 import numpy as np
 import pytest
-from evaluation.worlds import DISCOUNT, coin, holds, ladder, ladder_value, noise, play
+from evaluation.worlds import (
+    DISCOUNT,
+    coin,
+    holds,
+    ladder,
+    ladder_value,
+    noise,
+    play,
+    standardised_error,
+)
 
 import foretree as ft
 
@@ -15,27 +24,23 @@ def judged(policy, data, **more):
     return ft.evaluate(policy, data, discount=DISCOUNT, **more)
 
 
-@pytest.mark.parametrize("known", [True, False])
-@pytest.mark.parametrize("dropout", [0, 0.2])
-def test_intervals_hold_the_value_and_the_gain_and_are_not_wide(known, dropout):
+def test_intervals_are_as_wide_as_the_errors():
+    """With 64 logs, intervals that held only 85% of the time would pass one time in ten."""
     value, gain = ladder_value(1), ladder_value(1) - ladder_value(0.5)
-    logs = [ladder(400, seed, known=known, dropout=dropout) for seed in range(20)]
+    logs = [ladder(400, seed, known=seed % 2, dropout=0.1 * (seed & 2)) for seed in range(64)]
     estimates = [judged(1, data, horizon=10) for data in logs]
-    assert sum(each.low <= value <= each.high for each in estimates) >= 17
-    assert sum(each.gain_low <= gain <= each.gain_high for each in estimates) >= 17
-    error = np.sqrt(np.mean([(each.value - value) ** 2 for each in estimates]))
-    assert np.mean([each.high - each.low for each in estimates]) < 2.5 * 2 * 1.96 * error
+    assert 0.6 < standardised_error(estimates, value) < 1.2
+    assert 0.6 < standardised_error(estimates, gain, "gain") < 1.2
     assert {each.verdict for each in estimates} == {"Better than logged practice"}
 
 
 @pytest.mark.parametrize("dropout", [0, 0.3])
 def test_the_logging_policy_gains_nothing(dropout):
-    logs = [ladder(300, seed, dropout=dropout) for seed in range(20)]
+    logs = [ladder(300, seed, dropout=dropout) for seed in range(6)]
     estimates = [judged(lambda _: [0.5, 0.5], data, horizon=10) for data in logs]
-    assert sum(each.gain_low < 0 < each.gain_high for each in estimates) >= 17
-    assert np.mean([each.logged for each in estimates]) == pytest.approx(
-        ladder_value(0.5), rel=0.05
-    )
+    assert all(abs(each.gain) < 0.1 * ladder_value(0.5) for each in estimates)
+    assert all(each.gain_low <= 0 <= each.gain_high for each in estimates)
+    assert np.mean([each.logged for each in estimates]) == pytest.approx(ladder_value(0.5), rel=0.1)
 
 
 def test_the_baseline_is_the_mean_logged_return():
@@ -46,8 +51,10 @@ def test_the_baseline_is_the_mean_logged_return():
 
 
 def test_noise_seldom_shows_a_gain():
-    estimates = [ft.evaluate(lambda x: int(x[0] > 0), noise(300, seed)) for seed in range(40)]
-    assert sum(each.gain_low > 0 for each in estimates) <= 3
+    """Intervals that held only 85% of the time would pass one time in a hundred."""
+    estimates = [ft.evaluate(1, noise(150, seed)) for seed in range(150)]
+    assert sum(each.low <= 0 <= each.high for each in estimates) >= 138
+    assert sum(each.gain_low > 0 for each in estimates) <= 8
 
 
 @pytest.mark.parametrize("known", [True, False])

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from evaluation.worlds import DISCOUNT, holds, ladder, ladder_value, noise
+from evaluation.worlds import DISCOUNT, coin, holds, ladder, ladder_value, noise, play
 
 import foretree as ft
+from foretree.evaluation.seen import seen_rows
+from foretree.policy.training import Training
 
 
 def by_heart(data):
@@ -46,7 +48,8 @@ def test_training_episodes_among_others_are_left_out(table):
     )
     assert estimate.episodes == 500
     assert estimate.logged == pytest.approx(new.rewards.mean())
-    assert holds(estimate, 0)
+    followed = by_heart(old).act(new.observations) == new.actions
+    assert estimate.value == pytest.approx(new.rewards[followed].mean(), abs=0.05)
 
 
 def test_part_of_the_training_log_cannot_tell(table):
@@ -130,11 +133,69 @@ def test_rounded_training_rows_among_others_cannot_tell():
     assert not ft.evaluate(by_heart(data), joined(rounded[:300], noise(300, 1))).reliable
 
 
-def test_copies_of_a_row_do_not_vouch_for_each_other():
+def test_copies_of_a_row_all_count_but_do_not_vouch_for_each_other():
     data = joined(*[noise(500, 0)] * 2)
     estimate = ft.evaluate(by_heart(data), data)
-    assert holds(estimate, 0)
-    assert ft.evaluate(0, data).high == ft.evaluate(0, data[:500]).high
+    assert estimate.episodes == 1000
+    assert abs(estimate.value) < 0.25  # judged by its copies, it would earn about 0.6
+    assert "copies" in str(estimate)
+
+
+def customers(count, seed):
+    """Most never buy, so many of those with the same record are equal in all but their ids."""
+    rng = np.random.default_rng(seed)
+    spent = np.where(rng.random((count, 1)) < 0.2, 30, rng.uniform(30, 900, (count, 1)).round(2))
+    bought = rng.random(count) < 0.1
+    return ft.Transitions(spent, rng.integers(2, size=count), bought, spent, [True] * count)
+
+
+def test_customers_who_look_alike_all_count():
+    data = customers(4000, 0)
+    for policy in (1, by_heart(customers(4000, 1)), by_heart(data)):
+        estimate = ft.evaluate(policy, data)
+        assert estimate.episodes == 4000
+        assert estimate.logged == pytest.approx(data.rewards.mean())
+
+
+def test_logs_that_share_their_starts_are_not_one_log():
+    def step(x, actions, _time, _rng):
+        following = 0.9 * x + actions[:, None] - 0.5
+        return following, -np.abs(following[:, 0]), actions < 0
+
+    def log(policy, seed):
+        return play(step, lambda n, _: np.linspace(-3, 3, n)[:, None], policy, 150, 14, seed)
+
+    policy, other = by_heart(log(coin, 0)), log(coin, 1)
+    estimate = ft.evaluate(policy, other)
+    assert "share their starts" in str(estimate)
+    assert "trained again" not in str(estimate)
+    assert estimate.episodes >= 147  # a few may go the same way for most of their length
+    rewards = log(lambda x, _: np.eye(2)[policy.act(x)], 2).rewards.reshape(150, 14)
+    assert holds(estimate, (rewards @ DISCOUNT ** np.arange(14)).mean())
+
+
+def test_a_few_new_episodes_are_enough_to_judge_the_policy_itself():
+    old = noise(2000, 0)
+    estimate = ft.evaluate(by_heart(old), joined(old, noise(200, 1)))
+    assert estimate.episodes == 200
+    assert "trained again" not in str(estimate)
+
+
+def test_a_baseline_is_not_flattered_by_its_training_rows():
+    data = noise(600, 0)
+    estimate = ft.evaluate(1, data, baseline=by_heart(data))
+    assert estimate.verdict == "No clear difference from the baseline"
+    assert ft.evaluate(1, data, baseline=by_heart(data[:200])).episodes == 400
+
+
+def test_the_validation_log_of_a_public_benchmark_is_not_its_training_log(public_data):
+    train, later = (
+        ft.read_log(public_data / f"neorl2/DMSD-{part}.npz", terminated="done")
+        for part in ("train", "val")
+    )
+    rng = np.random.default_rng(0)
+    assert not seen_rows(Training.of(train, None), later, rng).rows.any()
+    assert not seen_rows(Training.of(later[:10_000], None), later[10_000:], rng).rows.any()
 
 
 def test_act_is_no_way_around_the_check():

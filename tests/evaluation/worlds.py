@@ -65,12 +65,39 @@ def noise(episodes, seed, table=False):
     )
 
 
-def holds(estimate, value, slack=1.5):
-    """Whether the interval, widened to about 99.7% so that no test hangs on luck, holds `value`."""
-    assert estimate.reliable, estimate.reason
-    middle = estimate.value
-    return (
-        middle - slack * (middle - estimate.low)
-        <= value
-        <= middle + slack * (estimate.high - middle)
+def trial(people, seed):
+    """Two randomised stages. Treatment 1 helps where the first column is positive; one is idle."""
+
+    def step(states, actions, time, rng):
+        following = np.c_[
+            states[:, :3] / 2 + rng.normal(size=(len(states), 3)), np.ones(len(states))
+        ]
+        paid = states[:, 1] + actions * states[:, 0] + rng.normal(size=len(states))
+        return following, paid, np.full(len(states), time == 1)
+
+    return play(
+        step, lambda n, rng: np.c_[rng.normal(size=(n, 3)), np.zeros(n)], coin, people, 2, seed
     )
+
+
+#: Of treating just where it helps: E max(x, 0) for the two stages' variances, 1 and 1.25.
+TRIAL_VALUE = (1 + np.sqrt(1.25)) / np.sqrt(2 * np.pi)
+
+
+def holds(estimate, value):
+    """Whether the 95% interval, as it is, holds `value`."""
+    assert estimate.reliable, estimate.reason
+    return estimate.low <= value <= estimate.high
+
+
+def standardised_error(estimates, truths, field="value"):
+    """The root mean square of errors over the standard errors that the intervals imply.
+
+    It is 1 for intervals that hold 95% of the time, and 1.36 for those that hold 85%.
+    """
+    prefix = "gain_" * (field == "gain")
+    middle, low, high = (
+        np.array([getattr(each, name) for each in estimates])
+        for name in (field, f"{prefix}low", f"{prefix}high")
+    )
+    return np.sqrt(np.mean(np.square((middle - truths) / (high - low) * 2 * 1.96)))

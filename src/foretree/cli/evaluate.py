@@ -30,6 +30,13 @@ def evaluate(
     always: Annotated[
         str | None, typer.Option(metavar="ACTION", help="Judge this action in place of POLICY.")
     ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="ACTION|POLICY", help="What the gain is over. Default: the log."),
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Also judge each subgroup of episodes.")
+    ] = None,
     discount: Annotated[float | None, typer.Option(help="Default: the policy's.")] = None,
     horizon: Annotated[
         int | None, typer.Option(help="The steps that count. Default: the longest episode's.")
@@ -53,7 +60,9 @@ def evaluate(
     if not (logs := files if always is not None else files[1:]):
         raise InputError("Give a policy and then a log or an environment; or --always and a log.")
     is_environment = _is_environment(logs)
-    guard([(report, "report")], files[:-1] if is_environment else files, force)
+    saved = [baseline] if baseline is not None and Path(baseline).is_file() else []
+    guard([(report, "report")], [*(files[:-1] if is_environment else files), *saved], force)
+    other = None if baseline is None else load(baseline) if saved else _action(baseline)
     policy = load(files[0]) if always is None else _action(always)
     if is_environment:
         if options:
@@ -67,7 +76,14 @@ def evaluate(
         opening = nullcontext(source)
     with computing_on(scheduler), opening as source:
         estimate, rows = evaluation(
-            policy, source, discount=discount, horizon=horizon, episodes=episodes, seed=seed
+            policy,
+            source,
+            baseline=other,
+            by=by,
+            discount=discount,
+            horizon=horizon,
+            episodes=episodes,
+            seed=seed,
         )
     result, lines = assessed(policy, rows, estimate, report)
     emit(result.pop("estimate") | result, "\n".join(lines), json)

@@ -1,79 +1,109 @@
 """Cross-fitted doubly robust estimates (Jiang and Li, 2016; Chernozhukov et al., 2018).
 
-Each refit draws half of the episodes, fits Q-values on them, and corrects those by their weighted
-errors on the other half; then the halves change places.
+Q-values are fitted without each fold, and corrected by their weighted errors on it. They are the
+mixture of trees and a linear fit that has the least such errors.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from foretree.estimators.fitted_q import FittedQ
-from foretree.estimators.intervals import Sample
-from foretree.estimators.weights import EvaluationProblem, Weighted, Weighting, weighted_residuals
+from foretree.estimators.fitted_q import SEPARATING, FittedQ
+from foretree.estimators.intervals import Sample, unseen_margin
+from foretree.estimators.linear_q import LinearQ
+from foretree.estimators.weights import EvaluationProblem, Weighting, weighted_residuals
 from foretree.support.workers import map_tasks
+
+
+class HeldOutQ(NamedTuple):
+    """What Q-values that were fitted on other folds say of each episode and row."""
+
+    starts: np.ndarray  #: (episodes,) values
+    residuals: np.ndarray  #: (steps to go, rows); the last serve for any more steps
+    values: np.ndarray  #: (rows,) by which states count as similar
+    linear_share: float  #: the weight of the linear fit
+    linear_residuals: np.ndarray | None  #: (rows,) its own
+
+    @classmethod
+    def of(
+        cls,
+        trees: FittedQ,
+        linear: LinearQ | None,
+        problem: EvaluationProblem,
+        rng: np.random.Generator,
+    ) -> "HeldOutQ":
+        log, folds = problem.log, np.unique(problem.folds).tolist()
+        seeds = rng.integers(2**63, size=len(folds)).tolist()
+        by_trees = map_tasks(_by_trees, (trees, problem.folds), zip(folds, seeds, strict=True))
+        held = [np.flatnonzero(problem.folds[log.episode] == fold) for fold in folds]
+        by_line = [linear.held_out(fold) for fold in folds] if linear else []
+        # Each row is judged with the steps that its own episode had to go.
+        to_go = np.where(
+            log.step < problem.horizon, problem.horizon - 1 - log.step, problem.horizon
+        )
+        to_go[log.data.terminated & ~log.ends_early(problem.horizon)] = 0
+        own, share = np.zeros((2, len(to_go))), 0.0
+        for errors, fits in zip(own, ([x[:2] for x in by_trees], by_line), strict=True):
+            for rows, (_, residuals) in zip(held, fits, strict=False):
+                errors[rows] = residuals[to_go[rows].clip(max=len(residuals) - 1), range(len(rows))]
+        if linear and np.isfinite(scale := (gap := own[0] - own[1]) @ gap) and scale:
+            share = float(np.clip(own[0] @ gap / scale, 0, 1))
+        steps = problem.horizon if share else max(len(each[1]) for each in by_trees)
+        starts, values = np.empty(len(log)), np.empty(len(to_go))
+        residuals = np.empty((steps, len(to_go)))
+        for i, (fold, rows) in enumerate(zip(folds, held, strict=True)):
+            first, errors, values[rows] = by_trees[i]
+            errors = errors[np.arange(steps).clip(max=len(errors) - 1)]
+            if share:
+                first = first + share * (by_line[i][0] - first)
+                errors += share * (by_line[i][1] - errors)
+            starts[problem.folds == fold], residuals[:, rows] = first, errors
+        starts += trees.added(problem.horizon)
+        if trees.ending_offset[log.step == problem.horizon - 1].any():
+            # Episodes end on a fixed step. Weight that moved to a later one would end too soon.
+            values += SEPARATING * (values.std() or 1.0) * log.step
+        values += trees.ending_offset
+        return cls(starts, residuals, values, share, own[1] if share else None)
+
+
+def _by_trees(
+    shared: tuple[FittedQ, np.ndarray], item: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A fold's values at its starts, its residuals, and its rows' values half way."""
+    (fit, folds), (fold, seed) = shared, item
+    held, residuals = folds[fit.log.episode] == fold, list[np.ndarray]()
+    for values, errors in fit.backups(np.flatnonzero(~held), np.random.default_rng(seed)):
+        if len(residuals) <= fit.horizon // 2:
+            midway = values[: len(held)][held]
+        residuals.append(errors[held])
+    return values[fit.log.starts[folds == fold]], np.array(residuals), midway
 
 
 class DoublyRobust(NamedTuple):
     """The last axis of each array is `BY_DECISION`, `MARGINAL`."""
 
-    terms: np.ndarray  #: (refits, episodes, 2): their mean over episodes is the estimate
+    terms: np.ndarray  #: (episodes, 2): their mean is the estimate
     effective: np.ndarray
     uncovered: np.ndarray
-    fitted: float  #: the estimate before its correction
     surprise: float  #: the largest error of a Q-value on any row
     span: float  #: the range of the rows' targets
 
-    def sample(self, way: int) -> Sample:
-        """An outcome that n episodes did not show may yet come 3 times in n (the rule of three).
-
-        An uncovered decision may lead to any value that the log has seen.
-        """
-        unseen = 3 * self.surprise / self.effective[way]
-        return Sample(self.terms[..., way], unseen, self.uncovered[way] * self.span)
-
-
-def doubly_robust(
-    fit: FittedQ, problem: EvaluationProblem, weightings: list[Weighting], rng: np.random.Generator
-) -> list[DoublyRobust]:
-    """A result for each of `weightings`. In a large log, the draw of the halves matters less."""
-    seeds = rng.integers(2**63, size=4 if len(fit.targets) < 20_000 else 2).tolist()
-    starts, surprises, weighted = zip(
-        *map_tasks(_refit, (fit, problem, weightings), seeds), strict=True
-    )
-    results = []
-    for each in zip(*weighted, strict=True):
-        corrections, effective, uncovered = map(np.array, zip(*each, strict=True))
-        results.append(
-            DoublyRobust(
-                np.array(starts)[:, :, None] + corrections,
-                effective.mean(axis=0),
-                uncovered.mean(axis=0),
-                *map(float, (np.mean(starts), np.mean(surprises), np.ptp(fit.targets))),
-            )
+    @classmethod
+    def of(
+        cls,
+        q: HeldOutQ,
+        problem: EvaluationProblem,
+        weighting: Weighting,
+        span: float,
+        rng: np.random.Generator,
+    ) -> "DoublyRobust":
+        corrections, effective, uncovered = weighted_residuals(
+            problem, weighting, q.values, q.residuals, rng
         )
-    return results
+        surprise = float(np.abs(q.residuals[-1]).max())
+        return cls(q.starts[:, None] + corrections, effective, uncovered, surprise, span)
 
-
-def _refit(
-    shared: tuple[FittedQ, EvaluationProblem, list[Weighting]], seed: int
-) -> tuple[np.ndarray, float, list[Weighted]]:
-    fit, problem, weightings = shared
-    log, rng = fit.log, np.random.default_rng(seed)
-    halves = (rng.permutation(len(log)) % 2)[log.episode]
-    residuals, values = np.empty((fit.horizon, len(halves))), np.empty(len(halves))
-    starts, settled = np.empty(len(log)), []
-    for half in range(2):
-        held, firsts = np.flatnonzero(halves == half), halves[log.starts] == half
-        for steps, (worth, errors) in enumerate(fit.backups(np.flatnonzero(halves != half), rng)):
-            residuals[steps, held] = errors[held]
-            if steps <= fit.horizon // 2:
-                midway = worth
-        values[held], starts[firsts] = midway[held], worth[log.starts[firsts]]
-        settled.append((steps, held))
-    values += fit.ending_offset
-    residuals = residuals[: 1 + max(steps for steps, _ in settled)]
-    for steps, held in settled:
-        residuals[steps + 1 :, held] = residuals[steps, held]
-    weighted = [weighted_residuals(problem, each, values, residuals, rng) for each in weightings]
-    return starts + fit.added(fit.horizon), float(np.abs(residuals[-1]).max()), weighted
+    def sample(self, way: int) -> Sample:
+        """An uncovered decision may lead to any value that the log has seen."""
+        unseen = unseen_margin(self.surprise, self.effective[way])
+        return Sample(self.terms[None, :, way], unseen, self.uncovered[way] * self.span)

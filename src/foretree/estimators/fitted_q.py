@@ -1,7 +1,7 @@
 """Fitted Q evaluation (Le, Voloshin and Yue, 2019).
 
-It has the learner's trees and backup, with the policy's action in place of the best one, and backs
-up once for each step of the horizon.
+It is fitted Q iteration on trees that all actions share, with the policy's action in place of the
+best one, and one backup for each step of the horizon.
 """
 
 from collections.abc import Iterator
@@ -18,13 +18,14 @@ from foretree.regressors.trees.averaging import NO_EFFECT, Averager, Smoothing, 
 from foretree.regressors.trees.grow import distinct_rows
 
 _TREES = 8
+SEPARATING = 10.0  #: in standard deviations: an offset that trees split on before all else
 _SETTLED = 1e-6  #: a backup that moves values by less than this share of their size is the last
 
 
 class Cells(NamedTuple):
     """Row i takes `actions[i]` in `states[here[i]]`, and arrives in `states[there[i]]`."""
 
-    stated_discount: float
+    discount: float
     tried: np.ndarray
     states: np.ndarray
     here: np.ndarray
@@ -73,10 +74,10 @@ class FittedQ:
         if cells.is_exact or cells.is_table:
             # Unshrunk, an action whose one row led back to its state would do so for ever.
             smoothing = Smoothing(shrinkage=0.0 if cells.is_exact else 0.3)
-        ends_early = (log.data.terminated & (log.step < horizon - 1)).any()
+        ends_early = log.ends_early(horizon)
         level = 0.0 if ends_early else float(log.data.rewards.mean())
         rewards = log.data.rewards - level
-        ending_offset = 10.0 * (log.data.terminated & ~ends_early)
+        ending_offset = SEPARATING * (log.data.terminated & ~ends_early)
         mean = np.full(len(rewards), rewards.mean())
         rough = cls(
             log,
@@ -124,22 +125,15 @@ class FittedQ:
         """
         if not self.horizon:
             return
-        cells, size = self.cells, self.smoothing.node_size
-        grown_on = (
-            (self.targets + self.ending_offset)[rows],
-            (self.baseline + self.ending_offset)[rows],
-        )
-        states, count = cells.states, cells.n_actions
-        logged = states, cells.here[rows], cells.actions[rows], count
-        trees = shared_trees(*logged, *grown_on, node_size=size, n_trees=_TREES, rng=rng)
-        averager = Averager(trees, *logged, states)
-        logged_cells, values = cells.here * count + cells.actions, np.zeros(self.mixing.shape[0])
+        cells, averager = self.cells, self._averager(rows, rng)
+        logged_cells = cells.here * cells.n_actions + cells.actions
+        values = np.zeros(self.mixing.shape[0])
         for _ in range(self.horizon):
             targets = self._targets(values)
             q_values = averager.predict(targets[rows], self.smoothing).ravel()
             earlier, values = values, self.mixing @ q_values
             yield values, targets - q_values[logged_cells]
-            if np.abs(values - earlier).max() <= _SETTLED * np.abs(values).max():
+            if _has_settled(earlier, values):
                 return
 
     def estimate(self, groups: np.ndarray, rng: np.random.Generator) -> tuple[float, np.ndarray]:
@@ -155,18 +149,47 @@ class FittedQ:
             for steps, (values, _) in enumerate(self.backups(np.flatnonzero(inside), rng), 1):
                 remainder = np.where(to_go >= steps, values[log.after[cut]], remainder)
             remainder += self.added(to_go)
-            rewards[cut] += self.cells.stated_discount * remainder
+            rewards[cut] += self.cells.discount * remainder
             total += values[log.starts[groups == group]].sum()
         return float(total / len(log) + self.added(self.horizon)), rewards
 
+    def constant_values(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The value of taking each action always, from these rows alone, less `added`.
+
+        One fit serves them all: each row's target goes on with that row's own action.
+        """
+        log, cells, averager = self.log, self.cells, self._averager(rows, rng)
+        q_values = np.zeros((len(cells.states), cells.n_actions))
+        rewards, ends = log.data.rewards[rows] - self.level, log.data.terminated[rows]
+        for _ in range(self.horizon):
+            later = q_values[cells.there[rows], cells.actions[rows]]
+            targets = backup(rewards, ends, later, cells.discount)
+            earlier, q_values = q_values, averager.predict(targets, self.smoothing)
+            if _has_settled(earlier, q_values):
+                break
+        values = np.full(len(cells.tried), -np.inf)
+        values[cells.tried] = q_values[cells.here[np.intersect1d(log.starts, rows)]].mean(axis=0)
+        return values
+
     def added(self, steps: Any) -> Any:
         """What `level` adds to a value from `backups` with so many steps to go."""
-        discount = self.cells.stated_discount
+        discount = self.cells.discount
         return self.level * (steps if discount == 1 else (1 - discount**steps) / (1 - discount))
 
+    def _averager(self, rows: np.ndarray, rng: np.random.Generator) -> Averager:
+        cells, size = self.cells, self.smoothing.node_size
+        logged = cells.states, cells.here[rows], cells.actions[rows], cells.n_actions
+        grown_on = ((each + self.ending_offset)[rows] for each in (self.targets, self.baseline))
+        trees = shared_trees(*logged, *grown_on, node_size=size, n_trees=_TREES, rng=rng)
+        return Averager(trees, *logged, cells.states)
+
     def _targets(self, values: np.ndarray) -> np.ndarray:
-        data, discount = self.log.data, self.cells.stated_discount
+        data, discount = self.log.data, self.cells.discount
         return backup(data.rewards - self.level, data.terminated, values[self.log.after], discount)
+
+
+def _has_settled(earlier: np.ndarray, values: np.ndarray) -> bool:
+    return bool(np.abs(values - earlier).max() <= _SETTLED * np.abs(values).max())
 
 
 def _cells(
@@ -175,7 +198,7 @@ def _cells(
     decisions: np.ndarray,
     discount: float,
 ) -> tuple[Cells, csr_array]:
-    """The log as the learner's trees take it. A continuous action becomes part of the state."""
+    """The log as the trees take it. A continuous action becomes part of the state."""
     data, count = log.data, len(log.data)
     if isinstance(data.action_space, DiscreteActions):
         first, points = distinct_rows(states)

@@ -5,6 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+_NORMAL = 1.96
+#: What n trials did not show may yet happen this many times in n (Hanley and Lippman-Hand, 1983).
+RULE_OF_THREE = 3
+
+
+def unseen_margin(size: float, trials: float) -> float:
+    """How far an outcome of this size could move a mean, if so many trials did not show it."""
+    return float(RULE_OF_THREE * size / trials)
+
 
 class Interval(NamedTuple):
     value: float
@@ -16,14 +25,20 @@ class Sample(NamedTuple):
     """An estimate as the mean of one term for each episode, and what those terms cannot show."""
 
     terms: np.ndarray  #: (refits, episodes): each row is a whole estimate, from another resample
-    #: Half-widths to add: for outcomes too rare to have been seen, and for the method's bias.
-    unseen: float = 0.0
-    bias: float = 0.0
+    unseen: float = 0.0  #: the least half-width, for outcomes too rare to have been seen
+    bias: float = 0.0  #: a half-width to add
     inflation: float = 1.0  #: a factor on the variance
+    model_error: float = 0.0  #: a standard error that is independent of the terms'
 
     @property
     def value(self) -> float:
         return float(self.terms.mean())
+
+    @property
+    def standard_error(self) -> float:
+        """That of the mean over episodes."""
+        terms = self.terms.mean(axis=0)
+        return float(terms.std() * np.sqrt(self.inflation / (len(terms) - 1)))
 
     @property
     def width(self) -> float:
@@ -34,8 +49,18 @@ class Sample(NamedTuple):
         """The difference, paired by episode. The two may have been refitted unequally often."""
         paired = other.terms[np.arange(len(self.terms)) % len(other.terms)]
         paired = paired + (other.terms.mean(axis=0) - paired.mean(axis=0))
-        unseen, bias = max(self.unseen, other.unseen), self.bias + other.bias
-        return Sample(self.terms - paired, unseen, bias, self.inflation)
+        return Sample(
+            self.terms - paired,
+            max(self.unseen, other.unseen),
+            self.bias + other.bias,
+            max(self.inflation, other.inflation),
+            float(np.hypot(self.model_error, other.model_error)),
+        )
+
+    def weighted(self, weights: np.ndarray) -> "Sample":
+        """For a weighted mean over episodes (Hájek, 1971), by linearisation."""
+        means = np.average(self.terms, axis=1, weights=weights)[:, None]
+        return self._replace(terms=means + (self.terms - means) * weights / weights.mean())
 
     def interval(self) -> Interval:
         """Student's interval over episodes, plus the spread among refits.
@@ -47,10 +72,12 @@ class Sample(NamedTuple):
         count, spread = len(terms), float(terms.std())
         shape = (terms - value) / (spread or 1.0)
         freedom = min(count - 1, 2 * count / max(float((shape**4).mean()) - 1, 1e-9))
-        error = spread * np.sqrt(self.inflation / (count - 1))
-        widths = [stdtrit(freedom, 0.975) * error, self.unseen]
+        error = self.standard_error
+        widths = [stdtrit(freedom, 0.975) * error, _NORMAL * self.model_error]
         if (refits := len(self.terms)) > 1:
             widths.append(stdtrit(max(refits - 1, 3), 0.975) * self.terms.mean(axis=1).std())
-        half = float(np.linalg.norm(widths)) + float(self.bias) + 1e-9 * abs(value)
-        lean = float(error * (shape**3).mean() * (2 * 1.96**2 + 1) / (6 * np.sqrt(count)))
+        half = (
+            max(float(np.linalg.norm(widths)), self.unseen) + float(self.bias) + 1e-9 * abs(value)
+        )
+        lean = float(error * (shape**3).mean() * (2 * _NORMAL**2 + 1) / (6 * np.sqrt(count)))
         return Interval(value, value - half + min(lean, 0), value + half + max(lean, 0))

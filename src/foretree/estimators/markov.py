@@ -8,11 +8,12 @@ and Peters, 2020). If not, their product estimates the bias, in units of value.
 
 import numpy as np
 
-from foretree.estimators.held_out import held_out_means
+from foretree.data.split import Split, some_rows
 from foretree.estimators.overlap import Overlap
 from foretree.estimators.weights import EvaluationProblem
+from foretree.regressors import stack
 
-_ROWS, _LINEAR = 20_000, 128
+_ROWS, _TREES = 20_000, 16
 _LARGEST_RATIO, _EVIDENCE = 20, 3.5
 
 
@@ -27,14 +28,9 @@ def hidden_bias(
     if len(rows) < 20:
         return 0.0
     outcomes = np.column_stack([targets, *_excesses(problem, overlap)])[rows]
-    spreads = np.where(outcomes.std(axis=0), outcomes.std(axis=0), 1)
     known = np.column_stack([problem.states[rows], log.data.encoded_actions[rows]])
-    means = held_out_means(known, outcomes / spreads, log.episode[rows], rng)
-    # Trees flatten slopes, which would leave a common trend in all that is left.
-    basis = np.column_stack([means, known[:, :_LINEAR]])
-    basis = (basis - basis.mean(axis=0)) / np.where(basis.std(axis=0), basis.std(axis=0), 1)
-    rest = outcomes - outcomes.mean(axis=0)
-    rest -= basis @ np.linalg.lstsq(basis, rest)[0]
+    split = Split.of(log.episode[rows], rng)
+    rest = np.column_stack([x - _held_out(known, x, split, rng) for x in outcomes.T])
     errors = problem.discount ** log.step[rows] * rest[:, 0] / (share * len(log))
     terms = np.array([np.bincount(log.episode[rows], errors * each) for each in rest.T[1:]])
     biases = np.abs(terms.sum(axis=1))
@@ -51,3 +47,19 @@ def _excesses(problem: EvaluationProblem, overlap: Overlap) -> list[np.ndarray]:
     if overlap.is_trusted:  # true propensities may reflect a cause that is not logged
         excesses.append(ratios - overlap.estimated.clip(max=_LARGEST_RATIO))
     return excesses
+
+
+def misfit(problem: EvaluationProblem, residuals: np.ndarray, rng: np.random.Generator) -> float:
+    """The root mean square of what can be predicted of held-out residuals; 0 if not clearly any."""
+    log = problem.log
+    rows = some_rows(len(residuals), _ROWS, rng)
+    known = np.column_stack([problem.states[rows], log.data.encoded_actions[rows], log.step[rows]])
+    errors, split = residuals[rows] - residuals[rows].mean(), Split.of(log.episode[rows], rng)
+    predicted = _held_out(known, errors, split, rng)
+    if stack.evidence(predicted * errors, split) <= stack.SIGNIFICANT:
+        return 0.0
+    return float(predicted @ errors / np.sqrt(len(rows) * (predicted @ predicted)))
+
+
+def _held_out(x: np.ndarray, y: np.ndarray, split: Split, rng: np.random.Generator) -> np.ndarray:
+    return stack.fit(x, y, split=split, rng=rng, n_trees=_TREES).held_out

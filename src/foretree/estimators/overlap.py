@@ -1,18 +1,19 @@
 """How likely the log was to do what the policy does, and where it never did."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
-from foretree.estimators.held_out import held_out_means
+from foretree.data.split import Split, some_rows
+from foretree.estimators.intervals import RULE_OF_THREE
 from foretree.estimators.trajectories import Trajectories
+from foretree.models.practice import Practice, Support
+from foretree.regressors import stack
 
-#: An action that the log takes less often than this in such states counts as never taken.
-_NEVER = 1e-3
 #: In standard deviations of the logged action given the state: a continuous action this near the
 #: policy's stands for it (at 1,000 rows; less with more).
 _NEAR = 0.35
+_SUPPORT_ROWS, _TREES = 200_000, 8
 
 
 class Overlap(NamedTuple):
@@ -29,60 +30,94 @@ class Overlap(NamedTuple):
         return self.stated if self.stated is not None and self.is_trusted else self.estimated
 
 
-def discrete_overlap(
-    log: Trajectories, states: np.ndarray, decisions: np.ndarray, rng: np.random.Generator
-) -> Overlap:
+class Positivity(NamedTuple):
+    """Logged practice, for actions or any other classes of rows."""
+
+    propensities: np.ndarray  #: (rows,) estimated on held-out rows
+    covered: np.ndarray  #: (points, classes): whether the class occurs in such states
+    is_trusted: bool  #: whether the stated propensities fit
+
+    @classmethod
+    def of(
+        cls,
+        log: Trajectories,
+        states: np.ndarray,
+        classes: np.ndarray,
+        n_classes: int,
+        split: Split,
+        rng: np.random.Generator,
+        *,
+        allowed: np.ndarray | None = None,
+        stated: np.ndarray | None = None,
+    ) -> Self:
+        """A class is uncovered where similar rows lack it, and the model of practice agrees.
+
+        Both blur a sharp rule. So it is also uncovered in the states that the model ranks below
+        every one in which it occurred, if those are too many for luck.
+        """
+        count = len(classes)
+        masks = None if allowed is None else allowed[:count]
+        practice = Practice.of(
+            states[:count], classes, n_classes, split, rng, allowed=masks, stated=stated
+        )
+        chances = practice.held_out(states, split.folds[log.origin], allowed)
+        own, lowest = chances[np.arange(count), classes], np.full(n_classes, np.inf)
+        np.minimum.at(lowest, classes, own)
+        below = chances < lowest
+        expected = below[:count].mean(axis=0) * np.bincount(classes, minlength=n_classes)
+        rows = some_rows(count, _SUPPORT_ROWS, rng)
+        support = Support.of(states[rows], classes[rows], n_classes, rng)
+        covered = support(states) | (chances >= support.least)
+        covered &= ~(below & (expected > RULE_OF_THREE))
+        return cls(own.clip(1 / count).astype(float), covered, practice.uses_stated)
+
+    def nearly_covered(self, amounts: np.ndarray) -> np.ndarray:
+        """For ordered classes: whether it, or the next lower or higher, occurs in such states."""
+        order, covered = np.argsort(amounts), self.covered.copy()
+        covered[:, order[1:]] |= self.covered[:, order[:-1]]
+        covered[:, order[:-1]] |= self.covered[:, order[1:]]
+        return covered
+
+
+def discrete_overlap(log: Trajectories, positivity: Positivity, decisions: np.ndarray) -> Overlap:
     """Propensities are the log's own if it has them and they fit its actions, else estimated."""
-    data, rows = log.data, np.arange(len(log.data))
-    taken = data.encoded_actions[:, None] == np.arange(decisions.shape[1])
-    chances = _chances(log, states, taken, log.allowed, rng)
-    uncovered = (1 - (decisions * (chances >= _NEVER)).sum(axis=1)).clip(0)
-    wanted, estimated = (table[rows, data.encoded_actions] for table in (decisions, chances))
-    if data.propensities is None:
-        return Overlap(uncovered, wanted / estimated)
-    # Any distribution over the logged actions, divided by their true propensities, averages 1.
-    check = estimated / data.propensities
-    fits = len(rows) < 100 or abs(check.mean() - 1) < max(0.2, 5 * check.std() / np.sqrt(len(rows)))
-    return Overlap(uncovered, wanted / estimated, wanted / data.propensities, bool(fits))
+    data = log.data
+    uncovered = (1 - (decisions * positivity.covered).sum(axis=1)).clip(0)
+    wanted = decisions[np.arange(len(data)), data.encoded_actions]
+    stated = None if data.propensities is None else wanted / data.propensities
+    return Overlap(uncovered, wanted / positivity.propensities, stated, positivity.is_trusted)
+
+
+def action_spread(
+    log: Trajectories, states: np.ndarray, split: Split, rng: np.random.Generator
+) -> np.ndarray:
+    """The standard deviation of each number of a continuous action, given the state."""
+    actions = log.data.encoded_actions
+    errors = [
+        a - stack.fit(states[: len(a)], a, split=split, rng=rng, n_trees=_TREES).held_out
+        for a in actions.T
+    ]
+    return np.asarray(np.sqrt(np.square(errors).mean(axis=1)).clip(1e-6))
 
 
 def continuous_overlap(
-    log: Trajectories, states: np.ndarray, decisions: np.ndarray, rng: np.random.Generator
+    log: Trajectories,
+    states: np.ndarray,
+    spread: np.ndarray,
+    decisions: np.ndarray,
+    split: Split,
+    rng: np.random.Generator,
 ) -> Overlap:
     """A logged action stands for the policy's if it lies in a narrow window around it."""
-    actions = log.data.encoded_actions
-    count, usual = len(actions), held_out_means(states[: len(actions)], actions, log.episode, rng)
-    spread = np.maximum(np.sqrt(np.square(actions - usual).mean(axis=0)), 1e-6)
+    actions, count = log.data.encoded_actions, len(log.data)
     distances = np.sqrt(np.square((actions - decisions[:count]) / spread).mean(axis=1))
     window = _NEAR * min(1, (count / 1000) ** (-1 / (4 + actions.shape[1])))
-    near = distances[:, None] <= window * np.array([1, 2])
-    chances = _chances(log, states, near, None, rng)
-    ratios, uncovered = near / chances[:count].clip(1e-12), chances[:, 1] < _NEVER
+    near = distances <= window * np.array([[1], [2]])
+    found = [Positivity.of(log, states, each.astype(int), 2, split, rng) for each in near]
+    ratios, wider = near / [each.propensities for each in found]
+    uncovered = ~found[1].covered[:, 1]
     for logged, wanted in zip(np.sort(actions, axis=0).T, decisions.T, strict=True):
         above = np.searchsorted(logged, wanted)
         beside = logged[np.clip([above - 1, above], 0, count - 1)]
         uncovered |= np.abs(beside - wanted).min(axis=0) > 0.03 * np.ptp(logged) + 1e-6
-    return Overlap(uncovered.astype(float), ratios[:, 0], wider=ratios[:, 1])
-
-
-def _chances(
-    log: Trajectories,
-    states: np.ndarray,
-    events: np.ndarray,
-    possible: np.ndarray | None,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """At each point, the chance of each of the rows' `events`.
-
-    Held-out trees rank the points, and isotonic regression turns the ranks into frequencies. So
-    the chance is 0 just where no point that ranks as low ever had the event.
-    """
-    scores = held_out_means(states, events, log.episode[log.origin], rng)
-    if possible is not None:
-        scores *= possible
-        scores /= scores.sum(axis=1, keepdims=True).clip(1e-12)
-    for score, event in zip(scores.T, events.T, strict=True):
-        levels, places, counts = np.unique(score[: len(event)], False, True, True)
-        shares = isotonic_regression(np.bincount(places, event) / counts, weights=counts).x
-        score[:] = np.interp(score, levels, shares)
-    return scores
+    return Overlap(uncovered.astype(float), ratios, wider=wider)

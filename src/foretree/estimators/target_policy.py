@@ -28,10 +28,15 @@ class TargetPolicy:
     space: ActionSpace
     batched: bool = False  #: whether a user's function takes many observations at once
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether it was given as one action, to be taken always."""
+        return not isinstance(self.policy, Policy) and not callable(self.policy)
+
     def __call__(self, stacked: np.ndarray, allowed: np.ndarray | None = None) -> np.ndarray:
         if isinstance(self.policy, Policy):
             return self._ours(self.policy, stacked, allowed)
-        if not callable(self.policy):
+        if self.is_constant:
             return self.decisions([self.policy]).repeat(len(stacked), axis=0)
         return self.decisions(self._answers(self.policy, stacked))
 

@@ -7,11 +7,13 @@ from typing import Self
 
 import numpy as np
 
+from foretree.data.split import LEAST_BLOCKS
 from foretree.data.transitions import Transitions
 from foretree.regressors.trees.grow import row_hashes
 
 #: Steps whose discount is below this are past any default horizon.
 _NEGLIGIBLE = 1e-4
+_LEAST_BLOCK_ROWS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +92,15 @@ class Trajectories:
         if longest == 1 and len(self.loose):
             return discount_horizon(discount) or 1000
         return min(longest, discount_horizon(discount) or longest)
+
+    def ends_early(self, horizon: int) -> bool:
+        """Whether any episode terminates before the horizon."""
+        return bool((self.data.terminated & (self.step < horizon - 1)).any())
+
+    def runs_on(self, horizon: int) -> bool:
+        """Whether these are a few long runs of a process that does not end, to be cut in blocks."""
+        is_long = len(self.data) >= LEAST_BLOCKS * _LEAST_BLOCK_ROWS and horizon > 1
+        return len(self) < LEAST_BLOCKS and is_long and not self.ends_early(horizon + 1)
 
     def within(self, horizon: int) -> np.ndarray:
         """Which rows count toward a return."""

@@ -18,7 +18,8 @@ from foretree.estimators.trajectories import Trajectories
 from foretree.regressors.trees.grow import Limits, Table
 from foretree.support.compiled import kernel
 
-BY_DECISION, MARGINAL = 0, 1
+#: The ways to follow a policy. The last is that of linear fitted Q evaluation.
+BY_DECISION, MARGINAL, SMOOTH = 0, 1, 2
 _TREES = 8
 
 
@@ -31,13 +32,14 @@ class Weighted(NamedTuple):
 
 
 class EvaluationProblem(NamedTuple):
-    """What weights follow: for each point, its state and how much of its decision is uncovered."""
+    """A log, its points' states, and how much of the policy's decision at each is uncovered."""
 
     log: Trajectories
     states: np.ndarray
-    uncovered: np.ndarray  #: (points, 2)
+    uncovered: np.ndarray  #: (points, ways)
     discount: float
     horizon: int
+    folds: np.ndarray  #: (episodes,)
 
 
 class Weighting(NamedTuple):
@@ -56,7 +58,7 @@ def weighted_residuals(
 
     States are similar if they share a leaf in trees grown on the rows' `values`.
     """
-    (log, states, uncovered, discount, horizon), (ratios, leaf) = problem, weighting
+    (log, states, uncovered, discount, horizon, _), (ratios, leaf) = problem, weighting
     matched = np.flatnonzero(ratios)
     targets = values[matched] + 1e-3 * (values.std() or 1.0) * rng.normal(size=len(matched))
     limits = Limits(min_samples_leaf=leaf)
@@ -72,6 +74,7 @@ def weighted_residuals(
     )
     totals = log.totals(totals)
     by_episode = np.square(totals.sum(axis=0)) / np.square(totals).sum(axis=0)
+    by_episode[MARGINAL] *= 2  # each episode lends many rows, so half as many will do
     effective = np.minimum(by_episode, len(log) * sums[0] / sums[1])
     return Weighted(log.totals(corrections), effective, sums[2] / len(log))
 

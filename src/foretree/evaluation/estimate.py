@@ -1,10 +1,35 @@
 """What `evaluate` returns."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from foretree.data.cells import Label
 from foretree.support.text import titled
+
+LOGGED, SINGLE_ACTION = "logged practice", "the best single action"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """The policy's gain over another way to act, paired by episode, with its 95% interval."""
+
+    baseline: str
+    gain: float
+    gain_low: float
+    gain_high: float
+    action: Label | None = None  #: for the best single action: the one that most folds chose
+
+    @property
+    def verdict(self) -> str:
+        return _verdict(self.baseline, self.gain_low, self.gain_high)
+
+
+def _verdict(baseline: str, low: float, high: float) -> str:
+    if low > 0:
+        return f"Better than {baseline}"
+    return f"Worse than {baseline}" if high < 0 else f"No clear difference from {baseline}"
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -20,10 +45,18 @@ class Estimate:
     value: float | None = None
     low: float | None = None
     high: float | None = None
-    gain: float | None = None  #: the value, less that of the logged behaviour
+    gain: float | None = None  #: the value, less that of the `baseline`
     gain_low: float | None = None
     gain_high: float | None = None
     logged: float | None = None  #: the value of the logged behaviour
+    baseline: str = LOGGED  #: in words
+    comparisons: tuple[Comparison, ...] = ()  #: separate claims, over other baselines
+    #: Where the policy is better: a loss of this size, in this share of episodes, would undo the
+    #: gain and yet might be missing from the log.
+    unseen_loss: float | None = None
+    unseen_share: float | None = None
+    by: str | None = None  #: the column whose value at an episode's start defines the subgroups
+    subgroups: dict[str, "Estimate"] = field(default_factory=dict)
     discount: float
     horizon: int
     episodes: int  #: how many were used to judge
@@ -40,37 +73,33 @@ class Estimate:
             return "Cannot tell"
         if self.gain_low is None or self.gain_high is None:
             return "Measured in the environment"
-        if self.gain_low > 0:
-            return "Better than logged practice"
-        if self.gain_high < 0:
-            return "Worse than logged practice"
-        return "No clear difference from logged practice"
+        return _verdict(self.baseline, self.gain_low, self.gain_high)
 
     def rounded(self, figure: float, signed: bool = False) -> str:
-        """A figure to the precision that the value's interval warrants."""
+        """A figure to the precision that the narrower interval warrants."""
         assert self.low is not None and self.high is not None  # noqa: PT018
-        scale = max(self.high - self.low, 1e-4 * max(abs(self.low), abs(self.high))) or 1.0
+        width = self.high - self.low
+        if self.gain_low is not None and self.gain_high is not None:
+            width = min(width, self.gain_high - self.gain_low)
+        scale = max(width, 1e-4 * max(abs(self.low), abs(self.high))) or 1.0
         decimals = 1 - math.floor(math.log10(scale))
         sign = "+" if signed else ""
         if not -9 < decimals < 9:
             return f"{figure:{sign}.4g}"
         return f"{round(figure, decimals) + 0.0:{sign},.{max(decimals, 0)}f}"
 
+    def interval(self, middle: Any, low: Any, high: Any, signed: bool = False) -> str:
+        figures = (self.rounded(x, signed) for x in (middle, low, high))
+        return "{} (95% interval {} to {})".format(*figures)
+
     def facts(self) -> list[tuple[str, str]]:
         """Titled lines for people. Without a reliable headline they hold no figure of the value."""
-
-        def interval(*figures: Any, signed: bool = False) -> str:
-            return "{} (95% interval {} to {})".format(*(self.rounded(x, signed) for x in figures))
-
-        lines = []
-        if self.reliable:
-            lines.append(("Value", interval(self.value, self.low, self.high)))
-            if self.logged is not None:
-                gain = interval(self.gain, self.gain_low, self.gain_high, signed=True)
-                lines += [("Logged", self.rounded(self.logged)), ("Gain", gain)]
-            steps = f"{self.horizon:,} step{'s' * (self.horizon > 1)}"
-            lines.append(("Meaning", f"the return over {steps}, at discount {self.discount:g}"))
+        lines = list(self._figures()) if self.reliable else []
         lines.append(("Basis" if self.reliable else "Reason", self.reason))
+        for name, part in self.subgroups.items():
+            gain = part.gain, part.gain_low, part.gain_high
+            told = f"gain {part.interval(*gain, signed=True)}" if part.reliable else "cannot tell"
+            lines.append(("Subgroup", f"{self.by} {name}, {part.episodes:,} episodes: {told}"))
         if self.reliable and len(self.methods) > 1:
             figures = (
                 f"{name.replace('_', ' ')} {self.rounded(figure)}"
@@ -80,8 +109,33 @@ class Estimate:
             lines.append(("Methods", "; ".join(figures)))
         return lines + [("Note", note) for note in self.notes]
 
+    def _figures(self) -> Iterator[tuple[str, str]]:
+        yield "Value", self.interval(self.value, self.low, self.high)
+        if self.logged is not None:
+            yield "Logged", self.rounded(self.logged)
+            gain = self.interval(self.gain, self.gain_low, self.gain_high, signed=True)
+            yield "Gain", gain + f" over {self.baseline}" * (self.baseline != LOGGED)
+        for each in self.comparisons:
+            gain = self.interval(each.gain, each.gain_low, each.gain_high, signed=True)
+            action = "" if each.action is None else f" ({each.action})"
+            yield "Also", f"{each.verdict}{action}: {gain}"
+        if self.unseen_loss is not None and self.unseen_share is not None:
+            yield (
+                "Rare losses",
+                f"An outcome that comes once in {1 / self.unseen_share:,.0f} episodes may be "
+                f"missing from this log. It would undo the gain if it cost "
+                f"{self.rounded(self.unseen_loss)} or more.",
+            )
+        steps = f"{self.horizon:,} step{'s' * (self.horizon > 1)}"
+        yield "Meaning", f"the return over {steps}, at discount {self.discount:g}"
+
     def to_json(self) -> dict[str, Any]:
-        return {"verdict": self.verdict, **asdict(self)}
+        return {
+            "verdict": self.verdict,
+            **asdict(self),
+            "comparisons": [{"verdict": x.verdict, **asdict(x)} for x in self.comparisons],
+            "subgroups": {name: part.to_json() for name, part in self.subgroups.items()},
+        }
 
     def __repr__(self) -> str:
         return titled([("Verdict", self.verdict), *self.facts()])

@@ -10,8 +10,9 @@ from foretree.envs.experience import Env, opened
 from foretree.estimators.target_policy import TargetPolicy
 from foretree.estimators.trajectories import Trajectories
 from foretree.evaluation.estimate import CannotTell, Estimate
-from foretree.evaluation.headline import from_log
+from foretree.evaluation.gains import from_log
 from foretree.evaluation.refits import held_out_policies
+from foretree.evaluation.subgroups import require_column, with_subgroups
 from foretree.evaluation.trials import from_environment
 from foretree.planning.bellman import check_discount
 from foretree.policy.policy import Policy
@@ -27,6 +28,8 @@ def evaluate(
     policy: Any,
     data: Transitions | str | Env,
     *,
+    baseline: Any = None,
+    by: str | None = None,
     discount: float | None = None,
     horizon: int | None = None,
     episodes: int | None = None,
@@ -36,7 +39,7 @@ def evaluate(
 ) -> Estimate:
     """The policy's value, with a 95% interval and its gain over the log; or "cannot tell".
 
-    Episodes that trained the policy are recognised. They are left out or, if they are most of the
+    Episodes that trained the policy are recognised. They are left out or, on its own training
     log, the policy is trained again without each part of it.
 
     Args:
@@ -44,6 +47,9 @@ def evaluate(
             array, or a dict by column name) that gives an action, or each action's probability (in
             the order of the log's labels, or as a dict by label).
         data: A log. Given a Gymnasium id or environment instead, it runs episodes.
+        baseline: What the gain is measured from, in any form that `policy` takes. By default it is
+            logged practice, and the gain over the best single action is a second claim.
+        by: An observed column. Episodes are also judged in groups, by its value at their start.
         discount: By default the policy's.
         horizon: The steps that count. By default those of the longest episode, or the time limit.
         episodes: How many to run in an environment; by default 100.
@@ -53,6 +59,8 @@ def evaluate(
     return evaluation(
         policy,
         data,
+        baseline=baseline,
+        by=by,
         discount=discount,
         horizon=horizon,
         episodes=episodes,
@@ -66,6 +74,8 @@ def evaluation(
     policy: Any,
     data: Transitions | str | Env,
     *,
+    baseline: Any = None,
+    by: str | None = None,
     discount: float | None,
     horizon: int | None,
     episodes: int | None = None,
@@ -78,8 +88,7 @@ def evaluation(
         raise InputError(
             f"data must be Transitions or an environment, not {type(data).__name__}. See read_log."
         )
-    if isinstance(owner := getattr(policy, "__self__", None), Policy) and owner.training:
-        policy = owner  # `policy.act` is no way around the check of training rows
+    policy, baseline = _owner(policy), _owner(baseline)
     require_whole("seed", seed, 0)
     if horizon is not None:
         require_whole("horizon", horizon)
@@ -87,6 +96,8 @@ def evaluation(
             raise InputError(f"horizon must be at most {MAX_HORIZON:,}, not {horizon:,}.")
     discount = _discount(policy, data, discount)
     if not isinstance(data, Transitions):
+        if baseline is not None or by is not None:
+            raise InputError("baseline and by apply to a log, not to an environment.")
         require_whole("episodes", episodes := EPISODES if episodes is None else episodes, 2)
         with opened(data) as env:
             return from_environment(
@@ -101,22 +112,32 @@ def evaluation(
             )
     if episodes is not None:
         raise InputError("episodes applies to an environment. A log's are all used.")
-    target, rng = (
-        TargetPolicy(policy, data.schema, data.action_space, batched),
-        np.random.default_rng(seed),
-    )
-    log = Trajectories.of(data)
+    if by is not None:
+        require_column(data.schema, by)
+    targets = [
+        TargetPolicy(each, data.schema, data.action_space, batched)
+        for each in ([policy] if baseline is None else [policy, baseline])
+    ]
+    log, rng = Trajectories.of(data), np.random.default_rng(seed)
     horizon = horizon or log.default_horizon(discount)
-    target(data.observations[:1])  # a policy that does not fit the log is refused before the work
+    for target in targets:
+        target(data.observations[:1])  # one that does not fit the log is refused before the work
     # Threaded linear algebra would make the result depend on the number of cores.
     with one_blas_thread(), progress_bar("Evaluating", None, progress):
         try:
-            policies = held_out_policies(target, log, rng)
+            policies = held_out_policies(targets, log, horizon, rng)
         except CannotTell as error:
             return Estimate(
                 reliable=False, reason=str(error), discount=discount, horizon=horizon, episodes=0
             ), data
-        return from_log(policies.bounded(horizon, rng), discount, horizon, rng), data
+        estimate = from_log(policies, discount, horizon, rng)
+        return estimate if by is None else with_subgroups(estimate, policies, by, rng), data
+
+
+def _owner(policy: Any) -> Any:
+    """`policy.act` is no way around the check of training rows."""
+    owner = getattr(policy, "__self__", None)
+    return owner if isinstance(owner, Policy) and owner.training else policy
 
 
 def _discount(policy: Any, data: object, discount: float | None) -> float:

@@ -1,17 +1,27 @@
 """Every method's work on one log and policy. The costly parts are done when first needed."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from foretree.data.actions import DiscreteActions
-from foretree.estimators.doubly_robust import DoublyRobust, doubly_robust
+from foretree.data.split import LEAST_BLOCKS, Split
+from foretree.estimators.basis import ordered_amounts
+from foretree.estimators.doubly_robust import DoublyRobust, HeldOutQ
 from foretree.estimators.fitted_q import FittedQ
 from foretree.estimators.importance import importance_sampling
 from foretree.estimators.intervals import Sample
-from foretree.estimators.overlap import continuous_overlap, discrete_overlap
-from foretree.estimators.weights import BY_DECISION, MARGINAL, EvaluationProblem, Weighting
-from foretree.evaluation.refits import LEAST_EPISODES, HeldOutPolicies
+from foretree.estimators.linear_q import LinearEstimate, LinearQ
+from foretree.estimators.overlap import (
+    Positivity,
+    action_spread,
+    continuous_overlap,
+    discrete_overlap,
+)
+from foretree.estimators.trajectories import Trajectories
+from foretree.estimators.weights import BY_DECISION, MARGINAL, SMOOTH, EvaluationProblem, Weighting
+from foretree.evaluation.refits import HeldOutPolicies
 from foretree.evaluation.rollouts import Rollouts, roll_out
 from foretree.evaluation.simulator import Steps
 from foretree.evaluation.states import States
@@ -22,29 +32,84 @@ UNCOVERED = 0.05
 _BORROWED = 0.2
 
 
+@dataclass(eq=False)
+class LoggedProcess:
+    """What is learned of a log once, for a policy and its baselines."""
+
+    log: Trajectories
+    folds: np.ndarray  #: (episodes,)
+    in_blocks: bool
+    discount: float
+    horizon: int
+    rng: np.random.Generator
+
+    @cached_property
+    def states(self) -> States:
+        return States.of(self.log, self.rng)
+
+    @cached_property
+    def split(self) -> Split:
+        episode = self.log.episode
+        return Split(episode, self.folds[episode], np.full(len(episode), -1))
+
+    @cached_property
+    def positivity(self) -> Positivity:
+        log, data = self.log, self.log.data
+        return Positivity.of(
+            *(log, self.states.features, data.encoded_actions, len(data.action_space)),
+            *(self.split, self.rng),
+            allowed=log.allowed,
+            stated=data.propensities,
+        )
+
+    @cached_property
+    def action_spread(self) -> np.ndarray:
+        return action_spread(self.log, self.states.features, self.split, self.rng)
+
+    @cached_property
+    def past_matters(self) -> bool:
+        return self.states.past_matters(self.log, self.in_blocks, self.rng)
+
+
 class Methods:
-    def __init__(
-        self, policies: HeldOutPolicies, discount: float, horizon: int, rng: np.random.Generator
-    ) -> None:
-        self.policies, self.log, self.rng = policies, policies.log, rng
-        log, decisions = policies.log, policies.decisions()
+    def __init__(self, process: LoggedProcess, policies: HeldOutPolicies) -> None:
+        self.process, self.policies, self.states = process, policies, process.states
+        self.log, self.rng = log, rng = process.log, process.rng
         self.discrete = isinstance(log.data.action_space, DiscreteActions)
-        self.states = States.of(log, rng)
-        features, overlap = (
-            self.states.features,
-            discrete_overlap if self.discrete else continuous_overlap,
-        )
-        self.overlap = overlap(log, features, decisions, rng)
-        self.fit = FittedQ.of(log, features, decisions, discount, horizon, rng)
-        uncovered = pooled = np.maximum(self.overlap.uncovered, self.states.never_left(log))
-        if self.discrete and self.fit.cells.is_table:
-            pooled = np.maximum(uncovered, _BORROWED * self.states.never_tried(log, decisions))
-        self.problem = EvaluationProblem(
-            log, features, np.column_stack([uncovered, pooled]), discount, horizon
-        )
+        self.decisions = decisions = policies.decisions()
+        features, span = self.states.features, (process.discount, process.horizon)
+        if self.discrete:
+            self.overlap = discrete_overlap(log, process.positivity, decisions)
+        else:
+            self.overlap = continuous_overlap(
+                log, features, process.action_spread, decisions, process.split, rng
+            )
+        self.fit = FittedQ.of(log, features, decisions, *span, rng)
+        self.problem = EvaluationProblem(log, features, self._uncovered(), *span, policies.folds)
         tried = self.fit.cells.tried
         #: How often the policy takes an action that the log never took anywhere.
         self.untried = float(1 - decisions[:, tried].sum(axis=1).mean()) if self.discrete else 0.0
+
+    def _uncovered(self) -> np.ndarray:
+        """Shared weights borrow from other states, and a smooth fit from neighbouring amounts."""
+        uncovered = np.tile(self.overlap.uncovered, (3, 1))
+        if self.discrete and self.fit.cells.is_table:
+            borrowed = _BORROWED * self.states.never_tried(self.log, self.decisions)
+            uncovered[MARGINAL] = np.maximum(uncovered[MARGINAL], borrowed)
+        if (amounts := ordered_amounts(self.log.data)) is not None:
+            covered = self.process.positivity.nearly_covered(amounts)
+            uncovered[SMOOTH] = (self.decisions * ~covered).sum(axis=1)
+        return np.asarray(np.maximum(uncovered, self.states.never_left(self.log)).T.copy())
+
+    @cached_property
+    def linear_q(self) -> LinearQ | None:
+        if len(self.log) < LEAST_BLOCKS:
+            return None
+        return LinearQ.of(self.problem, self.decisions, self.fit.level)
+
+    @cached_property
+    def held_out_q(self) -> HeldOutQ:
+        return HeldOutQ.of(self.fit.steadied(), self.linear_q, self.problem, self.rng)
 
     @cached_property
     def robust(self) -> list[DoublyRobust]:
@@ -60,7 +125,8 @@ class Methods:
             weightings.append(Weighting(self.overlap.wider))
         elif cells.is_table and not cells.is_exact and self.problem.horizon > 1:
             weightings.append(Weighting(ratios, leaf=20))
-        return doubly_robust(self.fit.steadied(), self.problem, weightings, self.rng)
+        q, span = self.held_out_q, float(np.ptp(self.fit.targets))
+        return [DoublyRobust.of(q, self.problem, each, span, self.rng) for each in weightings]
 
     def effective(self, way: int) -> float:
         return float(self.robust[0].effective[way]) if self.robust else 0.0
@@ -72,28 +138,45 @@ class Methods:
         return first._replace(terms=terms, bias=first.bias + abs(first.value - second.value) / 2)
 
     @cached_property
+    def linear(self) -> LinearEstimate:
+        assert self.linear_q is not None
+        return self._estimated(self.linear_q)
+
+    @cached_property
+    def linear_logged(self) -> Sample:
+        """The value of logged practice, by the same terms and rows as `linear`."""
+        assert self.linear_q is not None
+        return self._estimated(self.linear_q.of_the_log()).sample
+
+    def _estimated(self, fit: LinearQ) -> LinearEstimate:
+        found = fit.estimate(by_fold=len(self.policies.targets) > 1)
+        terms = found.sample.terms + self.fit.added(self.problem.horizon)
+        return found._replace(sample=found.sample._replace(terms=terms))
+
+    @cached_property
     def rollouts(self) -> Rollouts | None:
-        steps = Steps.of(self.log, self.states.timed) if len(self.log) >= LEAST_EPISODES else None
+        steps = Steps.of(self.log, self.states.timed) if len(self.log) >= LEAST_BLOCKS else None
         return None if steps is None else roll_out(self.policies, steps, self.problem, self.rng)
 
     @cached_property
-    def baseline(self) -> Sample:
+    def logged(self) -> Sample:
         """The logged returns. Those that were cut off are completed as a policy's are."""
-        log, (*_, discount, horizon) = self.log, self.problem
-        if not len(log.cut_short(horizon)):
-            return Sample(log.returns(discount, horizon)[None])
-        problem = self.problem._replace(uncovered=self.states.never_left(log)[:, None] * np.ones(2))
-        as_logged = [Weighting(np.ones(len(log.data)))]
-        return doubly_robust(self.fit.of_the_log(), problem, as_logged, self.rng)[0].sample(
-            BY_DECISION
-        )
+        log, problem = self.log, self.problem
+        if not len(log.cut_short(problem.horizon)):
+            return Sample(log.returns(problem.discount, problem.horizon)[None])
+        problem = problem._replace(uncovered=self.states.never_left(log)[:, None] * np.ones(3))
+        linear = self.linear_q.of_the_log() if self.linear_q else None
+        q = HeldOutQ.of(self.fit.of_the_log(), linear, problem, self.rng)
+        as_logged, span = Weighting(np.ones(len(log.data))), float(np.ptp(self.fit.targets))
+        return DoublyRobust.of(q, problem, as_logged, span, self.rng).sample(BY_DECISION)
 
     def figures(self) -> tuple[dict[str, float | None], float | None]:
         """Each method's own figure, and the effective sample size of importance sampling."""
         fitted, rewards = self.fit.estimate(self.policies.groups, self.rng)
-        figures: dict[str, float | None] = {
-            "fitted_q_evaluation": None if self.untried > UNCOVERED else fitted
-        }
+        is_tried = self.untried <= UNCOVERED
+        figures: dict[str, float | None] = {"fitted_q_evaluation": fitted if is_tried else None}
+        if self.linear_q and is_tried and np.isfinite(value := self.linear.sample.value):
+            figures["linear_fitted_q_evaluation"] = value
         effective = None
         if self.discrete:
             ratios = self.overlap.estimated if self.overlap.stated is None else self.overlap.stated

@@ -6,22 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foretree.data.split import some_rows
+from foretree.data.split import FOLDS, LEAST_BLOCKS, Split, some_rows
 from foretree.data.transitions import Transitions
 from foretree.estimators.target_policy import TargetPolicy, restacked
 from foretree.estimators.trajectories import Trajectories
 from foretree.evaluation.estimate import CannotTell
-from foretree.evaluation.seen import copied_rows, seen_rows
+from foretree.evaluation.seen import seen_rows
 from foretree.learners.defaults import fit
 from foretree.learners.published.ernst import fitted_q_iteration
 from foretree.policy.policy import Policy
+from foretree.policy.training import marks
+from foretree.regressors.trees.grow import distinct_rows
 from foretree.support.errors import InputError
 from foretree.support.workers import map_tasks
 
-FOLDS = 4
-LEAST_EPISODES = 20
 #: Time and memory grow with the rows times the horizon. Past this, episodes are sampled.
 _MOST_WORK = 10**8
+#: A log that lacks more of the training rows than a refit does is not the training log.
+_TRAINING_SHARE = 1 - 1 / FOLDS
 _LEARNERS: dict[str, Any] = {"fit": fit, "fitted_q_iteration": fitted_q_iteration}
 
 
@@ -30,77 +32,134 @@ class HeldOutPolicies(NamedTuple):
 
     log: Trajectories
     targets: list[TargetPolicy]
-    groups: np.ndarray
+    groups: np.ndarray  #: all 0, or else the folds
+    folds: np.ndarray  #: (episodes,)
     inflation: float = 1.0  #: of the variance, for the targets' not being the policy itself
+    in_blocks: bool = False  #: whether the episodes are blocks of a few long runs
     notes: tuple[str, ...] = ()
 
-    def bounded(self, horizon: int, rng: np.random.Generator) -> "HeldOutPolicies":
-        """With few enough episodes to fit in memory."""
-        log = self.log
-        kept = some_rows(len(log), max(2, len(log) * _MOST_WORK // (len(log.data) * horizon)), rng)
-        if len(kept) == len(log):
-            return self
-        note = f"To bound the work, {len(kept):,} of {len(log):,} episodes were drawn."
-        log = Trajectories.of(log.data[np.isin(log.episode, kept)])
-        return self._replace(log=log, groups=self.groups[kept], notes=(*self.notes, note))
+    def on(self, episodes: np.ndarray) -> "HeldOutPolicies":
+        """For some of the episodes, given by their numbers in order."""
+        log = Trajectories.of(self.log.data[np.isin(self.log.episode, episodes)])
+        return self._replace(log=log, groups=self.groups[episodes], folds=self.folds[episodes])
+
+    def by_fold(self, targets: list[TargetPolicy], disagreement: float) -> "HeldOutPolicies":
+        """With a policy for each fold, which disagree with the one of interest this often.
+
+        Each row both trains and judges, which at most doubles the variance. The jackknife's
+        factor scales the refits' disagreement up to that of fits on independent logs.
+        """
+        inflation = 1 + min(1.0, (FOLDS - 1) * disagreement)
+        return self._replace(targets=targets, groups=self.folds, inflation=inflation)
 
     def decisions(self) -> np.ndarray:
         """Each point's decision."""
         log = self.log
         decisions = np.empty((len(log.origin), len(log.data.action_space)))
-        for group, target in enumerate(self.targets):
+        for group in np.unique(self.groups):
             at = self.groups[log.episode[log.origin]] == group
-            decisions[at] = target(
+            decisions[at] = self.targets[group](
                 log.observations[at], None if log.allowed is None else log.allowed[at]
             )
         return decisions
 
 
 def held_out_policies(
-    target: TargetPolicy, log: Trajectories, rng: np.random.Generator
-) -> HeldOutPolicies:
-    """Leave out the episodes that trained the policy or, if they are most of the log, cross-fit."""
-    policy, data, notes = target.policy, log.data, tuple[str, ...]()
-    if not isinstance(policy, Policy):
-        return _as_it_is(target, log, notes)
-    if (training := policy.training) is None:
-        raise CannotTell(
-            "The policy does not record which rows trained it, so they may be in this log. "
-            "Fit it again or, if you know that they are not, evaluate policy.act instead."
+    targets: list[TargetPolicy], log: Trajectories, horizon: int, rng: np.random.Generator
+) -> list[HeldOutPolicies]:
+    """The policy and any baseline, on the same episodes and folds.
+
+    Episodes that trained either are left out. On its own training log, a policy is refitted.
+    """
+    log, refitted, notes = _without_training(targets, log, horizon, rng)
+    if in_blocks := log.runs_on(horizon):
+        log = Trajectories.of(log.data.replaced(episodes=Split.of(log.episode, rng).blocks))
+    clusters = _clusters(log)
+    if copies := len(log) - len(np.unique(clusters)):
+        notes.append(
+            f"{copies:,} episode(s) begin just as another does, which few others do. All count. If "
+            "they are copies, remove them: the interval is too narrow."
         )
-    seen, is_exact = seen_rows(training, _as_observed(policy, data), rng)
-    few_left = len(np.unique(data.episodes[~seen])) < LEAST_EPISODES
-    if (
-        training.recipe
-        and seen.sum() >= 0.8 * len(training.rows)
-        and (seen.mean() > 0.75 or few_left)
-    ):
-        return _cross_fitted(_as_it_is(target, log), rng)
-    remedy = ", or on the whole training log" if training.recipe else ""
-    if not is_exact:
-        raise CannotTell(
-            "This log shares more rows with the policy's training than chance explains, and they "
-            f"cannot be told from the others. Evaluate it on a separate log{remedy}."
-        )
-    if seen.any() and few_left:
-        raise CannotTell(
-            f"The policy was trained on {seen.mean():.0%} of these rows, which would flatter it. "
-            f"Evaluate it on {LEAST_EPISODES} or more other episodes{remedy}."
-        )
-    if seen.any():
-        count = len(np.unique(data.episodes[seen]))
-        notes = (f"{count:,} episode(s) that trained the policy were left out.",)
-        log = Trajectories.of(data[~seen])
-    return _as_it_is(target, log, notes)
+    folds = Split.of(clusters, rng).folds
+    plain = HeldOutPolicies(log, [], np.zeros(len(log), int), folds, 1.0, in_blocks, tuple(notes))
+    found = [
+        _cross_fitted(plain, target, rng) if refit else plain._replace(targets=[target])
+        for target, refit in zip(targets, refitted, strict=True)
+    ]
+    kept = some_rows(len(log), max(2, len(log) * _MOST_WORK // (len(log.data) * horizon)), rng)
+    if len(kept) == len(log):
+        return found
+    note = f"To bound the work, {len(kept):,} of {len(log):,} episodes were drawn."
+    return [each.on(kept)._replace(notes=(*each.notes, note)) for each in found]
 
 
-def _as_it_is(
-    target: TargetPolicy, log: Trajectories, notes: tuple[str, ...] = ()
-) -> HeldOutPolicies:
-    if (copies := copied_rows(log.data)).any():
-        count, log = len(log), Trajectories.of(log.data[~copies])
-        notes += (f"{count - len(log):,} episode(s) were copies of others, and were left out.",)
-    return HeldOutPolicies(log, [target], np.zeros(len(log), int), notes=notes)
+def _without_training(
+    targets: list[TargetPolicy], log: Trajectories, horizon: int, rng: np.random.Generator
+) -> tuple[Trajectories, list[bool], list[str]]:
+    """The log that is left, whether each target is to be refitted on it, and notes."""
+    data, left_out, refitted, notes = log.data, np.zeros(len(log.data), bool), [], []
+    for target, name in zip(targets, ("policy", "baseline"), strict=False):
+        refitted.append(False)
+        if not isinstance(policy := target.policy, Policy):
+            continue
+        if (training := policy.training) is None:
+            raise CannotTell(
+                f"The {name} does not record which rows trained it, so they may be in this log. "
+                "Fit it again or, if you know that they are not, evaluate policy.act instead."
+            )
+        seen, is_exact, shared = seen_rows(training, _as_observed(policy, data), rng)
+        too_few_left = seen.all() or (seen.any() and not _suffices(data[~seen], horizon))
+        if training.recipe and too_few_left and seen.sum() > _TRAINING_SHARE * len(training.rows):
+            refitted[-1] = True
+            continue
+        remedy = ", or on the whole training log" if training.recipe else ""
+        if not is_exact:
+            raise CannotTell(
+                f"This log shares more rows with the {name}'s training than chance explains, and "
+                f"they cannot be told from the others. Evaluate it on a separate log{remedy}."
+            )
+        if too_few_left:
+            raise CannotTell(
+                f"The {name} was trained on {seen.mean():.0%} of these rows, which would flatter "
+                f"it. Evaluate it on {LEAST_BLOCKS} or more other episodes{remedy}."
+            )
+        if seen.any():
+            count = len(np.unique(log.episode[seen]))
+            notes.append(
+                f"{seen.sum():,} rows of {count:,} episode(s) trained the {name}: left out."
+            )
+        if shared:
+            notes.append(
+                f"{shared:,} rows equal ones that trained the {name}, as when two logs share their "
+                "starts. They count, since their episodes go on differently."
+            )
+        left_out |= seen
+    if left_out.all() or (any(refitted) and left_out.mean() > 1 - _TRAINING_SHARE):
+        raise CannotTell(
+            "The policy and the baseline were trained on different parts of this log. Compare them "
+            "on a log that trained both or neither."
+        )
+    return Trajectories.of(data[~left_out]) if left_out.any() else log, refitted, notes
+
+
+def _suffices(data: Transitions, horizon: int) -> bool:
+    log = Trajectories.of(data)
+    return len(log) >= LEAST_BLOCKS or log.runs_on(horizon)
+
+
+def _clusters(log: Trajectories) -> np.ndarray:
+    """Episodes that may be copies share a number, and so a fold: none vouches for another.
+
+    They are told by their starts, which owe nothing to outcomes; but only where hardly any
+    different episodes share a start, since otherwise whole states would be held out.
+    """
+    data = log.data
+    first, starts = distinct_rows(data.schema.features(data.observations[log.starts]))
+    if len(log) > len(first) >= max(len(log) / FOLDS, LEAST_BLOCKS):
+        episodes = np.unique(marks(data.replaced(episodes=log.episode), with_rewards=True)[1])
+        if len(first) > 0.95 * len(episodes):
+            return starts
+    return np.arange(len(log))
 
 
 def _as_observed(policy: Policy, data: Transitions) -> Transitions:
@@ -114,20 +173,17 @@ def _as_observed(policy: Policy, data: Transitions) -> Transitions:
     return data.replaced(observations=now, next_observations=later, schema=policy.schema)
 
 
-def _cross_fitted(plain: HeldOutPolicies, rng: np.random.Generator) -> HeldOutPolicies:
+def _cross_fitted(
+    plain: HeldOutPolicies, target: TargetPolicy, rng: np.random.Generator
+) -> HeldOutPolicies:
     """Train the same way on all but each fold."""
-    log, (target,) = plain.log, plain.targets
-    if len(log) < LEAST_EPISODES:
+    log, policy = plain.log, target.policy
+    if len(log) < LEAST_BLOCKS:
         raise CannotTell(too_few(len(log)))
-    policy, groups = target.policy, rng.permutation(len(log)) % FOLDS
-    shared = (
-        _as_observed(policy, log.data),
-        groups[log.episode],
-        policy.discount,
-        policy.training.recipe,
-    )
+    data, folds = _as_observed(policy, log.data), plain.folds[log.episode]
     try:
         with warnings.catch_warnings(action="ignore"):  # those of the whole log were given once
+            shared = data, folds, policy.discount, policy.training.recipe
             policies = map_tasks(_refitted, shared, range(FOLDS))
     except InputError as error:
         raise CannotTell(
@@ -139,12 +195,9 @@ def _cross_fitted(plain: HeldOutPolicies, rng: np.random.Generator) -> HeldOutPo
     unlike = np.mean([np.abs(each(sample) - delivered).max(axis=1).clip(0, 1) for each in targets])
     note = (
         f"The policy was trained on this log, so it was trained again {FOLDS} times, and each "
-        "episode judged the one that had not seen it."
+        "part of the log judged the one that had not seen it."
     )
-    # Each row both trains and judges, which can double the variance if the policies are unstable.
-    return HeldOutPolicies(
-        log, targets, groups, 1 + min(1.0, 3 * float(unlike)), (*plain.notes, note)
-    )
+    return plain.by_fold(targets, float(unlike))._replace(notes=(*plain.notes, note))
 
 
 def _refitted(shared: tuple[Transitions, np.ndarray, float, dict[str, Any]], fold: int) -> Policy:
@@ -156,8 +209,5 @@ def _refitted(shared: tuple[Transitions, np.ndarray, float, dict[str, Any]], fol
 
 
 def too_few(count: int) -> str:
-    """The reason to give for a log with so many episodes."""
-    return (
-        f"The log has {count} episode(s), and an interval takes {LEAST_EPISODES}. If the process "
-        "runs on, name a column such as the day or the shift as its episode."
-    )
+    """The reason to give for so few episodes."""
+    return f"There are {count} episode(s), and an interval takes {LEAST_BLOCKS}, or a long run."

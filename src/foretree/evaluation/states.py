@@ -4,12 +4,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from foretree.data.split import some_rows
+from foretree.data.split import LEAST_BLOCKS, Split, some_rows
 from foretree.estimators.trajectories import Trajectories
 from foretree.learners.discrete.problem import log_scales
-from foretree.regressors.trees.grow import Limits, Table, distinct_rows
+from foretree.regressors import stack
+from foretree.regressors.trees.grow import distinct_rows
 
-_ROWS = 20_000
+_ROWS, _TREES = 20_000, 8
+_SHARE, _EVIDENCE = 0.02, 3
 
 
 class States(NamedTuple):
@@ -29,7 +31,9 @@ class States(NamedTuple):
             some_rows(len(log.data), _ROWS, rng),
             [log.data.rewards, log.data.terminated],
         )
-        if log.step.any() and _tells_more(log, rows, features, log.step[rows], outcomes, rng):
+        if log.step.any() and _tells_more(
+            log, rows, features, (log.step[rows] * 0, log.step[rows]), outcomes, False, rng
+        ):
             return cls(np.column_stack([features, log.clock.astype(np.float32)]), True)
         return cls(features, False)
 
@@ -46,37 +50,45 @@ class States(NamedTuple):
         tried[places[: len(log.data)], log.data.encoded_actions] = True
         return np.asarray((decisions * ~tried[places]).sum(axis=1))
 
-    def past_matters(self, log: Trajectories, rng: np.random.Generator) -> bool:
-        """Whether the row before says more of a row's reward than its own state does."""
+    def past_matters(self, log: Trajectories, strict: bool, rng: np.random.Generator) -> bool:
+        """Whether the row before says more of a row's reward than its own state does.
+
+        Steady differences between people or machines do no such harm. They show as well in any
+        earlier row of the episode, so one of those is the yardstick.
+        """
         data, rows = log.data, np.flatnonzero(log.after[:-1] == np.arange(1, len(log.data)))
         rows = rows[some_rows(len(rows), _ROWS, rng)]
-        past = np.column_stack(
-            [self.features[rows], data.encoded_actions[rows], data.rewards[rows]]
+        earlier = rows - rng.integers(log.step[rows] + 1)
+        plain, more = (
+            np.column_stack([self.features[at], data.encoded_actions[at], data.rewards[at]])
+            for at in (earlier, rows)
         )
-        return _tells_more(log, rows + 1, self.features, past, [data.rewards], rng)
+        return _tells_more(log, rows + 1, self.features, (plain, more), [data.rewards], strict, rng)
 
 
 def _tells_more(
     log: Trajectories,
     rows: np.ndarray,
     features: np.ndarray,
-    more: np.ndarray,
+    extras: tuple[np.ndarray, np.ndarray],
     outcomes: list[np.ndarray],
+    strict: bool,
     rng: np.random.Generator,
 ) -> bool:
-    """Whether, beside state and action, `more` explains 2% of an outcome on held-out episodes."""
-    held = log.episode[rows] % 2 == 0
-    if min(held.sum(), (~held).sum()) < 10:
+    """Whether, beside state and action, the second of `extras` predicts an outcome better.
+
+    On held-out episodes it must clearly explain 2% more: of the outcome's variance or, if `strict`,
+    of what was left. Strictness takes a system with no noise for one with a hidden state.
+    """
+    if len(rows) < LEAST_BLOCKS:
         return False
+    split = Split.of(log.episode[rows], rng)
     plain = np.column_stack([features[rows], log.data.encoded_actions[rows]])
-    tables = [(Table(x[~held]), x[held]) for x in (plain, np.column_stack([plain, more]))]
-    for outcome in (each[rows].astype(float) for each in outcomes):
-        errors = []
-        for table, inputs in tables:
-            limits = Limits(min_samples_split=20)
-            trees = table.grow(outcome[~held, None], n_trees=8, rng=rng, limits=limits)[0]
-            errors.append(np.square(trees.predict(inputs)[:, 0, 0] - outcome[held]))
-        gains = errors[0] - errors[1]
-        if gains.mean() > max(0.02 * outcome.var(), 3 * gains.std() / np.sqrt(len(gains))):
+    for outcome in (each[rows].astype(float) for each in outcomes if np.ptp(1.0 * each[rows])):
+        inputs = (np.column_stack([plain, each]) for each in extras)
+        fits = (stack.fit(x, outcome, split=split, rng=rng, n_trees=_TREES) for x in inputs)
+        before, after = (np.square(fit.held_out - outcome) for fit in fits)
+        is_large = (before - after).mean() > _SHARE * (before.mean() if strict else outcome.var())
+        if is_large and stack.standard_errors(before - after, split) > _EVIDENCE:
             return True
     return False

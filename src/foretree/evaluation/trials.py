@@ -7,7 +7,7 @@ from foretree.data.actions import DiscreteActions
 from foretree.data.cells import listing
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, Experience
-from foretree.estimators.intervals import Sample
+from foretree.estimators.intervals import RULE_OF_THREE, Sample, unseen_margin
 from foretree.estimators.target_policy import TargetPolicy, drawn
 from foretree.estimators.trajectories import Trajectories, discount_horizon
 from foretree.evaluation.estimate import Estimate
@@ -59,7 +59,7 @@ def from_environment(
     if limit is None and data.truncated.any():  # the environment may keep a limit of its own
         horizon = min(horizon, int(log.step.max()) + 1)
     returns = log.returns(discount, horizon)
-    sample = Sample(returns[None], 3 * float(np.ptp(returns) or abs(returns[0])) / episodes)
+    sample = Sample(returns[None], unseen_margin(np.ptp(returns) or abs(returns[0]), episodes))
     estimate = Estimate(
         reliable=True,
         reason=f"The policy was run for {episodes:,} episodes.",
@@ -67,7 +67,7 @@ def from_environment(
         discount=discount,
         horizon=horizon,
         episodes=episodes,
-        notes=() if np.ptp(returns) else (_ALL_EQUAL.format(min(1, 3 / episodes)),),
+        notes=() if np.ptp(returns) else (_ALL_EQUAL.format(min(1, RULE_OF_THREE / episodes)),),
         method="episodes",
         methods={"episodes": sample.value},
     )
