@@ -17,7 +17,7 @@ def inferred(values, declared=None):
 
 def test_labels_are_sorted_unless_declared():
     assert inferred([7, 0, 2, 7]).labels == (0, 2, 7)
-    assert inferred(["right", "Left", "left", "left."]).labels == ("left", "right")
+    assert inferred(["right", "left", "Left", "left"]).labels == ("Left", "left", "right")
     assert inferred(["b"], ["b", "a"]).labels == ("b", "a")
     assert declared_space(Discrete(3, start=-1)).encode([1, -1.0]).tolist() == [2, 0]
 
@@ -30,7 +30,7 @@ def test_declared_labels_may_differ_only_in_case():
     ("values", "declared", "message"),
     [
         (range(11), None, "action_space"),
-        ([[0, 1], [1, 0]], None, "action_space"),
+        ([[0, x] for x in range(11)], None, "action_space"),
         (["a"], "continuous", "numbers"),
         ([1], [1, 1], "twice"),
         ([1], Box(-np.inf, 0, (1,)), "finite bounds"),

@@ -60,7 +60,8 @@ def test_columns_broadcast_and_labels_compare():
     on_codes = formula.relabelled(lambda _, label: ["off", "on"].index(label))
     assert on_codes(columns | {"mode": np.array([1, 0, 1])}).tolist() == [2, 1, 2]
     with pytest.raises(InputError, match="text"):
-        Formula.parse("mode + 1")(columns)
+        Formula.parse("mode + 1")({"mode": np.array(["eco"])})
+    assert Formula.parse("mode + 1")(columns).tolist() == [[2], [1]]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from foretree.data.schema import Schema
 from foretree.support.errors import InputError
 
-COLUMNS = {"x": [1.0, None, 5.0, 3.0], "grade": ["B", "a", "b ", None], "on": [True] * 3 + [False]}
+COLUMNS = {"x": [1.0, None, 5.0, 3.0], "grade": ["B", "a", "B", None], "on": [True] * 3 + [False]}
 SCHEMA = Schema.learn(COLUMNS)
 
 
@@ -31,14 +31,14 @@ def test_every_form_of_one_observation_agrees():
 
 @given(
     x=st.floats(allow_infinity=False) | st.integers(-9, 9) | st.none(),
-    grade=st.sampled_from(["b", "a", "A", "Z", None, 1]),
+    grade=st.sampled_from(["B", "a", "A", "Z", None, 1]),
     kind=st.integers(0, 45).map("k{}".format),
 )
 def test_the_short_cut_for_one_dict_gives_the_same_features_or_none(x, grade, kind):
     many = {name: values * 10 for name, values in COLUMNS.items()}
     schema = Schema.learn({"kind": [f"k{i}" for i in range(40)], **many})
     row = {"x": x, "on": True, "kind": kind, "grade": grade}
-    is_plain = x is not None and x == x and grade in ("b", "a") and int(kind[1:]) < 40
+    is_plain = x is not None and x == x and grade in ("B", "a") and int(kind[1:]) < 40
     short = schema.plain_features(row)
     assert short.tolist() == features(row, schema) if is_plain else short is None
 

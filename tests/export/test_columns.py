@@ -165,3 +165,10 @@ def test_any_column_name_works_and_the_metadata_says_which_is_which(tmp_path):
         "failed",
         "unusual",
     ]
+
+
+def test_categories_that_differ_only_in_letter_case(tmp_path):
+    kinds = ["AA", "Aa", "aa", "other"]
+    policy = one_step({"kind": kinds * 2}, [0] * 4 + [1] * 4, [1, 0, 1, 0, 0, 2, 0, 3])
+    result = assert_same(policy, Exported(policy, tmp_path), {"kind": [*kinds, "OTHER"]})
+    assert result["action"].tolist() == [0, 1, 0, 1, 1]

@@ -50,6 +50,21 @@ def test_whole_numbers_stay_continuous_when_declared_so():
         np.array(["stay", "go", "back"])[CHOICE],
         CHOICE == 1,
         np.where(CHOICE == 2, Y, np.nan),
+        np.where((CHOICE == 2) | (X > 1.7), np.abs(Y), 0),
+    ],
+)
+def test_a_cause_or_a_result_of_the_action_is_asked_about(column):
+    with pytest.raises(InputError, match=r"'extra' gives away the action.*measured.*ignore"):
+        changed(extra=column)
+    assert changed({"ignore": "extra"}, extra=column).schema.columns == ["x"]
+    report = ft.check(changed({"measured": "before"}, extra=column))
+    assert report.observation == ["x", "extra"]
+    assert any("'extra' gives away" in problem for problem in report.problems)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
         (-100 * REWARD).round(2),
         np.exp(REWARD),
         REWARD.reshape(-1, 20).cumsum(axis=1).ravel(),
@@ -57,7 +72,7 @@ def test_whole_numbers_stay_continuous_when_declared_so():
         REWARD.reshape(-1, 20).sum(axis=1).repeat(20),
     ],
 )
-def test_a_giveaway_is_not_observed_unless_asked_for(column):
+def test_a_copy_of_the_reward_is_not_observed_unless_asked_for(column):
     data = changed(extra=column)
     assert data.schema.columns == ["x"]
     assert data.reading.left_out["extra"].startswith("gives away")
@@ -84,7 +99,7 @@ def test_bookkeeping_is_not_observed():
         ticket=[f"t{i}" for i in range(N)],
         logged=[f"2024-01-{1 + i // 20:02}" for i in range(N)],
         next_action=np.roll(CHOICE, -1),
-        propensity_score=RNG.uniform(size=N),
+        nothing=[None] * N,
         T=Y,
     )
     assert data.schema.columns == ["x", "T"]
@@ -121,7 +136,8 @@ def test_reward_expressions():
     np.testing.assert_allclose(dotted.rewards, X**2 * Y)
     gain = read(LOG, reward="next_x - x", episode_end="cutoff")
     np.testing.assert_allclose(gain.rewards, np.diff(X.reshape(-1, 20)).ravel())
-    assert changed({"reward": "income - cost"}, income=Y, cost=REWARD).schema.columns == ["x"]
+    with pytest.raises(InputError, match=r"reward reads \['income'\].*ignore"):
+        changed({"reward": "income - cost"}, income=Y + CHOICE, cost=REWARD)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ import xlsxwriter
 from logs.helpers import CLEAN, assert_same, pairs, read, saved
 from PIL import Image
 
-from foretree.logs import streams
+from foretree.logs import delimited, streams
 from foretree.support.errors import InputError
 
 SEMICOLONS = CLEAN.replace(",", ";")
@@ -31,6 +31,12 @@ FORMS = {
     "Windows line ends": CLEAN.replace("\n", "\r\n"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "doubled line ends": CLEAN.replace("\n", "\r\r\n"),
+    "spaces between cells": CLEAN.replace(",,", ",NA,").replace(",", "  "),
+    "NumPy's header": "# " + CLEAN,
+    "NumPy's header over spaces": f"# {HEADER}\n" + BODY.replace(",,", ",nan,").replace(",", " "),
+    "an optional last column": f"{HEADER},remark\n{BODY}",
+    "dollars": CLEAN.replace("1220.5", '"$1,220.50"').replace("-1.5", "-$1.50"),
+    "euros": SEMICOLONS.replace(".", ",").replace("1220,5", "1.220,50 €"),
     "title rows": "Plant 3, reward log\nExported,today\n\n" + CLEAN,
     "units row": f"{HEADER}\n,[s],[°C],,,,[EUR],\n{BODY}",
     "blank rows": CLEAN.replace("\n2,0", "\n\n  \n,,,,,,,\n2,0") + "\n\n",
@@ -105,14 +111,14 @@ def test_other_formats_and_frames(tmp_path, clean):
         assert_same(read(source), clean)
 
 
-def test_small_blocks_give_the_same(tmp_path, monkeypatch):
+def test_cells_unlike_those_at_the_top(tmp_path, monkeypatch):
     rows = [f'{i // 9},{i % 9},{i / 7},"a\nb",{i % 2},{0.5 if i > 150 else 0}' for i in range(200)]
-    rows[170] = rows[170].replace(",0.5", ", 0.5 ")
+    rows[170] = rows[170].replace(",0.5", ", 0.5 ").replace('"a\nb"', '5" pipe')
     path = saved(tmp_path, "episode,step,x,note,action,reward\n" + "\n".join(rows))
-    whole = read(path, episode_end="terminal")
-    monkeypatch.setattr(streams, "BLOCK", 300)
-    assert_same(read(path, episode_end="terminal"), whole)
-    assert whole.rewards.tolist() == [0] * 151 + [0.5] * 49
+    monkeypatch.setattr(delimited, "_SAMPLE", 300)
+    data = read(path, episode_end="terminal")
+    assert data.rewards.tolist() == [0] * 151 + [0.5] * 49
+    assert data.schema.fields[1].categories == ("a\nb", '5" pipe')
 
 
 @pytest.mark.parametrize(
@@ -145,7 +151,8 @@ def test_faults_are_named(tmp_path, old, new, message):
     [
         (["1.250", "2,5"], [1.25, 2.5], [1250, 2.5]),
         (["1,250", "2,500"], [1250, 2500], [1.25, 2.5]),
-        (["1.250", "980"], [1.25, 980], [1250, 980]),
+        (["1.251", "987"], [1.251, 987], [1251, 987]),
+        (["1.251", "2.304"], [1.251, 2.304], [1251, 2304]),
     ],
 )
 def test_a_doubtful_mark_is_asked_about(tmp_path, cells, point, comma):
@@ -194,6 +201,11 @@ def timed(tmp_path, stamps, **options):
         ["31 Jan 2024", "1 February 2024", "Feb 3, 2024"],
         ["9:59:00", "10:00:00", "10:00:01"],
         ["9", "10", "11"],
+        ["31/12/68", "01/01/69", "31/12/99"],
+        ["30/12/99", "31/12/99", "01/01/00"],
+        ["03/01 23:45:00", "03/01 24:00:00", "03/02 00:15:00"],
+        ["12/31 23:00", "01/01 00:00", "01/01 01:00"],
+        ["Feb 28 23:00:00", "Feb 29 01:00:00", "Mar  1 00:00:00"],
     ],
 )
 def test_times(tmp_path, stamps):

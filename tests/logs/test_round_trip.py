@@ -14,8 +14,10 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from logs.helpers import assert_same, read
+from python_calamine import CalamineWorkbook
 
 import foretree as ft
+from foretree.logs.write import write_table
 from foretree.policy.tables import act_on_table
 from foretree.support.errors import InputError
 
@@ -124,3 +126,55 @@ def test_thousands_of_columns(tmp_path):
     data = ft.collect(Sampled(spaces.Box(0, 255, (30, 30), np.uint8), THREE), steps=5)
     ft.write_log(data, tmp_path / "log.csv")
     assert_same(read(tmp_path / "log.csv"), data)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet", "jsonl", "xlsx"])
+def test_names_and_labels_come_back_as_written(tmp_path, suffix):
+    words = ["NA", "null", "Left", "left", " x", "'=1", "=1", "1.0", "1", "true", "Total"]
+    now = {"+5V": np.arange(11) / 7 + 0.1, "@kind": words, "Time": np.arange(11.0)}
+    ends, weights = np.ones(11), np.arange(1, 12) / 3
+    data = ft.Transitions(now, words, now["+5V"], now, ends, episodes=words, weights=weights)
+    ft.write_log(data, path := tmp_path / f"log.{suffix}")
+    again = read(path)
+    order = np.argsort(again.weights)
+    assert_same(again[order], data)
+    assert (again.schema.columns, again.episodes[order].tolist()) == (list(now), words)
+    np.testing.assert_array_equal(again.weights[order], weights)
+
+
+def test_a_workbook_keeps_long_ids(tmp_path):
+    write_table(pl.DataFrame({"id": [2**53 + 1, 7]}), tmp_path / "a.xlsx")
+    rows = (
+        CalamineWorkbook.from_path(tmp_path / "a.xlsx")
+        .get_sheet_by_index(0, load_merged_cells=False)
+        .to_python()
+    )
+    assert [int(cell) for (cell,) in rows[1:]] == [2**53 + 1, 7]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx"])
+def test_a_full_disk_is_an_error_of_the_system(tmp_path, suffix):
+    resource = pytest.importorskip("resource")
+    frame = pl.DataFrame({"x": np.random.default_rng(0).normal(size=2_000)})
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            write_table(frame, tmp_path / f"a.{suffix}")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_minari_dataset_keeps_its_masks_and_takes_a_space(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    plant = Sampled(spaces.Box(0, 1, (2,)), spaces.Discrete(3), masks=True)
+    env = minari.DataCollector(plant, record_infos=True)
+    ft.collect(env, steps=20, seed=0)
+    data = read(env.create_dataset("masked-v0"))
+    assert data.allowed.tolist() == data.next_allowed.tolist() == [[True, False, True]] * 20
+    env = minari.DataCollector(Sampled(plant.observation_space, spaces.Box(-1, 1, (1,))))
+    ft.collect(env, steps=20, seed=0)
+    wider = read(env.create_dataset("box-v0"), action_space=spaces.Box(-3, 3, (1,)))
+    assert wider.action_space.high == (3,)

@@ -13,7 +13,7 @@ from foretree.cli.output import Json, emit
 
 @with_log_options(
     *("observation", "allowed", "episode", "time", "max_gap"),
-    *("decimal", "missing", "time_format", "encoding", "sheet"),
+    *("decimal", "missing", "time_format", "encoding", "sheet", "names", "footer"),
 )
 def act(
     policy: Annotated[Path, typer.Argument(help="A saved policy.")],

@@ -23,8 +23,8 @@ _Several = list[str] | None
 
 #: The keywords of `read_log`, with their type and help.
 LOG_OPTIONS: dict[str, tuple[Any, str]] = {
-    "action": (_Several, "A column of labels, or columns of numbers."),
-    "reward": (_Text, "A column, or SQL such as '-abs(T1 - 45)'."),
+    "action": (_Several, "One or more columns of labels, or of numbers."),
+    "reward": (_Text, "A column, or SQL such as '-abs(T1 - 45)'; 0 if there is none."),
     "observation": (_Several, "Columns: repeat the option, or use commas or a * pattern."),
     "episode": (_Several, "A column, per-row or per-file."),
     "time": (_Several, "The column that orders an episode's rows, or row-order."),
@@ -39,8 +39,15 @@ LOG_OPTIONS: dict[str, tuple[Any, str]] = {
     "next_allowed": (_Several, "The same for the next state."),
     "history": (int | None, "Earlier rows to add to each observation."),
     "ignore": (_Several, "Columns to leave out of the default observation."),
-    "categorical": (_Several, "Columns of labels that look like numbers."),
+    "categorical": (_Several, "Columns of labels, to be kept exactly as written."),
     "max_gap": (float | None, "Rows further apart in time are not joined."),
+    "measured": (_Text, "Whether a row's readings came before or after its action."),
+    "stages": (_Several, "For one row per person: the action's column at each stage."),
+    "dropouts": (bool | None, "Whether episodes that stop without an outcome were lost to view."),
+    "pivot": (_Several, "For one row per reading: the column of names, and that of values."),
+    "interval": (_Text, "The time between decisions, such as 5min. Readings are held forward."),
+    "names": (_Several, "The columns' names, for a file with no header."),
+    "footer": (int | None, "How many last rows of each file are no data, such as totals."),
     "decimal": (_Text, "The decimal mark, if the file does not make it clear."),
     "missing": (_Several, "What stands for a blank, in place of the usual spellings."),
     "time_format": (_Text, "For dates that are not clear, such as '%d/%m/%Y %H:%M'."),
@@ -54,6 +61,10 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def _spelt(name: str, kind: Any) -> str:
+    return f"{flag(name)}/--no-{name}" if kind == bool | None else flag(name)
+
+
 def with_log_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command these of `LOG_OPTIONS` (by default all). Those set arrive as `**options`."""
 
@@ -63,7 +74,7 @@ def with_log_options(*names: str) -> Callable[[Callable[..., None]], Callable[..
                 name,
                 inspect.Parameter.KEYWORD_ONLY,
                 default=False if kind is bool else None,
-                annotation=Annotated[kind, typer.Option(flag(name), help=text)],
+                annotation=Annotated[kind, typer.Option(_spelt(name, kind), help=text)],
             )
             for name, (kind, text) in LOG_OPTIONS.items()
             if name in names or not names
@@ -93,7 +104,7 @@ def read(logs: list[str], options: dict[str, Any]) -> "Transitions":
     try:
         return read_log(logs, **options)
     except InputError as error:
-        words = set(re.findall(r"\w+_\w+|(?<=[Ss]et )\w+", str(error)))
+        words = set(re.findall(r"\w+_\w+|(?:(?<=[Ss]et )|(?<= in )|(?<=, and ))\w+", str(error)))
         if flags := [flag(name) for name in LOG_OPTIONS if name in words]:
             raise InputError(f"{error} (Options: {', '.join(flags)})") from None
         raise

@@ -1,19 +1,32 @@
 """The map from the user's actions to what learners see: codes 0, 1, ..., or numbers in [-1, 1]."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import product
+from typing import Any, Self
 
 import numpy as np
 
-from foretree.data.cells import CellError, Coded, Label, as_array, is_blank, label_key, suggestion
-from foretree.data.names import by_name
+from foretree.data.cells import (
+    CellError,
+    Coded,
+    Label,
+    LabelCodes,
+    as_array,
+    is_blank,
+    label_key,
+    suggestion,
+)
+from foretree.data.names import by_name, lookup
 from foretree.support.errors import InputError
 
 MAX_ACTIONS = 1_000
 #: More distinct whole numbers than this could as well be doses as labels, so the user must say.
 MAX_GUESSED_LABELS = 10
+#: Environments write the largest float32, or float64, where they mean no bound.
+_UNBOUNDED = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -33,17 +46,15 @@ class DiscreteActions:
         return len(self.labels)
 
     @cached_property
-    def _codes(self) -> dict[Any, int]:
-        """Labels that differ only in spelling may both be declared, so exact ones come first."""
-        exact = {label: code for code, label in enumerate(self.labels)}
-        return {label_key(label): code for label, code in exact.items()} | exact
+    def _codes(self) -> LabelCodes:
+        return LabelCodes(self.labels)
 
     def _code(self, label: Any) -> int:
-        return self._codes[label] if label in self._codes else self._codes.get(label_key(label), -1)
+        return int(self._codes.get(label, -1))
 
     @cached_property
     def _array(self) -> np.ndarray:
-        return np.array(self.labels, None if len(set(map(type, self.labels))) == 1 else object)
+        return _label_array(self.labels)
 
     def encode(self, actions: Any) -> np.ndarray:
         """The code of each label."""
@@ -99,6 +110,80 @@ class DiscreteActions:
 
 
 @dataclass(frozen=True)
+class JointActions(DiscreteActions):
+    """A choice in each of several columns. Each combination has a label: `fan=2, damper=0`."""
+
+    names: tuple[str, ...]
+    choices: tuple[tuple[Label, ...], ...]  #: for each label, what each column holds
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        parts = [part for choice in self.choices for part in choice]
+        if list(map(len, self.choices)) != [len(self.names)] * len(self) or not all(
+            isinstance(part, Label) for part in parts
+        ):
+            raise InputError(f"Each action needs a label for each of {list(self.names)}.")
+
+    @classmethod
+    def of(cls, names: Iterable[str], choices: Iterable[Iterable[Any]]) -> Self:
+        names, rows = tuple(names), tuple(tuple(map(_plain, choice)) for choice in choices)
+        labels = (", ".join(f"{n}={x}" for n, x in zip(names, row, strict=False)) for row in rows)
+        return cls(tuple(labels), names, rows)
+
+    def encode(self, actions: Any) -> np.ndarray:
+        """The code of each label, or of each row of columns by name or in order."""
+        if isinstance(actions, Coded):
+            return super().encode(actions)
+        if not hasattr(actions, "dtype") and (named := by_name(actions)) is not None:
+            return super().encode(combined(lookup([(name, ()) for name in self.names], named)))
+        rows = as_array(actions)
+        if rows.shape[-1:] != (len(self.names),) or rows.flat[0] in self.labels:
+            return super().encode(rows)
+        return super().encode(combined(rows.reshape(-1, len(self.names)).T))
+
+    def is_by_column(self, action: Any) -> bool:
+        """Whether `action` is one action as `Policy.act` gives it."""
+        return isinstance(action, Mapping) and action.keys() == set(self.names)
+
+    def by_column(self, codes: np.ndarray) -> dict[str, np.ndarray]:
+        """What each column holds for each code."""
+        columns = zip(*self.choices, strict=True)
+        return {
+            name: _label_array(column).take(codes)
+            for name, column in zip(self.names, columns, strict=True)
+        }
+
+    @cached_property
+    def _parts(self) -> tuple[list[LabelCodes], dict[tuple[int, ...], int]]:
+        """Each column's own labels, and each action by their codes."""
+        columns = [LabelCodes(dict.fromkeys(each)) for each in zip(*self.choices, strict=True)]
+        rows = (tuple(map(LabelCodes.get, columns, choice)) for choice in self.choices)
+        return columns, {row: code for code, row in enumerate(rows)}
+
+    def _code(self, label: Any) -> int:
+        if not isinstance(label, tuple):
+            pairs = (piece.partition("=") for piece in str(label).split(","))
+            named = {name.strip(): value for name, _, value in pairs}
+            if label in self.labels or named.keys() != set(self.names):
+                return super()._code(label)
+            label = tuple(map(named.get, self.names))
+        columns, codes = self._parts
+        return codes.get(tuple(map(LabelCodes.get, columns, label)), -1)
+
+
+def combined(columns: Iterable[Any]) -> Coded:
+    """Columns of labels as one column of tuples."""
+    first, *rest = map(Coded.of, columns)
+    values, places = [(value,) for value in first.values], first.places
+    for column in rest:
+        width = len(column.values)
+        pairs = Coded.of(places.astype(np.int64) * width + column.places)
+        values = [(*values[pair // width], column.values[pair % width]) for pair in pairs.values]
+        places = pairs.places
+    return Coded(values, places)
+
+
+@dataclass(frozen=True)
 class ContinuousActions:
     """Numbers between bounds, which learners see scaled to [-1, 1]."""
 
@@ -112,9 +197,10 @@ class ContinuousActions:
         low, high = self._bounds
         if not len(low) == len(high) == len(self.names) == np.prod(self.shape):
             raise InputError("Each number in an action needs one low bound and one high bound.")
-        if not (np.isfinite(low) & np.isfinite(high) & (low <= high)).all():
+        if not ((low > -_UNBOUNDED) & (high < _UNBOUNDED) & (low <= high)).all():
             raise InputError(
-                f"Actions need finite bounds, low first; got {self.low} to {self.high}."
+                f"Actions need finite bounds, low first; got {self.low} to {self.high}. Give the "
+                "limits that the actuator really has."
             )
 
     def __len__(self) -> int:
@@ -167,11 +253,18 @@ def declared_space(declared: Any, names: tuple[str, ...] | None = None) -> Actio
     if isinstance(declared, ActionSpace):
         return declared
     if isinstance(declared, list | tuple | range | np.ndarray):
+        if names and len(names) > 1 and all(np.ndim(each) == 1 for each in declared):
+            return JointActions.of(names, list[Any](declared))
         return DiscreteActions(tuple(map(_plain, declared)))
     from gymnasium import spaces
 
     if isinstance(declared, spaces.Discrete):
         return DiscreteActions(tuple(range(int(declared.start), int(declared.start + declared.n))))
+    if isinstance(declared, spaces.MultiDiscrete) and names and declared.shape == (len(names),):
+        _check_count(math.prod(declared.nvec.tolist()))
+        return JointActions.of(
+            names, product(*map(range, declared.start, declared.start + declared.nvec))
+        )
     if isinstance(declared, spaces.Box) and np.issubdtype(declared.dtype, np.floating):
         low, high = (tuple(bound.ravel().tolist()) for bound in (declared.low, declared.high))
         return ContinuousActions(
@@ -189,29 +282,46 @@ def infer_space(
     """The space of logged actions (rows, columns), asking for `declared` where it is not clear."""
     if is_declared(declared):
         return declared_space(declared, names)
-    if isinstance(actions, Coded) or actions.dtype.kind not in "iuf":
-        if declared == "continuous" or (not isinstance(actions, Coded) and actions.shape[1] > 1):
-            raise InputError("Continuous actions, and actions in several columns, must be numbers.")
-        column = Coded.of(actions)
-        # Comparing spellings is slow, and cannot bring this many within the limit.
-        if len(column.values) > 10 * MAX_ACTIONS:
-            _check_count(len(column.values))
-        return _sorted([label for label, _ in column.tally()])
-    fractions = actions.dtype.kind == "f" and bool((actions != np.floor(actions)).any())
-    if declared == "continuous" or (declared is None and fractions):
-        return bounded(map(np.min, actions.T), map(np.max, actions.T), names)
-    if actions.shape[1] > 1:
-        raise InputError(
-            "The actions are whole numbers in several columns. If they are amounts, set "
-            "action_space to 'continuous' or to their bounds. Labels must be in one column."
-        )
-    labels = Coded.of(actions).values
-    if declared is None and len(labels) > MAX_GUESSED_LABELS:
-        raise InputError(
-            f"The actions are {len(labels):,} different whole numbers, which could be labels or "
-            "amounts. Set action_space to 'discrete' or 'continuous', or to the labels or bounds."
-        )
-    return _sorted(labels if fractions else [int(label) for label in labels])
+    if not isinstance(actions, Coded) and actions.dtype.kind in "iuf":
+        fractions = actions.dtype.kind == "f" and bool((actions != np.floor(actions)).any())
+        if declared == "continuous" or (declared is None and fractions):
+            return bounded(map(np.min, actions.T), map(np.max, actions.T), names)
+    elif declared == "continuous":
+        raise InputError("Continuous actions must be numbers.")
+    column = as_labels(actions)
+    if declared is not None or isinstance(column.values[0], str):  # else they may be amounts
+        _check_count(len(column.values))
+    labels = [column.values[i] for i in np.flatnonzero(np.bincount(column.places))]
+    joint = isinstance(labels[0], tuple)
+    columns = list(map(_whole, zip(*labels, strict=True) if joint else [labels]))
+    for values in map(set, columns if declared is None else ()):
+        numbers = not any(isinstance(value, str) for value in values)
+        if numbers and (len(values) > MAX_GUESSED_LABELS or float in map(type, values)):
+            raise InputError(
+                f"The actions are {len(values):,} different {'whole ' * (not joint)}numbers, which "
+                "could be labels or amounts. Set action_space to 'discrete' or 'continuous', or to "
+                "the labels or bounds."
+            )
+    choices = sorted(zip(*columns, strict=True), key=lambda row: list(map(_rank, row)))
+    if joint:
+        return JointActions.of(_names(names, len(columns)), choices)
+    return DiscreteActions(tuple(label for (label,) in choices))
+
+
+def as_labels(actions: np.ndarray | Coded) -> Coded:
+    """Actions (rows, columns) as one column: of labels, or of tuples if there are several."""
+    several = not isinstance(actions, Coded) and actions.shape[1] > 1
+    return combined(np.asarray(actions).T) if several else Coded.of(actions)
+
+
+def _whole(labels: Any) -> list[Any]:
+    """2.0 as 2, unless it stands beside fractions."""
+    fractions = any(isinstance(x, float) and not x.is_integer() for x in labels)
+    return [int(x) if isinstance(x, float) and not fractions else x for x in labels]
+
+
+def _label_array(labels: tuple[Label, ...]) -> np.ndarray:
+    return np.array(labels, None if len(set(map(type, labels))) == 1 else object)
 
 
 def _is_binary(values: np.ndarray) -> bool:
@@ -229,10 +339,8 @@ def _check_count(count: int) -> None:
         raise InputError(f"There are {count:,} actions; 1 to {MAX_ACTIONS:,} are allowed.")
 
 
-def _sorted(labels: list[Any]) -> DiscreteActions:
-    return DiscreteActions(
-        tuple(sorted(labels, key=lambda x: (True, label_key(x)) if isinstance(x, str) else (0, x)))
-    )
+def _rank(label: Label) -> tuple[Any, ...]:
+    return (1, label_key(label), label) if isinstance(label, str) else (0, label)
 
 
 def space_to_json(space: ActionSpace) -> dict[str, Any]:
@@ -240,6 +348,8 @@ def space_to_json(space: ActionSpace) -> dict[str, Any]:
 
 
 def space_from_json(stored: dict[str, Any]) -> ActionSpace:
+    if "choices" in stored:
+        return JointActions.of(stored["names"], stored["choices"])
     kind: Any = DiscreteActions if "labels" in stored else ContinuousActions
     space: ActionSpace = kind(
         **{k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}

@@ -21,7 +21,9 @@ MISSING = frozenset(
     | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
 #: These are blank only among numbers, since "none" and "-" are also everyday labels.
-MISSING_NUMBER = MISSING | {"none", "nil", "missing", "-", "--", "\u2013", "\u2014", "?", "."}
+MISSING_NUMBER = MISSING.union(
+    ("none", "nil", "missing", "unavailable", "-", "--", "\u2013", "\u2014", "?", ".")
+)
 TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0", "wahr", "vrai"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0", "falsch", "faux"), False),
@@ -77,6 +79,25 @@ def label_key(cell: object) -> str:
     key = folded(cell)
     whole = re.fullmatch(r"(-?\d+)\.0*|(.*\w)\.", key)
     return (whole[1] or whole[2]) if whole else key
+
+
+class LabelCodes:
+    """Finds a cell among labels: as it is written, or else by a spelling that fits only one."""
+
+    def __init__(self, labels: Iterable[Any]) -> None:
+        self._exact = {label: code for code, label in enumerate(labels)}
+        self._loose: dict[str, int | None] = {}
+        for label, code in self._exact.items():
+            key = label_key(label)
+            self._loose[key] = None if key in self._loose else code
+
+    def get(self, cell: Any, default: Any = None) -> Any:
+        code = self._exact.get(cell)
+        if code is None and isinstance(cell, str):
+            code = self._exact.get(cell.strip())
+        if code is None:
+            code = self._loose.get(label_key(cell))
+        return default if code is None else code
 
 
 def suggestion(name: object, known: Iterable[object]) -> str:
@@ -153,23 +174,10 @@ class Coded:
         return np.array([function(value) for value in self.values], dtype).take(self.places)
 
     def tally(self) -> list[tuple[Any, int]]:
-        """Each label, in its commonest spelling, with its number of rows; commonest first."""
+        """Each label, as it is written, with its number of rows; commonest first."""
         counts = np.bincount(self.places, minlength=len(self.values)).tolist()
-        totals, spellings = Counter[str](), dict[str, Any]()
-        for count, value in sorted(
-            zip(counts, self.values, strict=True), key=lambda pair: (-pair[0], _untidiness(pair[1]))
-        ):
+        totals = Counter[Any]()
+        for value, count in zip(self.values, counts, strict=True):
             if count and not is_blank(value):
-                totals[key := label_key(value)] += count
-                spellings.setdefault(key, _tidy(value))
-        return [(spellings[k], totals[k]) for k in sorted(totals, key=lambda k: (-totals[k], k))]
-
-
-def _tidy(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    return unicodedata.normalize("NFC", value.replace("\0", "").strip())
-
-
-def _untidiness(value: Any) -> tuple[bool, str]:
-    return str(_tidy(value)) != label_key(value), str(value)
+                totals[value] += count
+        return sorted(totals.items(), key=lambda x: (-x[1], label_key(x[0]), str(x[0])))

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from foretree.data.cells import Coded
+from foretree.data.cells import TRUTH, Coded, folded, is_blank
 from foretree.support.errors import InputError
 
 #: A number, ("column", name), ("text", label), or an operation's name and its operands.
@@ -31,22 +31,27 @@ def _is_text(value: Any) -> bool:
     )
 
 
-def _numbered(labels: Any, numbers: dict[Any, int]) -> np.ndarray:
-    """Labels as numbers, which are equal where the labels are."""
+def _mapped(labels: Any, function: Callable[[Any], float]) -> np.ndarray:
     column = Coded.of(labels)
-    codes = column.map(
-        lambda x: np.nan if x is None else numbers.setdefault(x, len(numbers)), float
-    )
-    return codes if labels is column else codes.reshape(np.shape(labels))
+    numbers = column.map(lambda x: np.nan if is_blank(x) else function(x), float)
+    return numbers if labels is column else numbers.reshape(np.shape(labels))
+
+
+def _number(value: Any) -> Any:
+    """Labels such as `on` or `7` count as the numbers that they spell."""
+    return _mapped(value, lambda x: float(TRUTH.get(folded(x), x))) if _is_text(value) else value
 
 
 def _equal(a: Any, b: Any) -> Any:
     if _is_text(a) and _is_text(b):
-        numbers: dict[Any, int] = {}
-        a, b = _numbered(a, numbers), _numbered(b, numbers)
-    elif _is_text(a) or _is_text(b):
-        raise TypeError("text is compared with a number")
+        codes: dict[Any, int] = {}
+        a, b = (_mapped(each, lambda x: codes.setdefault(x, len(codes))) for each in (a, b))
+    a, b = _number(a), _number(b)
     return _truth(a == b, (a < b) | (a > b))
+
+
+def _is_null(x: Any) -> Any:
+    return np.where(np.isnan(_mapped(x, lambda _: 0) if _is_text(x) else x), 1.0, 0.0)
 
 
 def _round(x: Any, digits: Any = 0.0) -> Any:
@@ -82,7 +87,7 @@ OPERATIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "degrees": (1, lambda x: x * (180 / math.pi)),
     "radians": (1, lambda x: x * (math.pi / 180)),
     "not": (1, lambda x: _equal(x, 0.0)),
-    "is_null": (1, lambda x: np.where(np.isnan(_numbered(x, {}) if _is_text(x) else x), 1.0, 0.0)),
+    "is_null": (1, _is_null),
     "add": (2, np.add),
     "subtract": (2, np.subtract),
     "multiply": (2, np.multiply),
@@ -127,10 +132,10 @@ class Formula:
         """The value for `columns`, which broadcast together. Labels are compared exactly."""
         try:
             with np.errstate(all="ignore"):
-                result = _value(self.tree, columns)
-            if _is_text(result):
-                raise TypeError("the result is text")
-        except TypeError as error:
+                result = _number(_value(self.tree, columns))
+        except InputError:
+            raise
+        except ValueError as error:
             raise InputError(
                 f"Cannot work out {self.text!r}: text can only be compared with text, by = or <>."
             ) from error
@@ -178,7 +183,9 @@ def _value(node: Node, columns: Mapping[str, Any]) -> Any:
     if node[0] == "text":
         return node[1]
     if node[0] != "column":
-        return OPERATIONS[node[0]][1](*[_value(each, columns) for each in node[1:]])
+        operands = [_value(each, columns) for each in node[1:]]
+        takes_text = node[0] in ("equal", "is_null")
+        return OPERATIONS[node[0]][1](*(operands if takes_text else map(_number, operands)))
     if node[1] not in columns:
         raise InputError(f"The formula needs a column {node[1]!r}.")
     column = columns[node[1]]

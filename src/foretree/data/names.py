@@ -11,6 +11,8 @@ from foretree.support.errors import InputError
 
 #: The name of the only field of observations that come as a plain array.
 UNNAMED = "observation"
+#: The name of the only field, always 0, of a log that observes nothing. Nobody has to supply it.
+NOTHING = "(nothing)"
 
 
 def spread_names(name: str, shape: tuple[int, ...]) -> list[str]:
@@ -57,6 +59,8 @@ def _as_mapping(row: Any) -> Any:
 
 def lookup(fields: list[tuple[str, tuple[int, ...]]], named: dict[str, Any]) -> list[Any]:
     """The values of each (name, shape), under that name or spread over its table columns."""
+    if fields == [(NOTHING, ())]:
+        return [np.zeros(np.shape(next(iter(named.values()), 0))[:1])]
     # A table keeps a part called `step` or `reward` apart from its own columns by this prefix.
     prefix = f"{UNNAMED}."
     named = named | {n.removeprefix(prefix): v for n, v in named.items() if n.startswith(prefix)}

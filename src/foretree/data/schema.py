@@ -21,11 +21,11 @@ from foretree.data.cells import (
     TRUTH,
     CellError,
     Coded,
+    LabelCodes,
     all_finite,
     as_array,
     folded,
     is_blank,
-    label_key,
     refuse,
 )
 from foretree.data.names import UNNAMED, by_name, flattened, lookup, spread_names
@@ -54,7 +54,7 @@ class Field:
                 raise InputError(f"Column {name!r} must hold numbers, or one category in each row.")
         column = Coded.of(values)
         check_categories(name, len(column.values))
-        return cls(name, (), tuple(str(label) for label, _ in column.tally()))
+        return cls(name, (), tuple(dict.fromkeys(str(label) for label, _ in column.tally())))
 
     @property
     def size(self) -> int:
@@ -66,8 +66,8 @@ class Field:
         return spread_names(self.name, self.shape)
 
     @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {label_key(name): code for code, name in enumerate(self.categories or ())}
+    def _codes(self) -> LabelCodes:
+        return LabelCodes(self.categories or ())
 
     def numbers(self, values: np.ndarray | Coded) -> np.ndarray:
         """`values` as numbers. A category that was never seen counts as blank."""
@@ -90,7 +90,7 @@ class Field:
         return dict(zip(labels, category_features(len(labels))[codes].tolist(), strict=True))
 
     def _code(self, cell: Any) -> float:
-        return np.nan if is_blank(cell) else self._codes.get(label_key(cell), np.nan)
+        return np.nan if is_blank(cell) else self._codes.get(cell, np.nan)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,22 @@
 """The validated table of experience that every learner takes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
-from foretree.data.actions import ActionSpace, DiscreteActions, infer_space
+from foretree.data.actions import (
+    ActionSpace,
+    ContinuousActions,
+    DiscreteActions,
+    JointActions,
+    as_labels,
+    infer_space,
+)
 from foretree.data.cells import Coded, all_finite, as_array, is_blank, listing, refuse
 from foretree.data.formula import Formula
+from foretree.data.names import by_name
 from foretree.data.schema import Schema
 from foretree.support.errors import InputError
 
@@ -17,6 +26,7 @@ class Reading:
     """What `read_log` understood of its source."""
 
     rows: int = 0
+    dropouts: int = 0  #: episodes whose end is not known. Their returns are NaN
     returns: np.ndarray | None = None  #: of each episode, unused rows included
     #: For each reason why rows are no transition: how many, and where the first is.
     unused: dict[str, tuple[int, str]] = field(default_factory=dict)
@@ -38,7 +48,7 @@ class Transitions:
     Args:
         observations: An array of rows or images, or columns by name (a mapping or data frame).
             Blank cells are allowed. uint8 images stay uint8.
-        actions: Labels, or one or more numbers for each row.
+        actions: Labels or numbers, in one column or several (an array, or columns by name).
         rewards: A finite number for each row.
         next_observations: Like `observations`. No learner looks at those of terminal rows.
         terminated: True where nothing follows the row.
@@ -128,7 +138,7 @@ class Transitions:
         }
         vars(self).update({name: _frozen(column, stacked) for name, column in columns.items()})
         vars(self).update(action_space=space, schema=schema, reading=reading)
-        if not isinstance(space, DiscreteActions):
+        if isinstance(space, JointActions | ContinuousActions):
             vars(self).update(action_names=space.names)
 
     def __len__(self) -> int:
@@ -231,26 +241,26 @@ def _flags(name: str, values: Any, n: int) -> np.ndarray:
 
 def _actions(values: Any, declared: Any, n: int) -> tuple[np.ndarray, np.ndarray, ActionSpace]:
     """Actions in the user's terms, their encoding, and their space."""
-    names = tuple(map(str, values.columns)) if hasattr(values, "columns") else None
-    table: np.ndarray | Coded
-    if isinstance(values, Coded):
-        table, columns = values, 1
-    else:
+    named = by_name(values) if hasattr(values, "columns") or isinstance(values, Mapping) else None
+    names = None if named is None else tuple(named)
+    if named is not None:
+        parts = [_rows("actions", as_array(each), n).reshape(n, -1) for each in named.values()]
+        values = np.hstack(parts)
+    table = values
+    if not isinstance(values, Coded):
         table = _rows("actions", as_array(values), n).reshape(n, -1)
-        columns = table.shape[1]
-        if table.dtype == object and columns == 1:
-            table = Coded.of(table)
+        table = as_labels(table) if table.dtype == object else table
     if isinstance(table, Coded):
-        if any(map(is_blank, table.values)):
-            refuse(table.map(is_blank, bool), "action", "is blank.")
+        if any(map(_lacks_label, table.values)):
+            refuse(table.map(_lacks_label, bool), "action", "is blank.")
     elif not all_finite(table):
         refuse(~np.isfinite(table), "action", "is blank or infinite.")
     space = infer_space(table, declared, names)
-    width = 1 if isinstance(space, DiscreteActions) else len(space)
-    if columns != width:
-        raise InputError(f"The actions have {columns} column(s), but action_space has {width}.")
+    width = len(space.names) if isinstance(space, JointActions | ContinuousActions) else 1
+    if not isinstance(table, Coded) and table.shape[1] != width:
+        raise InputError(f"The actions have {table.shape[1]} column(s); action_space has {width}.")
     if isinstance(space, DiscreteActions):
-        codes = space.encode(table)
+        codes = space.encode(as_labels(table))
         return sealed(space.decode(codes)), sealed(codes), space
     if isinstance(table, Coded):
         raise InputError("action_space is continuous, so the actions must be numbers.")
@@ -259,6 +269,10 @@ def _actions(values: Any, declared: Any, n: int) -> tuple[np.ndarray, np.ndarray
     outside = (table < space.low - slack) | (table > space.high + slack)
     refuse(outside, "action", f"is outside action_space, {space.low} to {space.high}.")
     return table.astype(np.float64, copy=False), sealed(encoded.clip(-1, 1, out=encoded)), space
+
+
+def _lacks_label(cell: Any) -> bool:
+    return any(map(is_blank, cell)) if isinstance(cell, tuple) else is_blank(cell)
 
 
 def _propensities(values: Any, n: int, space: ActionSpace) -> np.ndarray | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foretree.data.actions import ActionSpace, ContinuousActions, DiscreteActions
+from foretree.data.actions import ActionSpace, ContinuousActions, DiscreteActions, JointActions
 from foretree.data.cells import CellError, Label
 from foretree.data.names import UNNAMED
 from foretree.data.schema import Schema
@@ -44,6 +44,8 @@ class TargetPolicy:
         """Answers in the user's terms, one for each observation, as decisions."""
         if isinstance(self.space, ContinuousActions):
             return _amounts(answers, self.space)
+        if isinstance(self.space, JointActions) and self.space.is_by_column(answers[0]):
+            answers = self.space.decode(self.space.encode(list(answers)))
         if not _is_numeric(answers) and any(isinstance(each, Mapping) for each in answers):
             answers = [x if isinstance(x, Mapping) else {_label(x): 1} for x in answers]
             labels = list({label: None for answer in answers for label in answer})
@@ -59,7 +61,9 @@ class TargetPolicy:
         return table
 
     def _ours(self, policy: Policy, stacked: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
-        if type(policy.action_space) is not type(self.space):
+        if isinstance(policy.action_space, DiscreteActions) != isinstance(
+            self.space, DiscreteActions
+        ):
             kind = "discrete" if isinstance(policy.action_space, DiscreteActions) else "continuous"
             raise InputError(
                 f"The policy's actions are {kind}, and the log's are not. Set action_space to "

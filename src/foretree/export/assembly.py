@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
-from foretree.data.actions import ContinuousActions, DiscreteActions
+from foretree.data.actions import ActionSpace, ContinuousActions, DiscreteActions, JointActions
+from foretree.data.cells import Label
 from foretree.data.schema import Field
 from foretree.export import coding, cores, marks
 from foretree.export.control import declared, in_blocks, refusing, row_count
@@ -40,8 +41,9 @@ def assemble(
     elif not lookahead:
         policy = replace(policy, core=cores.without_lookahead(policy.core))
     # The user's columns have the first claim to a name.
-    names = _distinct([*(field.name for field in schema.fields), *_ROLES])
-    graph, roles = Graph(names), dict(zip(_ROLES, names[-len(_ROLES) :], strict=True))
+    wanted = list(dict.fromkeys([*_ROLES, *_labels(policy.action_space)]))
+    names = _distinct([*(field.name for field in schema.fields), *wanted])
+    graph, roles = Graph(names), dict(zip(wanted, names[-len(wanted) :], strict=True))
     inputs = [
         Tensor(graph, name, (ROWS, *field.shape), coding.input_type(schema, field))
         for name, field in zip(names, schema.fields, strict=False)
@@ -98,7 +100,17 @@ def _decided(policy: Policy, inputs: list[Tensor], allowed: Tensor) -> dict[str,
         return dict(zip(roles, results, strict=True))
     flags, is_given = _mask(allowed)
     results = in_blocks(lambda *blocks: decide(*blocks, is_given), rows, flags)
-    return {"action": coding.labels(space, results[0])} | dict(zip(roles, results, strict=True))
+    actions = {role: coding.labels(known, results[0]) for role, known in _labels(space).items()}
+    return actions | dict(zip(roles, results, strict=True))
+
+
+def _labels(space: ActionSpace) -> dict[str, tuple[Label, ...]]:
+    """By role, what each action puts in an output. A joint action also has one for each column."""
+    labels = {"action": space.labels} if isinstance(space, DiscreteActions) else {}
+    if isinstance(space, JointActions):
+        columns = zip(space.names, zip(*space.choices, strict=True), strict=True)
+        labels |= {f"action.{name}": column for name, column in columns}
+    return labels
 
 
 def _choice(policy: Policy, features: Array, failed: Array, *flags: Array) -> dict[str, Array]:

@@ -7,7 +7,7 @@ of its spellings.
 import math
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache
 
@@ -27,7 +27,13 @@ _LONGEST, _MOST_TEXT = 200, 20_000
 def category_codes(text: Array, categories: Sequence[str]) -> Array:
     """Each row's place in `categories`, NaN for a blank, or `UNSEEN` for an unknown one."""
     is_small = sum(map(len, categories)) <= _MOST_TEXT
-    patterns = [_spellings(each, is_small and len(each) <= _LONGEST) for each in categories]
+    keys = Counter(map(label_key, categories))
+    patterns = [
+        _spellings(each, is_small and len(each) <= _LONGEST)
+        if keys[label_key(each)] == 1
+        else _escaped(each.strip())  # only its spelling tells it from another
+        for each in categories
+    ]
     patterns = patterns or [_NOTHING]
     # Laid out in a square, n categories are told apart by 2 sqrt(n) expressions.
     side = math.isqrt(len(patterns)) + 1

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foretree.data.actions import ContinuousActions, DiscreteActions
+from foretree.data.actions import ContinuousActions
+from foretree.data.cells import Label
 from foretree.data.schema import Field, Schema, category_features
 from foretree.export.categories import category_codes
 from foretree.export.control import refusing, row_count
@@ -58,15 +59,15 @@ def encoded(schema: Schema, rows: Array) -> Array:
     return np.concatenate(parts, axis=1).astype(rows.dtype)
 
 
-def labels(space: DiscreteActions, codes: Array) -> Array:
+def labels(known: tuple[Label, ...], codes: Array) -> Array:
     """The label of each code, and for -1 a blank if the type has one.
 
     A tensor has one type, so labels that share none become text.
     """
-    kinds, table = set(map(type, space.labels)), np.array(space.labels)
+    kinds, table = set(map(type, known)), np.array(known)
     mixed = len(kinds) > 1 and kinds != {int, float}
-    if mixed or table.dtype.kind not in "bif" or tuple(table.tolist()) != space.labels:
-        table = np.array([*map(str, space.labels), ""], object)
+    if mixed or table.dtype.kind not in "bif" or tuple(table.tolist()) != known:
+        table = np.array([*map(str, known), ""], object)
     return take(np.append(table, np.nan) if table.dtype.kind == "f" else table, codes)
 
 

@@ -12,21 +12,24 @@ from foretree.data import history as past
 from foretree.data.actions import (
     ContinuousActions,
     DiscreteActions,
-    declared_space,
+    JointActions,
+    as_labels,
     infer_space,
-    is_declared,
 )
 from foretree.data.cells import CellError, Coded, all_finite
+from foretree.data.names import NOTHING
 from foretree.data.schema import Field, Schema
 from foretree.data.transitions import Reading, Transitions, sealed
-from foretree.logs import choice, observations
-from foretree.logs.decisions import read_actions, read_allowed
+from foretree.logs import observations
+from foretree.logs.choice import Timing
+from foretree.logs.decisions import holds_amounts, read_actions, read_allowed
+from foretree.logs.dropouts import REMEDY, Dropouts, censoring_weights
 from foretree.logs.endings import Endings, usable_rows
-from foretree.logs.episodes import Episodes
-from foretree.logs.layout import Layout
-from foretree.logs.leaks import Outcomes
+from foretree.logs.episodes import Episodes, rows_since
+from foretree.logs.layout import WEIGHT, Layout
+from foretree.logs.leaks import Outcomes, sample_rows
 from foretree.logs.rewards import RewardFormula
-from foretree.logs.roles import Roles, twin
+from foretree.logs.roles import Roles
 from foretree.logs.table import Table
 from foretree.support.errors import InputError
 
@@ -47,7 +50,7 @@ def mask_columns(table: Table, allowed: Any, next_allowed: Any) -> tuple[Mask, M
     if now is None and following is not None:
         raise InputError("next_allowed needs allowed too.")
     if now is not None and following is None:
-        twins = [twin(table, name) for name in (now if isinstance(now, list) else now.values())]
+        twins = [table.twins.get(name) for name in (now if isinstance(now, list) else now.values())]
         if all(twins):
             found = list(filter(None, twins))
             following = found if isinstance(now, list) else dict(zip(now, found, strict=True))
@@ -62,62 +65,116 @@ class Log:
         episodes: Episodes,
         roles: Roles,
         endings: Endings,
+        rewards: np.ndarray,
         twins: dict[str, str],
         carried: bool,
+        unknown: np.ndarray,
         reading: Reading,
     ) -> None:
+        """`unknown` marks the rows that may lack an action or a reward, and are no transitions."""
         self.episodes, self.roles, self.twins, self.reading = episodes, roles, twins, reading
-        self.table, self.breaks, self.terminated = (
-            episodes.table,
-            episodes.breaks,
-            endings.terminated,
-        )
-        self.closing = endings.closing
+        self.table, self.breaks, self.rewards = episodes.table, episodes.breaks, rewards
+        self.terminated, self.closing, self.unknown = endings.terminated, endings.closing, unknown
         has_next = ~(self._blank_ends() if carried else self.breaks)
-        usable, self.truncated = usable_rows(episodes, endings, has_next, reading)
-        self.places = None if usable.all() else np.flatnonzero(usable)
-        self.rows = slice(None) if self.places is None else usable
+        self.usable, self.truncated = usable_rows(episodes, endings, has_next, unknown, reading)
+        self.places = None if self.usable.all() else np.flatnonzero(self.usable)
+        self.rows = slice(None) if self.places is None else self.usable
+
+    def actions(self, declared: Any, clip: bool) -> tuple[Any, Any]:
+        """The usable rows' actions, and their space."""
+        names = self.roles.action
+        table = self.table.only(*names)
+        for name in names:
+            if table.raw(name).has_nulls():
+                self._refuse_blanks(table.raw(name).is_null().to_numpy(), name, "is blank.")
+        table = table if self.places is None else table.take(self.usable)
+        if declared is None and holds_amounts(table, names):
+            declared = "continuous"
+        actions = read_actions(table, names, declared)
+        try:
+            space = infer_space(actions, declared, tuple(names))
+        except InputError as error:
+            raise InputError(f"{table.title}, column {', '.join(names)}: {error}") from None
+        if clip and isinstance(space, ContinuousActions) and actions.shape[1] == len(space):
+            clipped = actions.clip(space.low, space.high)
+            count = (clipped != actions).any(axis=1).sum()
+            self.reading.notes.append(f"{count:,} action(s) were clipped to action_space.")
+            actions = clipped
+        return actions, space
+
+    def count_returns(self) -> None:
+        """Refuse a reward that is missing, and note each episode's total."""
+        rewards = self.rewards
+        if not all_finite(rewards):
+            name, problem = self.roles.reward_name, "is blank or infinite, but it is the reward."
+            self.table.refuse(np.isinf(rewards), name, problem)
+            self._refuse_blanks(np.isnan(rewards), name, problem)
+            rewards = np.nan_to_num(rewards)
+        self.reading.returns = np.add.reduceat(rewards, np.flatnonzero(self.episodes.first))
+
+    def timing(self, actions: Any, space: Any, asks: bool) -> Timing:
+        picks = sample_rows(len(actions))
+        rows = picks if self.places is None else self.places[picks]
+        acted = (
+            actions.places[picks] if isinstance(actions, Coded) else actions[picks].astype(float)
+        )
+        if isinstance(space, DiscreteActions):
+            acted = np.unique(acted, axis=0, return_inverse=True)[1]
+        outcomes = Outcomes.of(rows, acted, self.rewards, self.episodes.first)
+        return Timing(self.table, rows, self.roles, outcomes, asks)
 
     def transitions(
-        self,
-        observed: list[str] | None,
-        action_space: Any,
-        clip_actions: bool,
-        layout: Layout | None,
+        self, observed: list[str], actions: Any, space: Any, layout: Layout | None
     ) -> Transitions:
         roles, rows = self.roles, self.rows
-        actions, space = self._actions(action_space, clip_actions)
-        rewards = self._rewards()
-        if observed is None:
-            numbers = actions.places[:, None] if isinstance(actions, Coded) else actions
-            first, returns = self.episodes.first, np.asarray(self.reading.returns)
-            if not isinstance(rows, slice):
-                returns = returns[rows[first]]
-            outcomes = Outcomes(numbers, rewards, first[rows], returns)
-            observed = choice.default_columns(
-                self.episodes, roles, list(self.twins), outcomes, self.places, self.reading
-            )
         schema, now, following = self._observations(observed)
         if layout is not None and (restored := layout.restored(schema, now, following)):
             schema, now, following = restored
+        weighted = layout is not None and WEIGHT in self.table.names
         try:
             return Transitions(
                 sealed(now),
                 actions,
-                sealed(rewards),
+                sealed(self.rewards[rows]),
                 sealed(following),
                 sealed(self.terminated[rows]),
                 truncated=self.truncated[rows],
                 episodes=sealed(self.episodes.ids[rows]),
                 propensities=roles.propensity and self.table.numbers(roles.propensity)[rows],
                 action_space=space,
+                weights=self.table.numbers(WEIGHT)[rows] if weighted else None,
                 schema=schema.fitted_to(now),
                 reading=self.reading,
-            ).replaced(**self._description(schema))
+            )
         except CellError as error:
             name = {"action": roles.action[0], "propensity": roles.propensity}.get(error.column)
             hint = " If the plant clipped it, set clip_actions." * ("outside" in error.problem)
             raise self._fault(error.row, name or error.column, error.problem + hint) from None
+
+    def weighted(self, data: Transitions, observed: list[str], dropouts: Dropouts) -> Transitions:
+        """`data` with weights that make up for the episodes that were lost."""
+        first, space = self.episodes.first, data.action_space
+        at_risk = self.usable | dropouts.before | dropouts.after
+        rows, acted = np.flatnonzero(at_risk), ~dropouts.before[at_risk]
+        table = self.table.take(rows)
+        names = observed if len(observed) == len(data.schema.fields) else None
+        states = data.schema.features(observations.stack_for(table, data.schema, names))
+        done = read_actions(table.take(acted), self.roles.action, space)
+        if isinstance(space, DiscreteActions):
+            codes = np.asarray(as_labels(done).places)
+            done = np.equal.outer(codes, np.unique(codes))
+        actions = np.zeros((len(rows), done.shape[1]))
+        actions[acted] = done if isinstance(space, DiscreteActions) else space.encode(done)
+        weights = censoring_weights(dropouts, rows, first, states, actions)[self.usable[at_risk]]
+        lost = np.logical_or.reduceat(dropouts.gone, np.flatnonzero(first))
+        self.reading.dropouts = int(lost.sum())
+        self.reading.returns = np.where(lost, np.nan, np.asarray(self.reading.returns))
+        self.reading.notes.append(
+            f"The rows that remain count up to {weights.max():.3g} times, to stand for "
+            f"{lost.sum():,} dropout(s). That assumes that leaving depends only on what is "
+            "observed and on the action."
+        )
+        return data.replaced(weights=sealed(weights))
 
     def extended(self, data: Transitions, masks: tuple[Mask, Mask], history: int) -> Transitions:
         """`data` with its allowed actions and its history."""
@@ -126,12 +183,15 @@ class Log:
             fields, acted = self._as_observed(data)
             if 16 * (history + 1) * (now.size + acted.size) > MAX_HISTORY_BYTES:
                 raise InputError(f"history={history} would take over {MAX_HISTORY_BYTES:,} bytes.")
-            now = past.lagged(now, acted, self.episodes.steps[self.rows], history)
+            steps = rows_since(np.append(True, (self.breaks | ~self.usable)[:-1]))
+            now = past.lagged(now, acted, steps[self.rows], history)
             following = past.advanced(now, acted, following)
             schema = past.extended(schema, fields, history).fitted_to(now)
         return Transitions(
             sealed(now),
-            data.actions,
+            data.actions
+            if not isinstance(data.action_space, JointActions)
+            else Coded.of(data.actions),
             data.rewards,
             sealed(following),
             data.terminated,
@@ -139,41 +199,36 @@ class Log:
             episodes=data.episodes,
             propensities=data.propensities,
             action_space=data.action_space,
+            weights=data.weights,
             schema=schema,
             reading=self.reading,
             **self._allowed(data, *masks),
-        ).replaced(**self._description(schema))
+        )
 
-    def _description(self, schema: Schema) -> dict[str, Any]:
-        """What the log tells of its columns, beyond their values."""
+    def described(self, data: Transitions) -> Transitions:
+        """`data` with what the log tells of its columns, beyond their values."""
         source, formula = self.roles.reward, None
         if isinstance(source, RewardFormula):
-            # The numbers of a column that is taken as categories are not kept.
-            coded = {schema.columns[j] for j in schema.categorical}
-            observed = [
-                name
-                for name in schema.columns
-                if name in self.table.names
-                and (name not in coded or self.table.values(name).dtype == pl.String)
-            ]
+            observed = sorted(set(data.schema.columns) & set(self.table.names))
             names = {self.twins.get(name, f"next_{name}"): f"next_{name}" for name in observed}
             formula = source.over(names | {name: name for name in observed + self.roles.action})
-        return {
-            "formula": formula,
-            "action_names": tuple(self.roles.action),
-            "reward_name": source if isinstance(source, str) else source.formula.text,
-            "step_seconds": self.episodes.step_seconds,
-        }
+        joint = isinstance(data.action_space, JointActions)
+        return data.replaced(
+            formula=formula,
+            action_names=data.action_names if joint else tuple(self.roles.action),
+            reward_name=self.roles.reward_name,
+            step_seconds=self.episodes.step_seconds,
+        )
 
     def _fault(self, row: int, name: str, problem: str) -> InputError:
         return self.table.fault(row if self.places is None else self.places[row], name, problem)
 
-    def _unexcused(self, blank: np.ndarray) -> np.ndarray:
-        """Blank cells, but for those that the log always leaves where there is no transition."""
-        unused = np.ones(len(blank), bool)
-        unused[self.rows] = False
-        always = blank[unused & self.episodes.last].all() or self.closing.any()
-        return np.asarray(blank & ~(unused & always))
+    def _refuse_blanks(self, blank: np.ndarray, name: str, problem: str) -> None:
+        """All but those that the log always leaves where there is no transition."""
+        unused, last = ~self.usable, self.episodes.last
+        always = blank[unused & last & ~self.unknown].all() or self.closing.any()
+        wrong = blank & ~self.unknown & ~(unused & always)
+        self.table.refuse(wrong, name, problem + f" {REMEDY}" * bool((wrong & last).any()))
 
     def _next_places(self) -> np.ndarray:
         """For each usable row, the one that follows it; at a break, itself."""
@@ -194,45 +249,9 @@ class Log:
         blank[rows] = True
         return blank
 
-    def _actions(self, declared: Any, clip: bool) -> tuple[Any, Any]:
-        names = self.roles.action
-        table = self.table.only(*names)
-        for name in names:
-            if table.raw(name).has_nulls():
-                table.refuse(
-                    self._unexcused(table.raw(name).is_null().to_numpy()), name, "is blank."
-                )
-        if is_declared(declared):
-            declared = declared_space(declared, tuple(names))
-        actions = read_actions(
-            table if self.places is None else table.take(np.asarray(self.rows)), names, declared
-        )
-        try:
-            space = infer_space(actions, declared, tuple(names))
-        except InputError as error:
-            raise InputError(f"{table.title}, column {', '.join(names)}: {error}") from None
-        if clip and isinstance(space, ContinuousActions) and actions.shape[1] == len(space):
-            clipped = actions.clip(space.low, space.high)
-            count = (clipped != actions).any(axis=1).sum()
-            self.reading.notes.append(f"{count:,} action(s) were clipped to action_space.")
-            actions = clipped
-        return actions, space
-
-    def _rewards(self) -> np.ndarray:
-        source = self.roles.reward
-        if isinstance(source, RewardFormula):
-            rewards, name = source.evaluate(self.table, self.breaks), source.formula.text
-        else:
-            rewards, name = self.table.numbers(source), source
-        known = rewards
-        if not all_finite(rewards):
-            wrong = np.isinf(rewards) | self._unexcused(np.isnan(rewards))
-            self.table.refuse(wrong, name, "is blank or infinite, but it is the reward.")
-            known = np.nan_to_num(rewards)
-        self.reading.returns = np.add.reduceat(known, np.flatnonzero(self.episodes.first))
-        return rewards[self.rows]
-
     def _observations(self, names: list[str]) -> tuple[Schema, np.ndarray, np.ndarray]:
+        if not names:
+            return Schema((Field(NOTHING),)), (zeros := np.zeros((self.usable.sum(), 1))), zeros
         table = self._without_padding(names)
         twins = [self.twins[name] for name in names if name in self.twins]
         columns = [observations.read_column(table, name) for name in names]
@@ -254,8 +273,7 @@ class Log:
 
     def _without_padding(self, names: list[str]) -> Table:
         """The table with categories' twins marked, and no filler where no next state is needed."""
-        table, unneeded = self.table, np.ones(len(self.table), bool)
-        unneeded[self.rows] = self.terminated[self.rows]
+        table, unneeded = self.table, ~self.usable | self.terminated
         changed, labels = [], []
         for name in filter(self.twins.__contains__, names):
             following = table.raw(self.twins[name])
@@ -274,11 +292,17 @@ class Log:
             elif (filler := filler & pl.Series(unneeded)).any():
                 stand_in = pl.when(filler).then(table.raw(name)).otherwise(following)
                 changed.append(pl.select(stand_in.alias(following.name)).to_series())
-        return table.replacing(changed).with_labels(labels)
+        return table.replacing(changed).with_labels(dict.fromkeys(labels - table.labels.keys(), ()))
 
     def _as_observed(self, data: Transitions) -> tuple[tuple[Field, ...], np.ndarray]:
         """The action as fields of an observation, and their numbers."""
         space, names = data.action_space, self.roles.action
+        if isinstance(space, JointActions):
+            columns = [Coded.of(x) for x in space.by_column(data.encoded_actions).values()]
+            fields = (
+                Field(n, (), tuple(map(str, x.values))) for n, x in zip(names, columns, strict=True)
+            )
+            return tuple(fields), np.column_stack([each.places for each in columns])
         if isinstance(space, DiscreteActions):
             return (Field(names[0], (), tuple(map(str, space.labels))),), data.encoded_actions
         shape = () if len(names) == len(space) else (len(space),)
@@ -292,6 +316,7 @@ class Log:
             later = read_allowed(self.table, following, data.action_space)[self.rows]
         else:
             later = mask[self._next_places()] | self.breaks[self.rows, None]
+            later |= ~later.any(axis=1, keepdims=True) & self.unknown[self._next_places(), None]
         taken = mask[self.rows][np.arange(len(data)), data.encoded_actions]
         if not taken.all():
             problem = "holds an action that the allowed columns forbid."

@@ -8,6 +8,7 @@ import numpy as np
 
 from foretree.data.actions import DiscreteActions
 from foretree.data.cells import listing
+from foretree.data.names import NOTHING
 from foretree.data.transitions import Reading, Transitions
 from foretree.logs.findings import LogWarning, findings, plain_columns
 from foretree.logs.read import read_log
@@ -23,6 +24,7 @@ class Report:
     transitions: int
     episodes: int
     terminated: int  #: episodes that ended; the others were cut off
+    dropouts: int  #: episodes whose end is not known
     returns: dict[str, float]  #: mean, min and max over episodes, undiscounted
     action_kind: str  #: "discrete" or "continuous"
     actions: dict[str, Any]  #: each label's count, or each number's bounds
@@ -51,10 +53,15 @@ class Report:
         reasons: dict[str, list[str]] = {}
         for name, reason in self.left_out.items():
             reasons.setdefault(reason, []).append(name)
-        cut_off = self.episodes - self.terminated
+        cut_off = self.episodes - self.terminated - self.dropouts
         lines = [
             ("Rows", f"{self.rows:,}, which make {self.transitions:,} transitions"),
             ("Episodes", f"{self.episodes:,}: {self.terminated:,} ended, {cut_off:,} cut off"),
+            (
+                "Dropouts",
+                f"{self.dropouts:,}; the others are weighted to stand for them"
+                * bool(self.dropouts),
+            ),
             ("Returns", "mean {mean:.6g}, from {min:.6g} to {max:.6g}".format(**self.returns)),
             ("Actions", f"{self.action_kind}: {actions}"),
             ("Observation", listing((x + kinds.get(x, "") for x in self.observation), 20)),
@@ -83,6 +90,7 @@ def check(source: Any, **options: Any) -> Report:
     returns = reading.returns
     if returns is None:
         returns = np.bincount(np.unique(data.episodes, return_inverse=True)[1], data.rewards)
+    known = np.nan_to_num(returns) if np.isnan(returns).all() else returns[~np.isnan(returns)]
     actions: dict[str, Any]
     if isinstance(space, DiscreteActions):
         counts = data.action_counts().tolist()
@@ -100,13 +108,14 @@ def check(source: Any, **options: Any) -> Report:
         transitions=len(data),
         episodes=len(returns),
         terminated=int(data.terminated.sum()),
-        returns={key: float(getattr(returns, key)()) for key in ("mean", "min", "max")},
+        dropouts=reading.dropouts,
+        returns={key: float(getattr(known, key)()) for key in ("mean", "min", "max")},
         action_kind="discrete" if isinstance(space, DiscreteActions) else "continuous",
         actions=actions,
         observation=[f"{f.name}{list(f.shape) or ''}" for f in data.schema.fields],
         categories={f.name: len(f.categories) for f in data.schema.fields if f.categories},
         blanks=names[blank].tolist(),
-        constant=names[((low == high) & ~blank) | np.isnan(low)].tolist(),
+        constant=names[(((low == high) & ~blank) | np.isnan(low)) & (names != NOTHING)].tolist(),
         left_out=reading.left_out,
         unused={reason: count for reason, (count, _) in reading.unused.items()},
         duplicates=_duplicates(data),

@@ -1,186 +1,229 @@
-"""Which columns are the observation, when the user does not say."""
+"""Which columns are the observation, when the user does not say.
+
+A column is left out for its role or for what it holds, never for its name. Where it may be either
+a cause or a result of the action, the user is asked.
+"""
 
 import difflib
 import re
+from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from foretree.data.cells import listing, name_key
+from foretree.data.cells import name_key
 from foretree.data.transitions import Reading
 from foretree.logs.endings import FLAG_NAMES
-from foretree.logs.episodes import Episodes, is_clock, may_count
+from foretree.logs.header import NAMELESS
 from foretree.logs.images import holds_images
 from foretree.logs.layout import CONVENTIONAL
-from foretree.logs.leaks import Cells, Outcomes, persists
+from foretree.logs.leaks import ENOUGH_ROWS, Outcomes, sample_rows
 from foretree.logs.rewards import RewardFormula
-from foretree.logs.roles import Roles, is_next, twin
+from foretree.logs.roles import Roles
 from foretree.logs.table import Table, coded
+from foretree.logs.times import is_clock
 from foretree.support.errors import InputError
 
-#: With fewer rows, values that count up or never repeat say nothing about a column.
-ENOUGH_ROWS = 30
-_SAMPLE = 10_000
-_INDEX = re.compile(
-    r"unnamed:_\d+|index|idx|row|row_?(number|no|nr|id)|#|level_0|__index_level_\d+__"
+_IDENTIFIER = re.compile(r"(.+[_.])?(id|uuid|index)")
+_PROPENSITY = re.compile(r"propensity_?score|action_prob(ability)?|pscore")
+_REMEDY = (
+    "If it was known before the action, set measured='before' or name it in observation. "
+    "If not, list it in ignore."
 )
-_ID = re.compile(r"(.+[_.])?(id|uuid)")
-_PROPENSITY = re.compile(r".*propensity.*|action_prob(ability)?|pscore")
 
 
 def twinned(table: Table, roles: Roles) -> list[str]:
     """The columns with a `next_` twin and no other role."""
-    taken = roles.columns
+    taken, later = roles.columns, set(table.twins.values())
     free = [n for n in table.names if n not in taken and name_key(n) not in CONVENTIONAL]
-    twins = {name: found for name in free if not is_next(name) and (found := twin(table, name))}
-    single = {name_key(n): n for n in free if n not in twins and not is_next(n)}
-    claimed = set(twins.values())
-    for name in free:
-        base = name_key(name).removeprefix("next_")
-        if twins and is_next(name) and name not in claimed and not table.find(base):
-            for near in difflib.get_close_matches(base, single, n=1, cutoff=0.8):
-                raise InputError(
-                    f"{table.title} has a column {name!r} but no {base!r}. Did you mean it as the "
-                    f"twin of {single[near]!r}? Rename it, or list it in ignore."
-                )
+    twins = [name for name in free if name in table.twins and name not in later]
+    single = {name_key(n): n for n in free if n not in table.twins and n not in later}
+    for key, name in single.items() if twins else ():
+        others = [each for each in single if not each.startswith("next_")]
+        base = key.removeprefix("next_")
+        for near in difflib.get_close_matches(base, others, n=1, cutoff=0.8) * (base != key):
+            raise InputError(
+                f"{table.title} has a column {name!r} but no {base!r}. Did you mean it as the "
+                f"twin of {single[near]!r}? Rename it, or list it in ignore."
+            )
     return [name for name in twins if not is_clock(table, name)]
 
 
-def default_columns(
-    episodes: Episodes,
-    roles: Roles,
-    twins: list[str],
-    outcomes: Outcomes,
-    rows: np.ndarray | None,
-    reading: Reading,
+def observable(
+    table: Table, roles: Roles, twins: list[str], last: np.ndarray, reading: Reading
 ) -> list[str]:
-    """The twinned columns; without any, all that describe the state. `outcomes` are of `rows`."""
-    table = episodes.table
-    taken = roles.columns.union(filter(None, (twin(table, name) for name in twins)))
-    formula = roles.reward if isinstance(roles.reward, RewardFormula) else None
-    operands = set(formula.now.values()) | set(formula.ahead.values()) if formula else set()
-    kept, leaks, weak, paired = [], {}, {}, set(twins)
-    for name in table.names:
-        if name in taken:
-            continue
-        if twins and name not in paired:
-            reading.left_out[name] = "no next_ twin"
-        elif not twins and (reason := _bookkeeping(episodes, name)):
-            reading.left_out[name] = reason
-        elif (cells := _comparable(table, name, rows)) is None:
-            kept.append(name)
-        elif (not twins or _is_suspect(name, cells, roles, outcomes)) and (
-            role := outcomes.given_away(
-                cells,
-                labels=table.column(name).dtype == pl.String,
-                reward=name not in operands,
+    """The twinned columns; without any, all that can describe a state. `last` ends episodes."""
+    taken = roles.columns.union(twins, map(table.twins.get, twins))
+    free = [name for name in table.names if name not in taken]
+    reasons = {name: "no next_ twin" if twins else _no_state(table, name, last) for name in free}
+    if not twins and all(reasons.values()):  # then what numbers the rows may be a position
+        reasons |= {name: None for name in free if reasons[name] == "row number"}
+    if twins and not any(name_key(table.twins[name]).startswith("next_") for name in twins):
+        for name in (name for name in free if not _no_state(table, name, last)):
+            raise InputError(
+                f"{table.title}: {table.twins[twins[0]]!r} looks like the next value of "
+                f"{twins[0]!r}, but {name!r} has no such twin. Set observation to the columns that "
+                "were known before the action."
             )
-        ):
-            leaks[name] = f"gives away the {role}"
-        elif not twins and _numbers_rows(table, cells, rows):
-            weak[name] = "index"
-        else:
-            kept.append(name)
-    if formula and not twins:
-        parts = _outcome_operands(table, roles, formula, outcomes, rows)
-        weak |= {name: "gives away the reward" for name in kept if name in parts}
-        kept = [name for name in kept if name not in parts]
-    if not kept and (weak or len(table) < ENOUGH_ROWS):
-        kept = list(weak or leaks)
-    reading.left_out |= {name: why for name, why in (weak | leaks).items() if name not in kept}
-    if not kept:
-        why = listing(f"{name} ({reason})" for name, reason in reading.left_out.items())
-        raise InputError(
-            f"{table.title} has no column to observe. Left out: {why or 'none'}. Name the columns "
-            "in observation; if there is just one state, add a constant column."
-        )
+    reading.left_out |= {name: why for name, why in reasons.items() if why}
+    kept = twins or [name for name in free if not reasons[name]]
+    for name in kept:
+        named = _IDENTIFIER.fullmatch(name_key(name)) and table.values(name).dtype.is_numeric()
+        if named and table.raw(name).n_unique() >= max(last.sum(), ENOUGH_ROWS):
+            reading.notes.append(f"{name!r} is observed. If it is only an id, list it in ignore.")
     return kept
 
 
-def _bookkeeping(episodes: Episodes, name: str) -> str | None:
-    """Why a column is a record of the logging rather than of the state, if it is."""
-    table, key = episodes.table, name_key(name)
-    stored = table.raw(name)
-    if is_next(name) or "_next_" in key:
+def _no_state(table: Table, name: str, last: np.ndarray) -> str | None:
+    """Why a column cannot be part of the state, if it cannot."""
+    stored, key = table.raw(name), name_key(name)
+    if name in table.twins.values():
         return "about the next step"
-    if key in CONVENTIONAL or key in FLAG_NAMES or _PROPENSITY.fullmatch(key):
+    if key in CONVENTIONAL:
         return "named like a role"
-    if _INDEX.fullmatch(key):
-        return "index"
     if is_clock(table, name):
         return "timestamp"
+    if stored.null_count() == len(table):
+        return "empty"
     if stored.dtype in (pl.Binary, pl.Object) or (
         stored.dtype == pl.List and stored.list.len().drop_nulls().n_unique() > 1
     ):
         return "neither numbers nor labels"
-    if stored.dtype.is_nested():
+    if stored.dtype.is_nested() or name in table.labels:
         return None
-    if _ID.fullmatch(key):
-        starts = stored.filter(pl.Series(episodes.first))
-        count = stored.n_unique()
-        if count == len(table) or count == len(starts) == starts.n_unique() > 1:
-            return "identifier"
+    with suppress(InputError):
+        if key in FLAG_NAMES and np.array_equal(flags := table.flags(name), flags & last):
+            return "end flag" if flags.all() or not last.all() else None
     column = table.values(name)
     if column.dtype == pl.String:
         unique = column.n_unique()
         many = unique >= ENOUGH_ROWS and unique > 0.9 * column.count()
         return "identifier or free text" if many and not holds_images(column) else None
-    if may_count(name) and column.dtype.is_numeric():
-        steps = np.diff(table.numbers(name))[~episodes.first[1:]]
-        if (len(steps) and (steps > 0).all()) or table.numbers(name).min() > 1e9:
-            return "timestamp"
-    return None
-
-
-def _comparable(table: Table, name: str, rows: np.ndarray | None) -> Cells | None:
-    """A column's numbers in `rows`, with labels as codes; None if there is no such view of it."""
-    column = table.column(name)
-    if column.dtype == pl.String and len((labels := coded(column)).values) <= len(column) / 2:
-        column = pl.Series(labels.places)
-    if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+    if not column.dtype.is_numeric():
         return None
-
-    def cells(count: int) -> np.ndarray:
-        part = column.head(count) if rows is None else column.head(rows[:count][-1] + 1)
-        numbers = part.cast(pl.Float64).to_numpy()
-        return numbers if rows is None else numbers[rows[:count]]
-
-    return cells
-
-
-def _is_suspect(name: str, cells: Cells, roles: Roles, outcomes: Outcomes) -> bool:
-    """A twin marks a column as state, which may well fix the action; so it takes more to doubt."""
-    words = f"_{name_key(name)}_"
-    return any(np.array_equal(cells(99), each) for each in outcomes.actions[:99].T) or any(
-        f"_{name_key(role)}_" in words for role in (*roles.action, "reward")
-    )
+    rows = sample_rows(len(table))
+    numbers = column.gather(rows).cast(pl.Float64).to_numpy()
+    if not (np.isfinite(numbers) & (numbers == np.floor(numbers))).all():
+        return None
+    if key.startswith(name_key(NAMELESS)):
+        return "index with no name"
+    orders = [rows] if table.origins is None else [rows, table.origins[rows]]
+    counts = len(rows) >= ENOUGH_ROWS and any(np.ptp(numbers - each) == 0 for each in orders)
+    return "row number" if counts else None
 
 
-def _numbers_rows(table: Table, cells: Cells, rows: np.ndarray | None) -> bool:
-    """Whether a column counts the rows, in the file or in order, whatever it is called."""
-    column = cells(_SAMPLE)
-    places = np.arange(len(column)) if rows is None else rows[:_SAMPLE]
-    orders = [places] if table.origins is None else [places, table.origins[places]]
-    counts = any(np.ptp(column - each) == 0 for each in orders)
-    return bool(counts and len(column) >= ENOUGH_ROWS and column[0] % 1 == 0)
+@dataclass(frozen=True, eq=False)
+class Timing:
+    """Tells columns that were known before the action from its results, on a sample of rows."""
 
+    table: Table  #: the whole log
+    rows: np.ndarray
+    roles: Roles
+    outcomes: Outcomes  #: of `rows`
+    asks: bool  #: false once the user has said when the readings were taken
 
-def _outcome_operands(
-    table: Table, roles: Roles, formula: RewardFormula, outcomes: Outcomes, rows: np.ndarray | None
-) -> set[str]:
-    """The columns in the reward's formula that are results of the action rather than state.
+    def known_before(self, names: list[str], reading: Reading) -> list[str]:
+        """`names` without those that must be results. Asks about those that may be."""
+        results, places = self._result_in_formula(names), self.table.names.index
+        low, *_, high = sorted(map(places, self.roles.action * 2))
+        for name in names:
+            if self.outcomes.discrete and self.roles.keys.per_row and low < places(name) < high:
+                self._doubt(name, "stands between the actions. If those are stages, set stages.")
+            if name in results or (column := self._numbers(name)) is None:
+                continue
+            if self._is_reward(name, column):
+                results.append(name)
+            elif self.outcomes.marks_action(column) and not self._is_forced(column):
+                self._doubt(name, "gives away the action, as its cause or as its result.")
+            elif _PROPENSITY.fullmatch(name_key(name)) and ((column > 0) & (column <= 1)).all():
+                problem = f"may be the logged action's chance. If so, set propensity={name!r}."
+                if self.outcomes.goes_with_action(column):
+                    self._doubt(name, problem)
+                reading.problems.append(f"Column {name!r} is observed, but {problem}")
+        reading.left_out |= dict.fromkeys(results, "gives away the reward")
+        return [name for name in names if name not in results]
 
-    Those are all of them in a one-step log whose formula ignores the action (or nothing that is
-    done could matter), and otherwise the terms of a plain sum such as revenue - cost.
-    """
-    names = set(formula.now.values())
-    if roles.keys.per_row and names.isdisjoint(roles.action):
-        return names
-    columns = {name: _comparable(table, name, rows) for name in names}
-    terms = {name: cells(_SAMPLE) for name, cells in columns.items() if cells}
-    rewards, first = outcomes.rewards[:_SAMPLE], outcomes.first[:_SAMPLE]
-    design = np.nan_to_num(np.column_stack([*terms.values(), np.ones(len(rewards))]))
-    fitted = design @ np.linalg.lstsq(design, rewards)[0]
-    if len(rewards) < 2 * design.shape[1] or np.ptp(rewards - fitted) >= 1e-6 * np.ptp(rewards):
-        return set()
-    return {name for name, each in terms.items() if not persists(each, first)}
+    def check_row_order(self, names: list[str]) -> None:
+        """Ask if the readings that the reward depends on seem to follow their row's action."""
+        source, outcomes = self.roles.reward, self.outcomes
+        if not self.asks or outcomes.follows.sum() < max(ENOUGH_ROWS, 0.9 * len(self.rows)):
+            return  # no long runs
+        suspects = names
+        if isinstance(source, RewardFormula):
+            names = [name for name in names if name in source.columns]
+            costs = not set(self.roles.action).isdisjoint(source.columns)
+            suspects = list(source.ahead.values()) or names * (not costs)
+        columns = {
+            name: column
+            for name in names
+            if self.table.column(name).dtype.is_numeric()
+            and (column := self._numbers(name)) is not None
+        }
+        for name in filter(columns.__contains__, suspects):
+            others = list(columns.values())
+            if isinstance(source, str):
+                others = [columns[name]] * outcomes.fixes_reward(columns[name])
+            if others and outcomes.answers_action(columns[name], others):
+                raise InputError(
+                    f"{self.table.title}: column {name!r} moves with the action in its own row, "
+                    "and later rows show no answer to that action. If a row's readings were taken "
+                    "after its action, at the end of the interval, set measured='after'. If the "
+                    "action was chosen from them, set measured='before'."
+                )
+
+    def _numbers(self, name: str) -> np.ndarray | None:
+        """A column in `rows`, with labels as codes; None if there is no such view of it."""
+        column = self.table.column(name).gather(self.rows)
+        if column.dtype == pl.String:
+            return coded(column).places.astype(float)
+        plain = column.dtype.is_numeric() or column.dtype == pl.Boolean
+        return column.cast(pl.Float64).to_numpy() if plain else None
+
+    def _is_reward(self, name: str, column: np.ndarray) -> bool:
+        """Whether a column holds the reward. If it were known before, no action could matter."""
+        source, outcomes = self.roles.reward, self.outcomes
+        if isinstance(source, RewardFormula) and name in source.columns:
+            return False
+        if not outcomes.copies_reward(column, self.table.column(name).dtype == pl.String):
+            return outcomes.totals_reward(column)
+        if outcomes.persists(column) or outcomes.is_steered(column):
+            self._doubt(name, "gives away the reward, as a state that earns it or a result.")
+            return False
+        return True
+
+    def _is_forced(self, column: np.ndarray) -> bool:
+        """Whether `column` only tells what was allowed, which is known before the action."""
+        if not self.roles.allowed:
+            return False
+        offers = self.table.only(*self.roles.allowed).frame[self.rows].hash_rows()
+        return pl.DataFrame([offers, pl.Series(column)]).n_unique() == offers.n_unique()
+
+    def _result_in_formula(self, names: list[str]) -> list[str]:
+        """The column of a formula such as `start - final` that the action brings about."""
+        source, outcomes, place = self.roles.reward, self.outcomes, self.table.names.index
+        if not isinstance(source, RewardFormula) or source.ahead:
+            return []
+        terms = {n: x for n in names if n in source.columns and (x := self._numbers(n)) is not None}
+        moved = [name for name, column in terms.items() if outcomes.goes_with_action(column)]
+        later = [name for name in moved if place(name) > min(map(place, self.roles.action))]
+        if outcomes.follows.any():
+            lasting = [n for n in moved if n not in later and outcomes.carries_over(terms[n])]
+            lasting += [
+                n for n in moved if outcomes.persists(terms[n]) or outcomes.is_steered(terms[n])
+            ]
+            moved, later = ([n for n in each if n not in lasting] for each in (moved, later))
+        elif source.columns <= terms.keys() and len(ends := later or moved or [*terms][-1:]) == 1:
+            return ends  # were they all known before, the reward would be the same for every action
+        unclear = moved if source.columns.isdisjoint(self.roles.action) else later
+        if unclear and self.asks:
+            raise InputError(
+                f"{self.table.title}: the reward reads {unclear}, which may be causes of the "
+                "action or its results. List the results in ignore, and set measured='before' if "
+                "any are not."
+            )
+        return []
+
+    def _doubt(self, name: str, problem: str) -> None:
+        if self.asks:
+            raise InputError(f"{self.table.title}: column {name!r} {problem} {_REMEDY}")

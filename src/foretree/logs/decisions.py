@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from foretree.data.actions import MAX_GUESSED_LABELS, ActionSpace, DiscreteActions
+from foretree.data.actions import (
+    MAX_GUESSED_LABELS,
+    ActionSpace,
+    ContinuousActions,
+    DiscreteActions,
+    JointActions,
+    combined,
+)
 from foretree.data.cells import CellError, Coded, label_key, listing
 from foretree.logs import numerals
 from foretree.logs.observations import nested_numbers
@@ -16,36 +23,65 @@ from foretree.support.errors import InputError
 
 
 def read_actions(table: Table, names: list[str], declared: ActionSpace | str | None) -> Any:
-    """Labels, or (rows, numbers)."""
-    discrete = isinstance(declared, DiscreteActions) or declared == "discrete"
-    if len(names) == 1 and not table.raw(name := names[0]).dtype.is_nested():
+    """Labels, tuples of labels, or (rows, numbers)."""
+    columns = [_column(table, name, declared) for name in names]
+    if len(columns) == 1:
+        return columns[0]
+    continuous = isinstance(declared, ContinuousActions) or declared == "continuous"
+    if not continuous and any(isinstance(x, Coded) or x.dtype == bool for x in columns):
+        return combined(columns)
+    return np.hstack(columns)
+
+
+def declared_labels(names: list[str], space: Any) -> dict[str, tuple[str, ...]]:
+    """For each of the action's columns, the text labels that were declared for it."""
+    if not isinstance(space, DiscreteActions):
+        return {}
+    columns = (
+        zip(*space.choices, strict=True) if isinstance(space, JointActions) else [space.labels]
+    )
+    return {
+        name: tuple(dict.fromkeys(map(str, labels)))
+        for name, labels in zip(names, columns, strict=False)
+        if any(isinstance(label, str) for label in labels)
+    }
+
+
+def holds_amounts(table: Table, names: list[str]) -> bool:
+    """Whether the action is sums of money, too many to be a list of prices."""
+    distinct = (table.text(name).unique() for name in names if table.is_text(name))
+    return any(
+        len(x) > MAX_GUESSED_LABELS
+        and numerals.currencies(x)
+        and not numerals.readings(x)[0].has_nulls()
+        for x in distinct
+    )
+
+
+def _column(table: Table, name: str, declared: ActionSpace | str | None) -> Any:
+    if table.raw(name).dtype.is_nested():
+        numbers = nested_numbers(table, name).reshape(len(table), -1)
+    else:
+        discrete = isinstance(declared, DiscreteActions) or declared == "discrete"
         worded = table.is_text(name) and (declared is None or discrete)
         if worded and (labels := _labels(table, name, declared)) is not None:
             return labels
         column = table.values(name)
         if (column.dtype.is_integer() or column.dtype == pl.Boolean) and not column.has_nulls():
             return column.to_numpy()[:, None]
-    columns = [
-        nested_numbers(table, name) if table.raw(name).dtype.is_nested() else table.numbers(name)
-        for name in names
-    ]
-    for name, numbers in zip(names, columns, strict=True):
-        wrong = ~np.isfinite(numbers.reshape(len(table), -1)).all(axis=1)
-        table.refuse(wrong, name, "is blank or infinite.")
-    flat = [numbers.reshape(len(table), -1) for numbers in columns]
-    return flat[0] if len(flat) == 1 else np.hstack(flat)
+        numbers = table.numbers(name)[:, None]
+    table.refuse(~np.isfinite(numbers).all(axis=1), name, "is blank or infinite.")
+    return numbers
 
 
 def _labels(table: Table, name: str, declared: ActionSpace | str | None) -> Coded | None:
     """A text column as labels, unless it holds numbers."""
-    text = table.text(name)
-    if text.has_nulls():
-        table.refuse(
-            table.raw(name).fill_null("").cast(pl.String).str.strip_chars() == "", name, "is blank."
-        )
-        table.refuse(text.is_null(), name, "holds {}, a blank. If that is a label, set missing.")
-    labels = coded(text)
-    if isinstance(declared, DiscreteActions) and any(isinstance(x, str) for x in declared.labels):
+    labels = table.categories(name)
+    if None in labels.values:
+        problem = "holds {}, a blank. If that is a label, list it in action_space."
+        table.refuse(table.raw(name).cast(pl.String).str.strip_chars() == "", name, "is blank.")
+        table.refuse(table.text(name).is_null(), name, problem)
+    if table.labels.get(name):
         return labels
     if set(map(label_key, labels.values)) <= {"true", "false"}:
         return Coded([label_key(label) == "true" for label in labels.values], labels.places)
@@ -56,7 +92,7 @@ def _labels(table: Table, name: str, declared: ActionSpace | str | None) -> Code
         # A few odd cells among numbers are slips, and many amounts with units are no labels.
         amounts = len(distinct) > MAX_GUESSED_LABELS and numerals.has_units(distinct)
         doubtful = amounts or numerals.is_mostly(numeric, distinct)
-        return None if doubtful and declared is None else labels
+        return None if doubtful and declared is None and name not in table.labels else labels
     # Where the source has types, text such as "007" is meant as text.
     typed = all(part.typed for part in table.parts)
     if typed and declared is None and distinct.str.contains(r"^-?\d+$").all():
@@ -81,8 +117,11 @@ def read_allowed(
 
 def _by_label(names: list[str], space: DiscreteActions) -> dict[Any, str]:
     """Each action's column: the one whose name ends in its label, or else the one in its place."""
-    found: dict[Any, str] = {}
-    for label in sorted(space.labels, key=lambda each: -len(str(each))):
+    written = {name.partition("allowed_")[2]: name for name in names}  # as by `write_log`
+    found = {label: written[str(label)] for label in space.labels if str(label) in written}
+    for label in sorted(
+        set(space.labels) - set(found), key=lambda each: (-len(str(each)), str(each))
+    ):
         ending = re.compile(rf"(^|[_. ]){re.escape(label_key(label))}$")
         free = (name for name in names if name not in found.values())
         if name := next((name for name in free if ending.search(label_key(name))), None):
@@ -114,6 +153,9 @@ def _listed(table: Table, name: str, space: DiscreteActions) -> np.ndarray:
         flags = labels.map(lambda cell: label_key(cell) in ("1", "true"), bool)
         mask[lengths > 0] = flags.reshape(-1, len(space))
         return mask
+    if keys <= {"0", "1", "true", "false"} and not keys <= set(map(label_key, space.labels)):
+        wrong = ~np.isin(lengths, (0, len(space)))
+        table.refuse(wrong, name, f"must hold a flag for each of the {len(space)} actions.")
     try:
         codes = space.encode(labels)
     except CellError as error:

@@ -1,171 +1,188 @@
-"""CSV and its kin. Polars parses the regular blocks, and Python's `csv` those that are not."""
+"""CSV and its kin. Polars parses; this finds the header, and the rows that Polars would pad."""
 
-import csv
-import io
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice, pairwise
+import re
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import polars as pl
 
 from foretree.data.cells import name_key
 from foretree.logs import numerals
-from foretree.logs.header import NAMELESS, SEARCHED_ROWS, Header, column_names, find_header
+from foretree.logs.header import NAMELESS, SEARCHED_ROWS, Header, find_header
 from foretree.logs.layout import LAYOUT, Layout
-from foretree.logs.streams import MAX_LINE
 from foretree.logs.table import Dialect, Part
 from foretree.support.errors import InputError
 
-#: On a tie the comma loses, since it may be a decimal one.
-SEPARATORS = ";\t|,"
+#: On a tie the comma loses, since it may be a decimal one. A space stands for any run of blanks.
+SEPARATORS = ";\t|, "
 _SAMPLE = 2**18
+_QUOTE, _END = ord('"'), ord("\n")
+_MOST_EXTRA = 64  # fields beyond the header's that are checked to be blank
 
 
-def read_delimited(path: Path, first: str, rest: Iterator[str], dialect: Dialect) -> Part:
-    """The table in the text `first` and the blocks after it."""
-    first = first.removeprefix("\ufeff")
-    top = first[: first.find("\n", max(_SAMPLE, first.find("\n") * 8)) + 1 or None]
-    headers = {each: find_header(_top_rows(top, each), dialect.expected) for each in SEPARATORS}
-    separator = max(headers, key=lambda each: headers[each].score)
-    header = headers[separator]
-    if not any(cell.strip() for cell in header.cells):
+def read_delimited(path: Path, data: bytes, dialect: Dialect) -> Part:
+    if not re.search(rb"[^\s,;]", data):
         raise InputError(f"{path} is empty.")
-    lines = io.StringIO(top)
-    for _ in islice(_rows(lines, separator), header.data_row):
-        pass
-    parser = _Parser(path, header, separator, dialect)
-    start = lines.tell()
-    parser.choose_types(top[start:])
-    frames = [parser.parse(text) for text in _whole_records(chain([first[start:]], rest))]
-    frame = pl.concat(frames, how="vertical_relaxed")
-    notes = header.notes(str(path))
-    return Part(str(path), frame, header.data_row + 1, path.parent, typed=False, notes=notes)
-
-
-def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-
-
-def _top_rows(text: str, separator: str) -> list[list[str]]:
-    try:
-        return list(islice(_rows(io.StringIO(text), separator), SEARCHED_ROWS))
-    except csv.Error:  # with the wrong separator, a wide table is one overlong cell
-        return []
-
-
-def _whole_records(blocks: Iterator[str]) -> Iterator[str]:
-    """The blocks, joined where one ends inside a quoted cell."""
-    held = ""
-    for block in blocks:
-        held += block
-        if '"' not in held or held.count('"') % 2 == 0 or len(held) > MAX_LINE:
-            yield held
-            held = ""
-    if held:
-        yield held
-
-
-class _Parser:
-    def __init__(self, path: Path, header: Header, separator: str, dialect: Dialect) -> None:
-        self.path, self.separator, self.dialect = path, separator, dialect
-        self.names = column_names(header.cells, str(path))
-        self.types: dict[str, type[pl.DataType]] = dict.fromkeys(self.names, pl.String)
-        named = [i for i, name in enumerate(self.names) if not name.startswith(NAMELESS)]
-        self.needed = max(named, default=0) + 1
-        self.row = header.data_row + 1
-        self.nulls = ["NA"] if dialect.missing is None else []  # as R writes a blank
-
-    def choose_types(self, sample: str) -> None:
-        """Give a type to the columns that start plainly, unless the decimal mark is in doubt."""
-        frame = self._by_polars(sample)
-        if frame is None or frame.is_empty() or self.dialect.decimal == ",":
-            return
-        cells = frame.unpivot(variable_name="column", value_name="cell")
-        point, comma = numerals.readings(text := cells["cell"].str.strip_chars())
-        has_point = (point.is_not_null() & comma.is_null()).any()
-        if (text.str.contains(",") & (point.is_not_null() | comma.is_not_null())).any() or (
-            not has_point and numerals.looks_grouped(text)
-        ):
-            return
-        cell, verbatim = pl.col("cell"), set[str]()
-        if LAYOUT in frame.columns and (layout := frame[LAYOUT].drop_nulls().first()):
-            labels = Layout.from_text(str(layout), str(self.path)).labels
-            verbatim |= {"action", *map(name_key, labels)}
-        counts = (
-            cells.filter(~cell.is_in(self.nulls))
-            .group_by("column")
-            .agg(
-                number=cell.cast(pl.Float64, strict=False).is_not_null().all(),
-                flag=cell.str.to_lowercase().is_in(["true", "false"]).all(),
-            )
-        )
-        for name, number, flag in counts.iter_rows():
-            if (number or flag) and not (
-                name_key(name) in verbatim or self.dialect.is_verbatim(name)
-            ):
-                self.types[name] = pl.Float64 if number else pl.Boolean
-
-    def parse(self, text: str) -> pl.DataFrame:
-        frame = self._by_polars(text)
+    top = data[: data.find(b"\n", max(_SAMPLE, data.find(b"\n") * 8)) + 1 or None]
+    separator, header = _find_form(top, dialect)
+    names, first_row = header.names(str(path)), header.data_row + 1
+    data, mark = _regular(data, separator)
+    if b'"' in data and data.count(b'"') % 2:
+        raise InputError(f"{path}, row {len(_records(data, mark)[0])} has a quote left open.")
+    ends = _records(top := data[: 2 * len(top)], mark)[0]
+    start = int(ends[min(header.data_row, len(ends)) - 1]) + 1 if header.data_row else 0
+    options: dict[str, Any] = {"skip_lines": top.count(b"\n", 0, start)}
+    sample = _parsed(top[start : top.rfind(b"\n") + 1], mark, dict.fromkeys(names, pl.String))
+    types = _types(sample, dialect, str(path))
+    if dialect.missing is None and LAYOUT not in names and b"NA" in top[start:]:
+        numbers = [name for name in names if types[name] != pl.String]
+        options["null_values"] = dict.fromkeys(numbers, "NA")  # as R writes a blank
+    frame = _parsed(data, mark, types, strict=True, **options)
+    # Polars fills a short row with blanks, which hides a row that was cut off.
+    if frame is None or frame[:, -1].has_nulls():
+        counts = _records(data, mark)[1][header.data_row :]
+        extra = min(int(counts.max(initial=0)) - len(names), _MOST_EXTRA)
+        more = {f"{NAMELESS}{len(names) + i}": pl.String for i in range(extra)}
+        for kinds in (types | more, dict.fromkeys(types | more, pl.String)):
+            frame = _parsed(data, mark, kinds, **options) if frame is None else frame
         if frame is None:
-            frame = self._by_rows(text)
-        self.row += frame.height
-        return frame
+            raise InputError(f"{path} cannot be split into rows and columns.")
+        _check_fields(frame, counts, len(names), dialect.footer or 0, f"{path}, row", first_row)
+        frame = frame.select(frame.columns[: len(names)])
+    if b"'" in data:
+        frame = frame.with_columns(_undefused(column) for column in frame.select(pl.col(pl.String)))
+        frame.columns = _undefused(pl.Series(names)).to_list()
+    notes = header.notes(str(path))
+    return Part(str(path), frame, first_row, path.parent, False, notes=notes, separator=separator)
 
-    def _by_polars(self, text: str) -> pl.DataFrame | None:
-        """The block, unless it is one that Polars refuses or would misread."""
-        if '"' in text and (f'{self.separator} "' in text or '\n "' in text or text.count('"') % 2):
-            return None
-        try:
-            frame = pl.read_csv(
-                text.encode(),
-                has_header=False,
-                separator=self.separator,
-                schema=self.types,
-                null_values=self.nulls if self.nulls and "N" in text else None,
-            )
-        except pl.exceptions.PolarsError:
-            return None
-        # Polars fills a short row with blanks, which hides a row that was cut off.
-        if frame[:, self.needed - 1].has_nulls() and (
-            '"' in text or text.count(self.separator) != frame.height * (frame.width - 1)
-        ):
-            for _ in self._checked_rows(text):
-                pass
-        return frame
 
-    def _by_rows(self, text: str) -> pl.DataFrame:
-        rows = list(self._checked_rows(text))
-        cells = zip(*rows, strict=True) if rows else [()] * len(self.names)
-        columns = []
-        for (name, kind), values in zip(self.types.items(), cells, strict=True):
-            column = pl.Series(name, values, pl.String).replace("", None)
-            typed = column if kind == pl.Boolean else column.cast(kind, strict=False)
-            columns.append(typed if typed.null_count() == column.null_count() else column)
-        return pl.DataFrame(columns)
+def _find_form(top: bytes, dialect: Dialect) -> tuple[str, Header]:
+    """The separator that splits the rows and shows the best header."""
+    found: dict[str, tuple[bool, Header]] = {}
+    for separator in SEPARATORS:
+        if separator == " " and any(splits and each.cells for splits, each in found.values()):
+            break  # names and titles hold spaces too
+        text, mark = _regular(top, separator)
+        ends, counts = (each[:SEARCHED_ROWS] for each in _records(text, mark))
+        columns = dict.fromkeys(map(str, range(counts.max())), pl.String)
+        cells = _parsed(text[: ends[-1] + 1], mark, columns)
+        rows = [] if cells is None else cells.fill_null("").rows()
+        header = find_header([row[:n] for row, n in zip(rows, counts, strict=False)], dialect)
+        found[separator] = bool((counts[header.data_row :] > 1).any()), header
 
-    def _checked_rows(self, text: str) -> Iterator[list[str]]:
-        width, number = len(self.names), self.row - 1
-        lines = io.StringIO(text)
-        # `csv` lets a quote that is never closed swallow the rest, and with it this last line.
-        rows = _rows(chain(lines, ["\n"]), self.separator)
-        try:
-            for number, (row, following) in enumerate(pairwise(chain(rows, [None])), self.row):
-                if following is None and row:
-                    raise InputError(f"{self.path}, row {number} has a quote left open.")
-                if following is None or row is None:
-                    return
-                if len(row) != width:
-                    short = len(row) < self.needed and "".join(row).strip()
-                    if short or "".join(row[width:]).strip():
-                        raise InputError(
-                            f"{self.path}, row {number} has {len(row)} field(s), but the header "
-                            f"has {self.needed}: {self.separator.join(row)!r:.100}. Is the row cut "
-                            f"off, or is a quote or a {self.separator!r} out of place?"
-                        )
-                    row = (row + [""] * width)[:width]
-                yield row
-        except csv.Error as error:
-            raise InputError(
-                f"{self.path}, near row {number + 1}, has a quote left open."
-            ) from error
+    def merit(separator: str) -> tuple[Any, ...]:
+        splits, header = found[separator]
+        return splits and len(header.cells) > 1, bool(header.cells) and not splits, header.score
+
+    if any(splits for splits, _ in found.values()):
+        found = {each: pair for each, pair in found.items() if pair[0] or pair[1].score[0]}
+    best = max(found, key=merit)
+    return best, found[best][1]
+
+
+def _regular(data: bytes, separator: str) -> tuple[bytes, str]:
+    """The text with one byte between cells and quotes only round whole cells; and that byte."""
+    if separator == " ":
+        data = re.sub(rb"(?m)^[#%] +(.*)", lambda m: m[1].replace(b",", b" "), data)
+        data = re.sub(rb'("[^"\n]*")|[ \t]+', lambda m: m[1] or b"\t", data)
+        data, separator = re.sub(rb"(?m)^\t|\t$", b"", data), "\t"
+    if b'"' not in data:
+        return data, separator
+    codes = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    quotes = np.flatnonzero(codes == _QUOTE)
+    outside = np.append(codes[quotes[::2] - 1], codes[quotes[1::2] + 1])
+    if np.isin(outside, (ord(separator), _END, _QUOTE)).all():
+        return data, separator
+    edge = re.escape(separator).encode() + rb"\n"
+
+    def quoted(cell: re.Match[bytes]) -> bytes:
+        return cell[1] or b'"' + cell[2].replace(b'"', b'""') + b'"'
+
+    cell = rb'(?<![^%b])(?: *("(?:[^"]|"")*+") *(?![^%b])|([^%b"]*"[^%b]*))' % ((edge,) * 4)
+    return re.sub(cell, quoted, data), separator
+
+
+def _records(data: bytes, separator: str) -> tuple[np.ndarray, np.ndarray]:
+    """Where each row ends, and how many fields it has."""
+    codes = np.frombuffer(data if data.endswith(b"\n") else data + b"\n", np.uint8)
+    marks, breaks = codes == ord(separator), codes == _END
+    if b'"' in data:
+        outside = ~np.logical_xor.accumulate(codes == _QUOTE)
+        marks &= outside
+        breaks[:-1] &= outside[:-1]
+    ends = np.flatnonzero(breaks)
+    return ends, np.diff(np.flatnonzero(marks).searchsorted(ends), prepend=0) + 1
+
+
+def _parsed(
+    data: bytes, separator: str, types: dict[str, Any], strict: bool = False, **options: Any
+) -> pl.DataFrame | None:
+    """The rows, or None if Polars refuses them. Unless `strict`, each is cut to fit."""
+    try:
+        return pl.read_csv(
+            data if strict or data.count(b'"') % 2 == 0 else data + b'"',
+            has_header=False,
+            separator=separator,
+            schema=types,
+            raise_if_empty=False,
+            missing_columns="insert",
+            extra_columns="raise" if strict else "ignore",
+            truncate_ragged_lines=not strict,
+            **options,
+        )
+    except pl.exceptions.PolarsError:
+        return None
+
+
+def _types(sample: Any, dialect: Dialect, source: str) -> dict[str, Any]:
+    """A type for each column that starts plainly, unless the decimal mark is in doubt."""
+    types: dict[str, Any] = dict(sample.schema)
+    cells = sample.unpivot(variable_name="column", value_name="cell").drop_nulls()
+    if dialect.decimal == "," or numerals.mark_in_doubt(cells["cell"].str.strip_chars()):
+        return types
+    cell, verbatim = pl.col("cell"), set[str]()
+    if LAYOUT in sample.columns and (layout := sample[LAYOUT].drop_nulls().first()):
+        verbatim |= {"action", *map(name_key, Layout.from_text(str(layout), source).labels)}
+    kinds = (
+        cells.filter(cell != "NA")
+        .group_by("column")
+        .agg(
+            number=cell.cast(pl.Float64, strict=False).is_not_null().all(),
+            flag=cell.str.to_lowercase().is_in(["true", "false"]).all(),
+        )
+    )
+    for name, number, flag in kinds.iter_rows():
+        if (number or flag) and not (name_key(name) in verbatim or dialect.is_verbatim(name)):
+            types[name] = pl.Float64 if number else pl.Boolean
+    return types
+
+
+def _check_fields(
+    frame: pl.DataFrame, counts: np.ndarray, width: int, footer: int, where: str, first_row: int
+) -> None:
+    """Refuse a row with too many fields or too few. Last columns that many rows lack may go."""
+    named = [i for i, name in enumerate(frame.columns) if not name.startswith(NAMELESS)]
+    needed, counts = max(named, default=0) + 1, counts[: len(frame)]
+    odd = np.flatnonzero((counts < needed) | (counts > width))
+    texts = frame[odd].select(pl.all().cast(pl.String).str.strip_chars().fill_null("") != "")
+    filled = texts.to_numpy().reshape(len(odd), frame.width)
+    short = (counts[odd] < needed) & filled.any(axis=1)
+    often = np.bincount(counts[odd][short], minlength=needed) >= max(2, len(frame) / 10)
+    least = next((n for n in np.flatnonzero(often) if 2 * n > needed), needed)
+    wrong = odd[(short & (counts[odd] < least)) | filled[:, width:].any(axis=1)]
+    rows = np.delete(np.arange(len(frame)), odd[~filled.any(axis=1)])
+    if len(wrong := np.setdiff1d(wrong, rows[max(len(rows) - footer, 0) :])):
+        row = int(wrong[0])
+        hint = " If it is no data, set footer to the number of such last rows." * bool(
+            len(wrong) == len(rows[rows >= row])
+        )
+        raise InputError(
+            f"{where} {row + first_row} has {counts[row]} field(s), but the header has {needed}. "
+            f"Is the row cut off, or is a quote or a separator out of place?{hint}"
+        )
+
+
+def _undefused(text: pl.Series) -> pl.Series:
+    """Without the apostrophe that keeps a spreadsheet from running a cell."""
+    return text.str.replace(r"^'('*(\s*[=+\-@]|[\t\r]))", "$1")

@@ -25,11 +25,17 @@ class Endings:
 
 
 def find_endings(
-    episodes: Episodes, roles: Roles, carried: bool, episode_end: str | None, time_limit: int | None
+    episodes: Episodes,
+    roles: Roles,
+    carried: bool,
+    episode_end: str | None,
+    time_limit: int | None,
+    closed: bool,
 ) -> Endings:
     """Flags come first, then `time_limit`, then `episode_end`.
 
-    `carried` says whether rows hold their own next observation.
+    `carried` says whether rows hold their own next observation, and `closed` that each episode's
+    last row is known to hold only its final observation.
     """
     table, last = episodes.table, episodes.last
     if roles.keys.per_row and not carried:
@@ -38,7 +44,7 @@ def find_endings(
         table.flags(name).copy() if name else np.zeros(len(table), bool)
         for name in (roles.terminated, roles.truncated)
     )
-    closing = _closing(episodes, roles) if not carried else np.zeros(len(table), bool)
+    closing = last if closed else np.zeros_like(last) if carried else _closing(episodes, roles)
     ends = np.flatnonzero(last)
     at_limit = _at_limit(episodes, ends, closing, time_limit)
     if not roles.truncated and terminated[at_limit].all():
@@ -50,22 +56,31 @@ def find_endings(
     if not roles.terminated:
         _ask(episodes, roles, unflagged, explained=episode_end is not None)
     if episode_end == "terminal":
-        terminated[unflagged] = True
+        terminated[unflagged] = ~episodes.stops_early[unflagged]
     elif not (carried and roles.truncated):
         truncated[unflagged] = True
-    rows = np.flatnonzero(closing)
-    terminated[rows - 1], terminated[rows] = terminated[rows], False
+    rows = np.flatnonzero(closing & ~episodes.first)
+    terminated[rows - 1] = terminated[rows] & ~episodes.breaks[rows - 1]
+    terminated &= ~closing
     return Endings(terminated, truncated & ~terminated, closing)
 
 
 def usable_rows(
-    episodes: Episodes, endings: Endings, has_next: np.ndarray, reading: Reading
+    episodes: Episodes,
+    endings: Endings,
+    has_next: np.ndarray,
+    unknown: np.ndarray,
+    reading: Reading,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows are transitions, and the truncation flags once the others are gone."""
-    usable = has_next | endings.terminated
-    lost, last = ~usable & ~endings.closing, episodes.last
+    """Which rows are transitions, and the truncation flags once the others are gone.
+
+    `unknown` marks rows whose action or result is not known, for a reason that the user gave.
+    """
+    usable = (has_next | endings.terminated) & ~unknown
+    lost, last = ~(usable | endings.closing | unknown), episodes.last
     for rows, reason in (
         (endings.closing, "final observations, with no action"),
+        (unknown & ~endings.closing, "rows whose outcome is not known"),
         (lost & last, "last rows of cut-off episodes, with no next observation"),
         (lost & ~last, "rows before a gap, with no next observation"),
     ):
@@ -82,11 +97,8 @@ def usable_rows(
 def _closing(episodes: Episodes, roles: Roles) -> np.ndarray:
     """The last rows, if every episode has one that holds no action."""
     last = episodes.last
-    ends = episodes.table.only(*roles.action).take(last)
-    blank = not (last & episodes.first).any() and all(
-        not column.count() or (column.dtype.is_float() and column.is_nan().all())
-        for column in (ends.text(n) if ends.is_text(n) else ends.raw(n) for n in roles.action)
-    )
+    ends = episodes.table.only(*roles.action).take(np.flatnonzero(last))
+    blank = not (last & episodes.first).any() and all(ends.blanks(x).all() for x in roles.action)
     if blank and isinstance(roles.reward, str):
         rewards = episodes.table.numbers(roles.reward)
         if len(ends) == 1 and rewards[-1] == 0:

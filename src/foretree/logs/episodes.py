@@ -1,25 +1,25 @@
 """A table as episodes: where each starts, and which rows follow each other."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from foretree.data.cells import name_key
 from foretree.data.transitions import Reading
-from foretree.logs.gaps import DAY, missed_rows
+from foretree.logs.gaps import missed_rows
 from foretree.logs.order import find_order
 from foretree.logs.roles import ROW_ORDER, Keys
 from foretree.logs.table import Table, blank_where
-from foretree.logs.times import SECOND, is_timestamp, moments
+from foretree.logs.times import DAY, SECOND, is_clock, is_timestamp, moments
 from foretree.support.errors import InputError
 
-#: Names of columns that are clocks whatever they hold, and of those that are if they count up.
-CLOCK = re.compile(r"(time_?stamp|date_?time|time|date|ts)(_?\(.*\)|_?\[.*\]|_(s|ms|utc))?")
-COUNTER = re.compile(
-    r"(time_?)?step|tick|frame|sample|seq|sequence(_number)?|elapsed.*|(second|minute|hour|day)s?"
-    r"|epoch|period|round|turn|time_.+|.+_(time|timestamp|at)"
+#: Names of columns that may count an episode's steps. If one goes back, the user is asked.
+_COUNTER = re.compile(
+    r"(time_?)?step|tick|frame|sample|seq|sequence(_number)?|elapsed.*|second|minute|hour|day|date"
+    r"|epoch|period|round|turn|stage|time_(s|ms|utc)|.+_(timestamp|at)"
 )
 
 
@@ -33,20 +33,30 @@ class Episodes:
     missed: np.ndarray | None = None  #: how many rows seem to be missing after each row
     step_seconds: float | None = None  #: the median time between rows, if a clock tells
 
-    @property
+    @cached_property
     def last(self) -> np.ndarray:
         return np.append(self.first[1:], True)
 
-    @property
+    @cached_property
     def breaks(self) -> np.ndarray:
         """True where the row below is not what happened next."""
         return self.last if self.missed is None else self.last | (self.missed > 0)
 
     @property
+    def stops_early(self) -> np.ndarray:
+        """True on the last row of each episode that went on after it, unrecorded."""
+        return self.last & (self.missed is not None and self.missed > 0)
+
+    @property
     def steps(self) -> np.ndarray:
         """For each row, how many rows lead up to it without a break."""
-        rows = np.arange(len(self.first))
-        return rows - np.maximum.accumulate(np.where(np.append(True, self.breaks[:-1]), rows, 0))
+        return rows_since(np.append(True, self.breaks[:-1]))
+
+
+def rows_since(starts: np.ndarray) -> np.ndarray:
+    """For each row, how far it is below the latest that `starts` marks."""
+    rows = np.arange(len(starts))
+    return np.asarray(rows - np.maximum.accumulate(np.where(starts, rows, 0)))
 
 
 def arrange(
@@ -58,6 +68,7 @@ def arrange(
     pairing: bool,
     twins: dict[str, str] | None = None,
     max_gap: float | None = None,
+    offline: np.ndarray | None = None,
 ) -> Episodes:
     """Sort the rows, and find where episodes start and where rows are missing.
 
@@ -65,20 +76,27 @@ def arrange(
         flags: Columns that are true on an episode's last row.
         pairing: Whether rows will be joined to their neighbours, so that order is vital.
         twins: The `next_` columns, by which rows are chained if nothing else groups them.
+        offline: Marks rows that were left empty. They are removed, and leave a gap.
     """
+    if offline is not None:
+        reading.drop(int(offline.sum()), "rows left empty", table.place(int(offline.argmax())))
     if keys.per_row:
+        table = table if offline is None else table.take(~offline)
         return Episodes(table, np.ones(len(table), bool), np.arange(len(table)))
     times, stamped = _times(table, keys)
     if times is not None and not keys.grouped and pl.Series(times).n_unique() < len(times):
         times = None  # it restarts, with no column to say in which episode
     ended = np.zeros(len(table), bool)
     for name in flags:
-        ended |= table.flags(name)
-    order = find_order(table, keys, times, ended, reading, pairing)
+        if offline is None:
+            ended |= table.flags(name)
+        else:
+            ended[~offline] |= table.only(name).take(~offline).flags(name)
+    order = find_order(table, keys, times, stamped, ended, reading, pairing)
     ranks = order.ranks
     if (rows := order.rows) is not None:
         table, ranks, ended = table.take(rows), ranks[rows], ended[rows]
-        times = None if times is None else times[rows]
+        times, offline = (None if each is None else each[rows] for each in (times, offline))
     first = np.append(True, ranks[1:] != ranks[:-1])
     if times is None and keys.grouped and not keys.row_order:
         _check_file_order(table, first, ended, keys, pairing)
@@ -99,12 +117,22 @@ def arrange(
     missed = (
         None if times is None else missed_rows(table, keys, times, stamped, first, max_gap, reading)
     )
-    return Episodes(table, first, ids, missed, _step_seconds(table, keys, first))
+    episodes = Episodes(table, first, ids, missed, _step_seconds(table, keys, first))
+    return episodes if offline is None else _without(episodes, offline)
+
+
+def _without(episodes: Episodes, offline: np.ndarray) -> Episodes:
+    kept, numbers = np.flatnonzero(~offline), np.cumsum(episodes.first)
+    missed = offline + (0 if episodes.missed is None else episodes.missed)
+    first = np.diff(numbers[kept], prepend=0) > 0
+    missed[numbers != np.maximum.accumulate(numbers * ~offline)] = 0  # before the first kept row
+    table, missed = episodes.table.take(kept), np.add.reduceat(missed.astype(float), kept)
+    return replace(episodes, table=table, first=first, ids=episodes.ids[kept], missed=missed)
 
 
 def _step_seconds(table: Table, keys: Keys, first: np.ndarray) -> float | None:
     """From the time columns, or else from a column of timestamps that the rows follow."""
-    head = table.take(np.arange(min(len(table), 100_000)))
+    head = replace(table, frame=table.frame.head(10_000), _read={})
     clocks = [[name] for name in table.names if is_timestamp(head.frame[name])]
     for names in [keys.time] * bool(keys.time) + clocks:
         try:
@@ -116,14 +144,6 @@ def _step_seconds(table: Table, keys: Keys, first: np.ndarray) -> float | None:
             if len(waits) and (usual := float(np.median(waits))) > 0:
                 return usual
     return None
-
-
-def is_clock(table: Table, name: str) -> bool:
-    return CLOCK.fullmatch(name_key(name)) is not None or is_timestamp(table.raw(name))
-
-
-def may_count(name: str) -> bool:
-    return name == "t" or COUNTER.fullmatch(name_key(name)) is not None  # T is a temperature
 
 
 def _jumps(table: Table, name: str, following: str, ended: np.ndarray) -> np.ndarray:
@@ -155,18 +175,23 @@ def _check_file_order(
     inner = ~first[1:] & ~ended[:-1]
     against = []
     for name in table.names:
-        if name in keys.episode or not ((clock := is_clock(table, name)) or may_count(name)):
+        counts = name == "t" or _COUNTER.fullmatch(name_key(name))  # T is a temperature
+        if name in (*keys.episode, *table.faults) or not (
+            (clock := is_clock(table, name)) or counts
+        ):
             continue
         try:
             times = moments(table, name)[0]
         except InputError:
             continue
-        changes = np.diff(times)[inner]
+        if not len(changes := np.diff(times)[inner]):
+            continue
         if (changes >= 0).all() and (changes > 0).any():
             return
         distinct = pl.DataFrame([np.cumsum(first), times]).n_unique() == len(times)
         of_day = is_timestamp(table.raw(name)) and times.max() < DAY
         changes[(changes < -DAY / 2) & of_day] = 0  # midnight
+        changes[(changes == -np.ptp(times)) & (np.mean(changes == 1) > 0.5)] = 0  # hour 23 to 0
         if (changes < 0).any() and (clock or (distinct and (times % 1 == 0).all())):
             against.append((name, int(np.flatnonzero(inner)[(changes < 0).argmax()]) + 1))
     remedy = f"or time={ROW_ORDER!r} if the rows are in order as they are."

@@ -1,19 +1,17 @@
 """Faults that show in the transitions themselves, wherever they came from."""
 
 import difflib
-from functools import partial
 
 import numpy as np
 
-from foretree.data.actions import DiscreteActions
+from foretree.data.actions import DiscreteActions, JointActions
 from foretree.data.cells import label_key, listing
 from foretree.data.transitions import Transitions
-from foretree.logs.leaks import Outcomes
+from foretree.logs.leaks import Outcomes, sample_rows
 from foretree.logs.overlap import overlap
 
 #: Larger fields are images, whose single pixels say little.
 _MOST_NUMBERS = 64
-_MOST_ROWS = 200_000
 
 
 class LogWarning(UserWarning):
@@ -26,14 +24,18 @@ def findings(data: Transitions) -> tuple[str, list[str]]:
     problems = [] if varied else [f"No policy can be learned with confidence: {summary}."]
     if np.ptp(data.rewards) == 0 and (data.terminated.all() or not data.terminated.any()):
         problems.append(f"Every reward is {data.rewards[0]:g}, so all actions are equally good.")
-    part = data[:_MOST_ROWS]
-    rows, first = part.observations.reshape(len(part), -1), np.ones(len(part), bool)
-    first[1:] = part.episodes[1:] != part.episodes[:-1]
-    returns = np.add.reduceat(part.rewards, np.flatnonzero(first))
-    outcomes = Outcomes(part.encoded_actions.reshape(len(part), -1), part.rewards, first, returns)
-    categories = {field.name for field in data.schema.fields if field.categories}
+    rows, first = sample_rows(len(data)), np.append(True, data.episodes[1:] != data.episodes[:-1])
+    outcomes = Outcomes.of(rows, data.encoded_actions[rows], data.rewards, first)
+    sample = data.observations[rows].reshape(len(rows), -1)
+    earns = () if data.formula is None else data.formula.names
     for j, name in plain_columns(data).items():
-        if role := outcomes.given_away(partial(_head, rows[:, j]), labels=name in categories):
+        column, labels = sample[:, j].astype(float), j in data.schema.categorical
+        role = "action" if data.allowed is None and outcomes.marks_action(column) else None
+        if name not in earns and (
+            outcomes.copies_reward(column, labels) or outcomes.totals_reward(column)
+        ):
+            role = "reward"
+        if role:
             problems.append(
                 f"Column {name!r} gives away the {role}. Unless it is known before acting, leave "
                 "it out of observation."
@@ -48,10 +50,6 @@ def plain_columns(data: Transitions) -> dict[int, str]:
     return {int(j): data.schema.columns[j] for j in places}
 
 
-def _head(column: np.ndarray, count: int) -> np.ndarray:
-    return column[:count].astype(float)
-
-
 def _label_problems(data: Transitions) -> list[str]:
     space = data.action_space
     if not isinstance(space, DiscreteActions):
@@ -61,7 +59,7 @@ def _label_problems(data: Transitions) -> list[str]:
     if untried := [repr(label) for label, count in counts.items() if not count]:
         problems.append(f"Actions never tried: {listing(untried)}.")
     words = {label_key(x): x for x in counts if isinstance(x, str) and not any(map(str.isdigit, x))}
-    for key, label in words.items():
+    for key, label in () if isinstance(space, JointActions) else words.items():
         common = [k for k, other in words.items() if 0 < 10 * counts[label] < counts[other]]
         for near in difflib.get_close_matches(key, common, n=1, cutoff=0.75):
             problems.append(f"The rare action {label!r} may be a misspelling of {words[near]!r}.")

@@ -6,9 +6,7 @@ from foretree.data.cells import name_key
 from foretree.data.transitions import Reading
 from foretree.logs.roles import ROW_ORDER, Keys
 from foretree.logs.table import Table
-from foretree.logs.times import SECOND
-
-DAY = 86_400 * SECOND
+from foretree.logs.times import DAY, SECOND
 
 
 def missed_rows(

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from foretree.data.cells import MISSING_NUMBER, folded, name_key
+from foretree.logs.table import Dialect
 from foretree.support.errors import InputError
 
 #: The header must be among this many rows.
@@ -16,29 +17,44 @@ NAMELESS = "unnamed: "
 
 @dataclass(frozen=True)
 class Header:
-    cells: list[str]
-    row: int  #: counted from 0
-    data_row: int  #: the first row below the header and its units
+    cells: list[str]  #: empty if the first row is data already
+    data_row: int  #: the first row below the header and its units, counted from 0
     score: tuple[int, int]  #: expected names found, then names of any kind
+    skipped: tuple[str, ...] = ()  #: what was passed over
+
+    def names(self, source: str) -> list[str]:
+        if not self.cells:
+            raise InputError(
+                f"{source} has no header: its first row is data. Set names to the columns' names, "
+                "in order."
+            )
+        return column_names(self.cells, source)
 
     def notes(self, source: str) -> tuple[str, ...]:
-        above = f"{source}: the header is row {self.row + 1}; the rows above it were skipped."
-        units = f"{source}: row {self.data_row} holds units, and was skipped."
-        return (above,) * (self.row > 0) + (units,) * (self.data_row > self.row + 1)
+        return tuple(f"{source}: {each}" for each in self.skipped)
 
 
-def find_header(rows: Sequence[Sequence[str]], expected: Iterable[str]) -> Header:
-    """The first row that holds the most `expected` names; failing that, the most words."""
-    wanted = set(map(name_key, expected))
-    scores = []
-    for row in rows[:SEARCHED_ROWS]:
+def find_header(rows: Sequence[Sequence[str]], dialect: Dialect) -> Header:
+    """The first row that holds the most expected names; failing that, the most words."""
+    if dialect.names:
+        return _named(rows, list(dialect.names))
+    wanted = set(map(name_key, dialect.expected))
+    rows, scores = [_uncommented(row, wanted) for row in rows[:SEARCHED_ROWS]] or [[]], []
+    for row in rows:
         words = [cell for cell in row if cell.strip() and not _is_number(cell)]
-        scores.append((len(wanted.intersection(map(name_key, words))), len(words)))
-    if not scores:
-        return Header([], 0, 0, (0, 0))
+        found = len(wanted.intersection(map(name_key, words)))
+        # In a table with one row for each reading, a name stands beside its time and its value.
+        scores.append((found * (found > 1 or not any(map(_is_number, row))), len(words)))
     index = scores.index(max(scores))
+    cells, filled = rows[index], [cell.strip() for cell in rows[index] if cell.strip()]
+    counts = filled in (list(map(str, range(x, x + len(filled)))) for x in (0, 1))  # as pandas
+    named = not wanted.isdisjoint(name_key(cell) for cell in filled if not _is_number(cell))
+    if not named and any(map(_is_number, filled)) and not counts:
+        return Header([], index, (0, scores[index][1]))
     units = len(rows) > index + 2 and _are_units(rows[index + 1], rows[index + 2])
-    return Header(list(rows[index]), index, index + 1 + units, scores[index])
+    skipped = (f"the header is row {index + 1}; the rows above it were skipped.",) * (index > 0)
+    skipped += (f"row {index + 2} holds units, and was skipped.",) * units
+    return Header(cells, index + 1 + units, scores[index], skipped)
 
 
 def column_names(cells: Iterable[object], source: str) -> list[str]:
@@ -50,14 +66,31 @@ def column_names(cells: Iterable[object], source: str) -> list[str]:
     return names
 
 
+def _named(rows: Sequence[Sequence[str]], names: list[str]) -> Header:
+    """With names from the user, the data starts at the first full row that holds a number."""
+    full = [len(row) >= len(names) and not row[0].startswith(("#", "%")) for row in rows]
+    start = next((i for i, row in enumerate(rows) if full[i] and any(map(_is_number, row))), 0)
+    skipped = (f"the {start} row(s) above the first numbers were skipped.",) * (start > 0)
+    return Header(names, start, (0, sum(len(row) == len(names) for row in rows)), skipped)
+
+
+def _uncommented(row: Sequence[str], wanted: set[str]) -> list[str]:
+    """Without the `# ` that NumPy puts before a header, or Octave's `%`."""
+    if not row or name_key(row[0]) in wanted:
+        return list(row)
+    return [re.sub(r"^[#%]+ *(?=\S)", "", row[0]), *row[1:]]
+
+
 def _is_number(cell: str) -> bool:
-    return re.fullmatch(r"\s*[-+\u2212]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*", cell) is not None
+    """Or a time."""
+    number = r"[-+\u2212]?[.,]?\d[\d.,]*([eE][-+]?\d+)?|[-\d/. T]*\d:\d\d[-+\d:. APMZ]*"
+    return re.fullmatch(number, cell.strip()) is not None
 
 
 def _are_units(row: Sequence[str], below: Sequence[str]) -> bool:
     """Whether `row` holds no number, and has words where the row below has numbers."""
-    if {cell.strip() for cell in row} - {""} == {"-"}:  # nothing has a unit
-        return True
+    if {cell.strip().strip("-") for cell in row} == {""} and "-" in "".join(row):
+        return True  # nothing has a unit, or a line is ruled under the header
     words = [
         cell.strip()
         for cell, under in zip(row, below, strict=False)

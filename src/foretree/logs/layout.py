@@ -19,13 +19,15 @@ from foretree.support.errors import InputError
 LAYOUT = "foretree_layout"
 #: Columns that have a role without being named.
 CONVENTIONAL = ("action", "reward", "episode", "step", "terminated", "truncated", "propensity")
+#: The column of `Transitions.weights`. It has that role only in a file with a layout.
+WEIGHT = "foretree_weight"
 _MAX_NUMBERS = 2**22
 
 
 @dataclass(frozen=True)
 class Layout:
     schema: Schema
-    action_space: ActionSpace
+    action_space: ActionSpace | None  #: None if the log must show it
 
     @property
     def fields(self) -> list[Field]:
@@ -36,10 +38,14 @@ class Layout:
         ]
 
     @property
-    def labels(self) -> list[str]:
-        """The columns of categories, whose text must not be taken for numbers."""
-        names = [field.name for field in self.fields if field.categories is not None]
-        return [*names, *(f"next_{name}" for name in names)]
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """The columns of categories, with those categories, which stay as they are written."""
+        return {
+            prefix + field.name: field.categories
+            for field in self.fields
+            for prefix in ("", "next_")
+            if field.categories is not None
+        }
 
     def columns_in(self, names: list[str]) -> list[str] | None:
         """The columns that hold the observation, unless some have been removed since."""
@@ -65,7 +71,8 @@ class Layout:
 
     def to_text(self) -> str:
         bare = replace(self.schema, fills=(), flagged=())
-        stored = {"schema": bare.to_json(), "actions": space_to_json(self.action_space)}
+        actions = None if self.action_space is None else space_to_json(self.action_space)
+        stored = {"schema": bare.to_json(), "actions": actions}
         return json.dumps(stored, separators=(",", ":"))
 
     @classmethod
@@ -77,11 +84,13 @@ class Layout:
                 raise ValueError(schema.dtype)
             if not 0 < sum(field.size for field in schema.fields) <= _MAX_NUMBERS:
                 raise ValueError("size")
-            return cls(schema, space_from_json(stored["actions"]))
+            return cls(schema, stored["actions"] and space_from_json(stored["actions"]))
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"{source}: its {LAYOUT} is damaged. Remove it.") from error
 
 
 def _is_taken(name: str) -> bool:
     key = name_key(name)
-    return key in CONVENTIONAL or key.startswith(("next_", "allowed_", "action_", "action."))
+    return key in (*CONVENTIONAL, WEIGHT) or key.startswith(
+        ("next_", "allowed_", "action_", "action.")
+    )

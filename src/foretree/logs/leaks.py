@@ -1,119 +1,219 @@
-"""Columns that give away the action or the reward."""
+"""Signs that a column was not known before its row's action, but is that action's result."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-#: A likeness over fewer stretches of rows than this may be chance, unless the copy is exact.
+#: With fewer rows, a likeness between two columns may well be chance.
+ENOUGH_ROWS = 30
+#: So it may, if they change fewer times than this.
 MIN_RUNS = 8
 _FEW_VALUES = 50
-_SAMPLE = 4_000
-#: Gives as many of a column's first rows as are asked for.
-Cells = Callable[[int], np.ndarray]
+_BLOCKS, _BLOCK = 8, 1_000
+#: The rows within which an action is expected to show its effect.
+_HORIZONS = (1, 4, 16, 64)
+
+
+def sample_rows(count: int) -> np.ndarray:
+    """All rows, or stretches of them from the whole log."""
+    if count <= _BLOCKS * _BLOCK:
+        return np.arange(count)
+    return (np.linspace(0, count - _BLOCK, _BLOCKS, dtype=int)[:, None] + np.arange(_BLOCK)).ravel()
 
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """What an observation must not hold, for rows in order of episode and time."""
+    """What was done and earned in some rows, in order of episode and time.
 
-    actions: np.ndarray  #: (rows, columns) numbers; for text labels, codes
+    A column is given as its numbers in these rows, with codes for labels and NaN for blanks.
+    """
+
+    actions: np.ndarray  #: (rows, columns) numbers; for labels, codes
     rewards: np.ndarray
     first: np.ndarray  #: true on each episode's first row
-    returns: np.ndarray  #: for each true in `first`, with the rows that are no transitions
+    follows: np.ndarray  #: true where the row above came just before
+    returns: np.ndarray  #: of each row's episode
+    discrete: bool
 
-    def given_away(self, cells: Cells, *, labels: bool = False, reward: bool = True) -> str | None:
-        """'action' or 'reward' if a column is a copy of it: rescaled, renamed, split or summed.
+    @classmethod
+    def of(
+        cls, rows: np.ndarray, actions: np.ndarray, rewards: np.ndarray, first: np.ndarray
+    ) -> Self:
+        """For some `rows` of a log, given their `actions` and the whole log's other arrays."""
+        starts = np.flatnonzero(first)
+        returns = np.add.reduceat(np.nan_to_num(rewards), starts)
+        follows = (np.diff(rows, prepend=-2) == 1) & ~first[rows]
+        own = returns[starts.searchsorted(rows, "right") - 1]
+        numbers = actions.reshape(len(rows), -1).astype(float)
+        return cls(numbers, rewards[rows], first[rows], follows, own, actions.dtype.kind == "i")
 
-        `labels` says that its cells are codes, whose order means nothing.
-        """
-        tests: list[tuple[str, np.ndarray, Callable[..., bool]]]
-        tests = [("action", each, test) for each in self.actions.T for test in (_copies, _marks)]
-        if reward:
-            kinds = (_copies, _renames) if labels else (_copies, _sums, self._foretells)
-            tests += [("reward", self.rewards, test) for test in kinds]
-        # Nearly every column fails on the first rows, which spares reading the rest.
-        head = cells(_SAMPLE)
-        tests = [each for each in tests if each[2](head, each[1][:_SAMPLE], self.first[:_SAMPLE])]
-        column = cells(len(self.rewards)) if tests else head
-        for name, target, test in tests:
-            if self._is_telling(column, target) and test(column, target, self.first):
-                return name
-        return None
+    def marks_action(self, column: np.ndarray) -> bool:
+        """Whether `column` is the action on another scale, or singles out one of the actions."""
+        filled = np.nan_to_num(column, nan=np.inf)
+        values, counts = np.unique(filled, return_counts=True)
+        for action, kinds in zip(self.actions.T, self._kinds, strict=True):
+            if self._is_telling(filled, action) and abs(_correlation(column, action)) > 0.9999:
+                return True
+            # A time or an amount of something is 0, or blank, for the actions that use none.
+            amounts = len(values) > 2 * len(kinds) + MIN_RUNS
+            for value in values[np.argsort(-counts)[: 1 if amounts else _FEW_VALUES]]:
+                mark = filled == value
+                own, share = kinds.mean(axis=1), mark.mean()
+                spread = own * (1 - own) * share * (1 - share)
+                alike = ((kinds & mark).mean(axis=1) - own * share) ** 2  # over spread, phi squared
+                close = kinds[alike > spread * (0.5 if amounts else 1 - 1e-9)]
+                if any(self._is_telling(mark, kind) for kind in close):
+                    return True
+        return False
 
-    def _foretells(self, column: np.ndarray, rewards: np.ndarray, first: np.ndarray) -> bool:
-        """Whether each episode starts with its own return in `column`."""
-        starts = column[first][:-1]  # a sample may end within the last episode
-        returns = self.returns[: len(starts)]
-        if len(starts) < MIN_RUNS or np.ptp(returns) == 0:
+    def copies_reward(self, column: np.ndarray, labels: bool) -> bool:
+        """Whether `column` is the reward on another scale, or has a label for each reward."""
+        if not self._is_telling(np.nan_to_num(column), self.rewards):
             return False
-        return bool(np.allclose(starts, returns, rtol=0, atol=1e-4 * np.ptp(returns)))
+        order, moves = self._ranking
+        steps = np.sign(np.diff(column[order]))
+        if labels:
+            count = len(np.unique(column))
+            return bool(((steps == 0) == (moves == 0)).all() and count == moves.sum() + 1)
+        # A slow state may well rise with the reward that is paid for it.
+        rises = ((steps == moves).all() or (steps == -moves).all()) and not self.persists(column)
+        return bool(rises or abs(_correlation(column, self.rewards)) > 0.9999)
+
+    def totals_reward(self, column: np.ndarray) -> bool:
+        """Whether `column` is the return so far, with this row's reward; to come; or whole."""
+        inner, rewards = self.follows[1:], self.rewards
+        if inner.sum() < MIN_RUNS or not self._is_telling(np.nan_to_num(column), rewards):
+            return False
+
+        def same(a: np.ndarray, b: np.ndarray) -> bool:
+            return np.allclose(a, b, rtol=1e-6, atol=1e-6 * np.abs(rewards).max())
+
+        steps, starts, returns = (
+            np.diff(column)[inner],
+            column[self.first],
+            self.returns[self.first],
+        )
+        so_far = same(steps, rewards[1:][inner]) and same(starts, rewards[self.first])
+        many = len(starts) >= MIN_RUNS and np.ptp(returns) > 0
+        whole = many and np.allclose(starts, returns, rtol=0, atol=1e-4 * np.ptp(returns))
+        return bool(
+            so_far or whole or (same(steps, -rewards[:-1][inner]) and same(starts, returns))
+        )
+
+    def carries_over(self, column: np.ndarray) -> bool:
+        """Whether a column's value in the row before tells anything of it."""
+        now = np.flatnonzero(self.follows)
+        return _Effect.of(column[now - 1], column[now]).is_significant
+
+    def persists(self, column: np.ndarray) -> bool:
+        """Whether a column changes little from step to step, as a plant's state does."""
+        inner = self.follows[1:]
+        return _correlation(column[1:][inner], column[:-1][inner]) > 0.9
+
+    def is_steered(self, column: np.ndarray) -> bool:
+        """Whether the action in the row before moves `column`."""
+        now = np.flatnonzero(self.follows)
+        return _Effect.of(self._design[now - 1], column[now], column[now - 1]).is_significant
+
+    def goes_with_action(self, column: np.ndarray) -> bool:
+        return _Effect.of(self._design, column).is_significant
+
+    def fixes_reward(self, column: np.ndarray) -> bool:
+        """Whether rows with about the same value of `column` have about the same reward."""
+        return bool(np.var(np.diff(self.rewards[np.argsort(column)])) < np.var(self.rewards))
+
+    def answers_action(self, column: np.ndarray, others: list[np.ndarray]) -> bool:
+        """Whether `column` seems to be measured after its row's action.
+
+        The action must explain most of what is new in it, move it most times that it moves, and
+        move it the same way in the long run. A controller that reacts to the column can look the
+        same, but it also heeds earlier readings, and later rows show it pushing back.
+        """
+        now = np.flatnonzero(self.follows)
+        before = np.column_stack([self._design[now - 1], *(x[now - 1] for x in others)])
+        tie = _Effect.of(self._design[now], column[now], before)
+        if not (tie.is_significant and tie.share > 0.5):
+            return False
+        push = self._design @ tie.slopes
+        answers = np.mean((column[now] != column[now - 1])[push[now] != push[now - 1]])
+        edges = np.arange(0, len(column), int(len(column) ** 0.5))
+        slow = [
+            np.add.reduceat(x - np.nanmean(x), edges)
+            for x in (push, np.nan_to_num(column, nan=np.nanmean(column)))
+        ]
+        is_copy = _correlation(push, column) > 0.9999  # which `marks_action` finds
+        if is_copy or answers < 0.5 or _correlation(*slow) < 0.5:
+            return False
+        if not _Effect.of(column[now - 1], push[now], self._design[now - 1]).is_significant:
+            return True
+        given = np.column_stack([before, *(x[now] for x in others)])
+        runs = np.cumsum(~self.follows)
+        for other in others:
+            at_once = _Effect.of(push[now], other[now], before)
+            totals = np.cumsum(np.nan_to_num(other, nan=np.nanmean(other)))
+            for horizon in _HORIZONS:
+                ends = np.minimum(now + horizon, len(runs) - 1)
+                inside = (runs[ends] == runs[now]) & (ends == now + horizon)
+                later = _Effect.of(
+                    push[now], np.where(inside, totals[ends] - totals[now], np.nan), given
+                )
+                lingers = at_once.is_significant and later.slopes @ at_once.slopes > 0
+                if later.is_significant and not lingers:
+                    return False
+        return True
+
+    @cached_property
+    def _kinds(self) -> list[np.ndarray]:
+        """For each column of the action, (values, rows): where it has each common value."""
+        found = []
+        for action in self.actions.T:
+            values, counts = np.unique(action, return_counts=True)
+            order = np.argsort(-counts)[:_FEW_VALUES]
+            found.append(values[order][counts[order] >= MIN_RUNS, None] == action)
+        return found
+
+    @cached_property
+    def _design(self) -> np.ndarray:
+        """The action as regressors."""
+        return self._kinds[0][1:].T.astype(float) if self.discrete else self.actions
+
+    @cached_property
+    def _ranking(self) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(self.rewards)
+        return order, np.sign(np.diff(self.rewards[order]))
 
     def _is_telling(self, column: np.ndarray, target: np.ndarray) -> bool:
         """Whether both vary enough for a likeness to be more than chance."""
-        filled = _filled(column)
-        changes = filled[1:] != filled[:-1]
-        if not changes.any() or (target == target[0]).all():
+        if len(column) < ENOUGH_ROWS or (target == target[0]).all():
             return False
-        needed = 3 if np.array_equal(column, target) else MIN_RUNS
-        rare = np.count_nonzero(filled != np.quantile(filled, 0.5, method="lower"))
-        return bool((changes | self.first[1:]).sum() >= needed and rare >= needed // 2)
+        changes = np.count_nonzero((column[1:] != column[:-1]) | self.first[1:])
+        rare = np.count_nonzero(column != np.quantile(column, 0.5, method="lower"))
+        return bool(changes >= MIN_RUNS and rare >= MIN_RUNS // 2)
 
 
-def persists(column: np.ndarray, first: np.ndarray) -> bool:
-    """Whether a column changes little from step to step, as a plant's state does."""
-    inner = ~first[1:]
-    return inner.sum() >= MIN_RUNS and _correlation(column[1:][inner], column[:-1][inner]) > 0.9
+@dataclass(frozen=True)
+class _Effect:
+    """Least squares of an outcome on causes, with other regressors partialled out."""
 
+    slopes: np.ndarray
+    share: float  #: of the variance that the others leave
+    is_significant: bool  #: by the Bayesian information criterion (Schwarz, 1978)
 
-def _copies(column: np.ndarray, target: np.ndarray, first: np.ndarray) -> bool:
-    """Whether `column` is `target` on another scale."""
-    if np.array_equal(column, target) or abs(_correlation(column, target)) > 0.9999:
-        return True
-    order = np.argsort(target)
-    moves, steps = np.sign(np.diff(target[order].astype(float))), np.sign(np.diff(column[order]))
-    # A slow state may well rise with the reward that is paid for it.
-    return bool((steps == moves).all() or (steps == -moves).all()) and not persists(column, first)
-
-
-def _marks(column: np.ndarray, actions: np.ndarray, first: np.ndarray) -> bool:
-    """Whether the action fixes `column` (its name, its price, a flag), or whether it is blank."""
-    blank = np.isnan(column)
-    partly = blank.any() and not blank.all()
-    return _fixes(actions, _filled(column)) or bool(partly and _fixes(actions, blank))
-
-
-def _renames(column: np.ndarray, rewards: np.ndarray, first: np.ndarray) -> bool:
-    """Whether each reward has a label of its own, such as won and lost."""
-    return _fixes(rewards, column) and _fixes(column, rewards)
-
-
-def _fixes(cause: np.ndarray, effect: np.ndarray) -> bool:
-    """Whether `cause` has few values, and each always comes with the same `effect`."""
-    values, places = np.unique(cause, return_inverse=True)
-    if len(values) > min(_FEW_VALUES, len(cause) / 2):
-        return False
-    table = np.empty(len(values), effect.dtype)
-    table[places] = effect
-    return bool((table[places] == effect).all())
-
-
-def _sums(column: np.ndarray, rewards: np.ndarray, first: np.ndarray) -> bool:
-    """Whether `column` is the return so far with this row's reward, or the return still to come."""
-    inner = ~first[1:]
-    steps = np.diff(column)[inner]
-    if len(steps) < MIN_RUNS:
-        return False
-    same = partial(np.allclose, rtol=1e-6, atol=1e-6 * np.abs(rewards).max())
-    if same(steps, rewards[1:][inner]) and same(column[first], rewards[first]):
-        return True
-    ends = np.append(first[1:], False)
-    return bool(same(steps, -rewards[:-1][inner]) and same(column[ends], rewards[ends]))
-
-
-def _filled(column: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(column), np.inf, column)
+    @classmethod
+    def of(cls, causes: np.ndarray, outcome: np.ndarray, *given: np.ndarray) -> Self:
+        width = np.column_stack([causes]).shape[1]
+        table = np.column_stack([causes, outcome, *given]).astype(float)
+        table = table[np.isfinite(table).all(axis=1)]
+        if len(table) < max(ENOUGH_ROWS, 2 * table.shape[1]) or not width:
+            return cls(np.zeros(width), 0.0, False)
+        both, others = np.split(table - table.mean(axis=0), [width + 1], axis=1)
+        left = both - others @ np.linalg.lstsq(others, both)[0]
+        left *= left.var(axis=0) > 1e-12 * both.var(axis=0)  # what remains of a copy is rounding
+        slopes = np.linalg.lstsq(left[:, :-1], left[:, -1])[0]
+        share = np.var(left[:, :-1] @ slopes) / (left[:, -1].var() or 1)
+        return cls(slopes, share, share > 1 - len(table) ** (-width / len(table)))
 
 
 def _correlation(a: np.ndarray, b: np.ndarray) -> float:

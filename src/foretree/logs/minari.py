@@ -1,17 +1,19 @@
 """Minari datasets."""
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from foretree.data.actions import declared_space
-from foretree.data.names import UNNAMED, flattened
+from foretree.data.names import UNNAMED, flattened, spread_names
 from foretree.data.schema import Field, Schema, stacked_type
-from foretree.logs.formats import frame_of_arrays
+from foretree.logs.frames import part_of_arrays
 from foretree.logs.layout import Layout
 from foretree.logs.table import Dialect, Part
-from foretree.support.errors import InputError, import_extra
+from foretree.support.errors import InputError, MissingExtraError, import_extra
 
 PREFIX = "minari:"
 
@@ -40,6 +42,8 @@ def read_minari(source: Any) -> Part:
         episodes = [_columns(each, order, name) for each in dataset.iterate_episodes()]
     except InputError:
         raise
+    except ImportError as error:  # each way to store one has its own library
+        raise MissingExtraError(f"Cannot read the Minari dataset {name}: {error}") from error
     except (OSError, ValueError, LookupError, AssertionError) as error:
         raise InputError(f"Cannot read the Minari dataset {name}: {error}") from error
     if not episodes:
@@ -49,13 +53,20 @@ def read_minari(source: Any) -> Part:
         tuple(Field(key, seen.shape[1:]) for key, seen in zip(order, first, strict=True)),
         stacked_type(seen.dtype for seen in first),
     )
-    layout = Layout(schema, declared_space(dataset.action_space))
+    layout = Layout(schema, None)
+    with suppress(InputError):  # one without bounds leaves them to the log, or to the user
+        names = spread_names("action", dataset.action_space.shape or ())
+        layout = Layout(
+            schema, declared_space(dataset.action_space, tuple(names) * (len(names) > 1))
+        )
+    if any(rest.keys() != episodes[0][1].keys() for _, rest in episodes):
+        raise InputError(f"{name}: only some episodes have an action_mask.")
     arrays = {key: np.concatenate([rest[key] for _, rest in episodes]) for key in episodes[0][1]}
     for key, field in zip(order, layout.fields, strict=True):
         for side, prefix in enumerate(("", "next_")):
             arrays[prefix + field.name] = np.concatenate([seen[key][side] for seen, _ in episodes])
-    frame = frame_of_arrays(arrays, name, Dialect(expected=tuple(arrays)))
-    return Part(name, frame, layout=layout.to_text())
+    part = part_of_arrays(arrays, name, Dialect(expected=tuple(arrays)))
+    return replace(part, layout=layout.to_text())
 
 
 def _opened(folder: Path) -> Any:
@@ -88,14 +99,17 @@ def _columns(
     """Each field's observations and next observations, and the other columns."""
     steps, seen = len(episode.rewards), episode.observations
     named = flattened(seen) if isinstance(seen, dict | tuple) else {UNNAMED: seen}
-    for values in named.values():
+    mask = (episode.infos or {}).get("action_mask")
+    for values in [*named.values(), *([] if mask is None else [mask])]:
         if len(values) != steps + 1:
             raise InputError(
-                f"{name}: episode {episode.id} has {steps} actions and {len(values)} observations; "
-                f"Minari's format needs {steps + 1}."
+                f"{name}: episode {episode.id} has {steps} actions and {len(values)} observations "
+                f"or masks; Minari's format needs {steps + 1}."
             )
     arrays = {key: np.asarray(named[key]) for key in order}
+    masks = {} if mask is None else {"allowed_actions": mask[:-1], "next_allowed_actions": mask[1:]}
     return {key: (values[:-1], values[1:]) for key, values in arrays.items()}, {
+        **{key: np.asarray(flags, bool) for key, flags in masks.items()},
         "episode": np.full(steps, episode.id),
         "step": np.arange(steps),
         "action": episode.actions,

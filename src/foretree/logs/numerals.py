@@ -3,6 +3,7 @@
 import polars as pl
 
 _EITHER = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
+_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|EUR|USD|GBP|CHF|CAD|AUD|JPY|CNY|INR|SEK|NOK|DKK|PLN|kr\.?|zł)"
 _GROUPED = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 
 
@@ -21,6 +22,8 @@ def readings(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     plain = (
         text.str.normalize("NFKC")
         .str.replace_all("[\u2212\u2013]", "-")
+        .str.replace(rf"^([-+(]?) ?{_CURRENCY} ?([-+(]?[\d.])", "$1$2")
+        .str.replace(rf"(\d) ?{_CURRENCY}(\)?)$", "$1$2")
         .str.replace(r"^\((\d.*)\)$", "-$1")
         .str.replace(r"^(\d.*)-$", "-$1")
     )
@@ -35,13 +38,25 @@ def _with_point(text: pl.Series) -> pl.Series:
 
 
 def looks_grouped(text: pl.Series) -> bool:
-    """Whether a column such as 980, 1.250 looks like whole numbers with thousands points.
-
-    A program that pads 1.25 to three decimals would have padded 980 too.
-    """
-    return text.str.contains(r"^-?[1-9]\d{0,2}\.\d\d0$").any() and (
-        text.str.contains(r"^-?\d+$").any()
+    """Whether a column such as 980, 1.251 looks like whole numbers with thousands points."""
+    return text.str.contains(r"^\D*[1-9]\d{0,2}\.\d{3}\D*$").any() and (
+        text.str.contains(rf"^-?\d+$|\d ?{_CURRENCY}$").any()
     )
+
+
+def mark_in_doubt(text: pl.Series) -> bool:
+    """Whether these cells of a file leave room for a decimal comma."""
+    point, comma = (each.is_not_null() for each in readings(text))
+    unsettled = not (point & ~comma).any() and text.str.contains(_EITHER).any()
+    return unsettled or (text.str.contains(",") & (point | comma)).any()
+
+
+def currencies(text: pl.Series) -> list[str]:
+    return text.str.extract(_CURRENCY, 0).drop_nulls().unique().sort().to_list()
+
+
+def leads_with_currency(text: pl.Series) -> bool:
+    return text.str.contains(r"^[-+(]?(US)?[$£¥₹]|^[-+(]?\p{Sc}\d+,\d{3}$").any()
 
 
 def is_mostly(found: pl.Series, text: pl.Series) -> bool:
@@ -50,7 +65,6 @@ def is_mostly(found: pl.Series, text: pl.Series) -> bool:
 
 
 def has_units(text: pl.Series) -> bool:
-    """Whether a column holds amounts such as `12.5 kg`, `40%` or `$3`, which are no categories."""
-    number = r"[+-]?\d[\d.,]*"
-    amount = rf"^(-?\p{{Sc}} ?{number}|{number} ?[%°\p{{Sc}}].?|[+-]?\d+[.,]\d+ ?\p{{L}}\S{{0,5}})$"
+    """Whether a column holds amounts such as `12.5 kg` or `40%`, which are no categories."""
+    amount = r"^[+-]?(\d[\d.,]* ?[%°].?|\d+[.,]\d+ ?\p{L}\S{0,5})$"
     return is_mostly(text.str.contains(amount), text)

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from foretree.data.cells import CellError, Coded
-from foretree.data.names import UNNAMED
+from foretree.data.names import NOTHING, UNNAMED
 from foretree.data.schema import Field, Schema, check_categories, stacked_type
 from foretree.logs.images import holds_images, load_images
 from foretree.logs.printed import as_lists
-from foretree.logs.table import Table, coded
+from foretree.logs.table import Table
 from foretree.logs.times import is_timestamp
 from foretree.support.errors import InputError
 from foretree.support.parallel import map_threads, thread_count
@@ -40,7 +40,7 @@ def read_column(table: Table, name: str) -> Column:
     if name not in table.labels and holds_images(values):
         return load_images(table, name, values)
     check_categories(name, values.n_unique())
-    return coded(values)
+    return table.categories(name)
 
 
 def nested_numbers(table: Table, name: str) -> np.ndarray:
@@ -143,6 +143,8 @@ def _parts(
 
 def stack_for(table: Table, schema: Schema, names: list[str] | None = None) -> np.ndarray:
     """The observations in `table` for a policy's `schema`: by name, or from `names` in order."""
+    if schema.columns == [NOTHING]:
+        return np.zeros((len(table), 1))
     fields: list[Field] = []
     found: list[str] = []
     for field in schema.fields:
@@ -157,7 +159,7 @@ def stack_for(table: Table, schema: Schema, names: list[str] | None = None) -> n
         found.append(name)
     names = names or found
     pairs = zip(names, fields, strict=True)
-    table = table.with_labels(name for name, field in pairs if field.categories is not None)
+    table = table.with_labels({n: f.categories for n, f in pairs if f.categories is not None})
     arrays = (name for name, field in zip(names, fields, strict=True) if field.shape)
     table = table.replacing(as_lists(table.text(name)) for name in arrays if table.is_text(name))
     columns = [read_column(table, name) for name in names]

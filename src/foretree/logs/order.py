@@ -7,7 +7,9 @@ import polars as pl
 
 from foretree.data.transitions import Reading
 from foretree.logs.roles import ROW_ORDER, Keys
+from foretree.logs.spellings import is_one_label, spelling_groups
 from foretree.logs.table import Table
+from foretree.logs.times import DAY
 from foretree.support.errors import InputError
 
 
@@ -22,14 +24,18 @@ def find_order(
     table: Table,
     keys: Keys,
     times: np.ndarray | None,
+    stamped: bool,
     ended: np.ndarray,
     reading: Reading,
     pairing: bool,
 ) -> Order:
     """Sort by episode and time, and settle what it means where an episode has a time twice."""
-    ranks, names = _ranks(table, keys)
-    ranks = _without_case(ranks, names, times, reading) if keys.episode else ranks
+    ranks, names = episode_ranks(table, keys)
+    if keys.episode and table.labels.keys().isdisjoint(keys.episode):
+        ranks = _without_case(table, ranks, names, times)
     rows = _sorted(ranks, times)
+    if stamped and times is not None and rows is not None and not keys.row_order:
+        check_clock_change(table, keys.time[0], times, ranks, np.argsort(ranks, kind="stable"))
     if times is None or not len((pairs := _repeats(ranks, times, rows))[0]):
         return Order(ranks, names, rows)
     earlier, later = pairs
@@ -66,6 +72,25 @@ def find_order(
     return Order(ranks, names, rows)
 
 
+def check_clock_change(
+    table: Table, name: str, times: np.ndarray, ranks: np.ndarray, rows: np.ndarray
+) -> None:
+    """Refuse to sort `rows` if they are in order but for an hour of the night that comes twice."""
+    inner = ranks[rows[1:]] == ranks[rows[:-1]]
+    waits = np.diff(times[rows]) * inner
+    against = waits * np.sign(np.median(waits[inner]) if inner.any() else 0) < 0
+    hours = (times[rows[1:]] + DAY // 24) % DAY * 24 // DAY  # from 23:00
+    at_night = against & (np.abs(waits) <= DAY // 24) & (hours < 5)
+    if at_night.any() and 4 * against.sum() <= inner.sum():
+        raise table.fault(
+            int(rows[at_night.argmax() + 1]),
+            name,
+            "goes back by up to an hour at night, as when summer time ends. Set "
+            f"time={ROW_ORDER!r} if the rows are in order as they are, or give times in UTC. To "
+            f"sort them all the same, add {ROW_ORDER!r} to time.",
+        )
+
+
 def _sorted(ranks: np.ndarray, times: np.ndarray | None) -> np.ndarray | None:
     """The rows by episode and time, ties as in the file; None if they are so already."""
     rising = ranks[1:] >= ranks[:-1]
@@ -90,7 +115,7 @@ def _repeats(
 
 
 def _without_case(
-    ranks: np.ndarray, names: np.ndarray, times: np.ndarray | None, reading: Reading
+    table: Table, ranks: np.ndarray, names: np.ndarray, times: np.ndarray | None
 ) -> np.ndarray:
     """Join ids that differ only in letter case, unless their times show that they are two."""
     if names.dtype != object:
@@ -102,11 +127,17 @@ def _without_case(
     joined = firsts[groups][ranks]
     if times is not None and len(_repeats(joined, times, _sorted(joined, times))[0]):
         return ranks
-    reading.notes.append("Episode ids that differ only in letter case were taken as one.")
+    for group in spelling_groups(names[lower.is_duplicated().to_numpy()]):
+        if not is_one_label(group):
+            raise InputError(
+                f"{table.title} has the episodes {group}, which may or may not be one. If they "
+                "differ, list their column in categorical. If not, spell them alike."
+            )
+    table.notes.append("Episode ids that differ only in letter case were taken as one.")
     return np.asarray(joined)
 
 
-def _ranks(table: Table, keys: Keys) -> tuple[np.ndarray, np.ndarray]:
+def episode_ranks(table: Table, keys: Keys) -> tuple[np.ndarray, np.ndarray]:
     """Each row's episode as a number from 0, in the natural order of the ids; and those ids."""
     groups = [_column_ranks(table, name) for name in keys.episode]
     if keys.per_file or not keys.grouped:
@@ -134,10 +165,15 @@ def _column_ranks(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
     # An episode's rows usually come together, so only the first of each run is looked at.
     column = table.raw(name)
     heads = column.ne_missing(column.shift()).scatter(0, True).to_numpy()
-    runs = table.only(name).take(heads)
-    ids = runs.values(name).fill_nan(None) if column.dtype.is_float() else runs.raw(name)
+    runs = table.only(name).take(starts := np.flatnonzero(heads))
+    ids = (
+        runs.values(name).fill_nan(None)
+        if column.dtype.is_float() or column.dtype == pl.Duration
+        else runs.raw(name)
+    )
     if not ids.dtype.is_numeric():
-        ids = runs.text(name).str.replace(r"^(-?\d+)\.0$", "$1")
+        ids = runs.text(name)
+        ids = ids if name in table.labels else ids.str.replace(r"^(-?\d+)\.0$", "$1")
     runs.refuse(ids.is_null(), name, "is blank.")
     whole = ids.cast(pl.Int64, strict=False)
     if whole.cast(ids.dtype).eq_missing(ids).all():
@@ -151,4 +187,4 @@ def _column_ranks(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
         ranks = ids.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).to_numpy()
     else:
         ranks = distinct.search_sorted(ids).cast(pl.Int32).to_numpy()
-    return np.repeat(ranks, np.diff(np.flatnonzero(heads), append=len(table))), distinct.to_numpy()
+    return np.repeat(ranks, np.diff(starts, append=len(table))), distinct.to_numpy()

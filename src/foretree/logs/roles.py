@@ -47,6 +47,14 @@ class Roles:
             raise InputError(f"Column {self.reward!r} cannot be both the action and the reward.")
 
     @property
+    def reward_name(self) -> str:
+        return self.reward if isinstance(self.reward, str) else self.reward.formula.text
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.terminated, self.truncated)))
+
+    @property
     def columns(self) -> set[str]:
         single = (self.reward, self.terminated, self.truncated, self.propensity)
         several = self.action + self.allowed + self.ignored + self.keys.episode + self.keys.time
@@ -60,17 +68,6 @@ def one_column(table: Table, given: str | None, option: str) -> str | None:
     if len(found := table.select(given, option)) > 1:
         raise InputError(f"{option} must be one column, not {found}.")
     return found[0]
-
-
-def twin(table: Table, name: str) -> str | None:
-    """The column that holds the next value of `name`."""
-    found = table.find(f"next_{name}")
-    # With columns T and t, next_T belongs to T alone.
-    return found if found and table.find(found[len("next_") :].strip()) == name else None
-
-
-def is_next(name: str) -> bool:
-    return name_key(name).startswith("next_")
 
 
 def _with_words(

@@ -7,31 +7,34 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import polars as pl
 
 from foretree.data.cells import name_key
 from foretree.data.transitions import Reading
-from foretree.logs import formats, minari
+from foretree.logs import formats, frames, minari
+from foretree.logs.footers import blank_rows, without_footer
 from foretree.logs.header import NAMELESS, column_names
 from foretree.logs.layout import LAYOUT
 from foretree.logs.printed import as_lists
-from foretree.logs.streams import COMPRESSED
 from foretree.logs.table import Dialect, Part, Table
-from foretree.support.errors import InputError
+from foretree.support.errors import ForetreeError, InputError
 
-_READERS = {
-    **dict.fromkeys((".parquet", ".pq"), formats.read_parquet),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), formats.read_workbook),
-    **dict.fromkeys((".csv", ".tsv", ".jsonl", ".ndjson", *COMPRESSED), formats.read_text),
-    ".npz": formats.read_arrays,
-}
+#: The processes in which this one, or one that it was forked from, has read a table.
+_readers: set[int] = set()
 
 
 def read_table(source: Any, dialect: Dialect) -> Table:
     """All of `source`, with nested fields as columns such as `state.angle`."""
-    parts = [_tidied(part) for part in _parts(source, dialect)]
+    if _readers - {os.getpid()}:
+        raise ForetreeError(
+            "This process was forked from one that had read a log, and Polars would hang in it. "
+            "Start workers with multiprocessing.get_context('spawn'), or read the logs first."
+        )
+    _readers.add(os.getpid())
+    parts = [without_footer(_tidied(part), dialect.footer) for part in _parts(source, dialect)]
     if not parts:
         raise InputError("There is no log to read: the list of files is empty.")
     if len({part.name for part in parts}) < len(parts):  # frames have no names of their own
@@ -46,34 +49,25 @@ def read_table(source: Any, dialect: Dialect) -> Table:
         frame = frame.with_columns(as_lists(c) for c in texts if not dialect.is_verbatim(c.name))
     starts = np.cumsum([0, *(part.frame.height for part in parts[:-1])])
     emptied = tuple(replace(part, frame=part.frame.clear()) for part in parts)
-    return Table(frame, emptied, starts, dialect)
+    faults = {
+        name: part.faults.get(name, f"{part.name} has no column {name!r}, unlike the other files.")
+        for part in parts
+        for name in {*frame.columns} - {*part.frame.columns} | {*part.faults}
+    }
+    notes = [note for part in parts for note in part.notes]
+    return Table(frame, emptied, starts, dialect, faults=faults, notes=notes)
 
 
 def begin_reading(whole: Table, keep_blank_rows: bool = False) -> tuple[Table, Reading]:
     """The rows of data, and an account of what was skipped to get at them."""
-    table = whole if keep_blank_rows else _without_blank_rows(whole)
+    blank = np.arange(0) if keep_blank_rows else blank_rows(whole.frame)
+    table = whole.take(np.delete(np.arange(len(whole)), blank)) if len(blank) else whole
     if not len(table):
         raise InputError(f"{table.title} has no rows of data.")
-    reading = Reading(len(table), notes=[note for part in table.parts for note in part.notes])
+    reading = Reading(len(table), notes=table.notes)
     if len(table) < len(whole):
         reading.notes.append(f"{len(whole) - len(table):,} blank row(s) were skipped.")
     return table, reading
-
-
-def _without_blank_rows(table: Table) -> Table:
-    """The rows that hold anything. Each column looks only at the rows still in question."""
-    rows = None
-    for column in sorted(table.frame, key=lambda each: not each.dtype.is_numeric()):
-        cells = column if rows is None else column.gather(rows)
-        blank = cells.is_null()
-        if cells.dtype == pl.String:
-            blank |= cells.str.strip_chars() == ""
-        elif cells.dtype.is_float():
-            blank |= cells.is_nan()
-        rows = blank.arg_true() if rows is None else rows.filter(blank)
-        if rows.is_empty():
-            return table
-    return table.take(np.delete(np.arange(len(table)), np.asarray(rows)))
 
 
 def _parts(source: Any, dialect: Dialect) -> Iterator[Part]:
@@ -85,6 +79,7 @@ def _parts(source: Any, dialect: Dialect) -> Iterator[Part]:
     elif isinstance(source, set | Iterator) and all(isinstance(s, str | Path) for s in sources):
         sources.sort(key=_natural)  # the order of a folder's listing is an accident
     seen: set[Path] = set()
+    given = [Path(x).expanduser().absolute() for x in sources if isinstance(x, str | os.PathLike)]
     for each in sources:
         if not isinstance(each, str | os.PathLike):
             yield _in_memory(each, dialect)
@@ -95,7 +90,23 @@ def _parts(source: Any, dialect: Dialect) -> Iterator[Part]:
                 if path.resolve() in seen:
                     raise InputError(f"{path} is given twice.")
                 seen.add(path.resolve())
-                yield _READERS.get(path.suffix.lower(), formats.read_text)(path, dialect)
+                yield _with_partitions(formats.read_file(path, dialect), path, given)
+
+
+def _with_partitions(part: Part, path: Path, given: list[Path]) -> Part:
+    """With a column for each folder such as `plant=A` that not all that was `given` lies in."""
+    folders = path.absolute().parts[:-1]
+    pairs = [
+        unquote(folder).split("=", 1)
+        for depth, folder in enumerate(folders, 1)
+        if "=" in folder[1:] and any(each.parts[:depth] != folders[:depth] for each in given)
+    ]
+    cells = {
+        name: pl.lit(None if value == "__HIVE_DEFAULT_PARTITION__" else value, pl.String)
+        for name, value in pairs
+        if name not in part.frame.columns
+    }
+    return replace(part, frame=part.frame.with_columns(**cells))
 
 
 def is_among(file: Path, sources: list[str]) -> bool:
@@ -113,9 +124,9 @@ def _in_memory(source: Any, dialect: Dialect) -> Part:
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return Part(name, source.lazy().collect())
     if hasattr(source, "iloc") and hasattr(source, "columns"):
-        return Part(name, formats.frame_of_pandas(source, name))
+        return Part(name, frames.frame_of_pandas(source, name))
     if isinstance(source, Mapping):
-        return Part(name, formats.frame_of_arrays(source, name, dialect))
+        return frames.part_of_arrays(source, name, dialect)
     if hasattr(source, "iterate_episodes"):
         return minari.read_minari(source)
     raise InputError(
@@ -127,8 +138,7 @@ def _in_memory(source: Any, dialect: Dialect) -> Part:
 def _paths(path: Path) -> list[Path]:
     """A file; the logs in a folder; or the files that match `*` and `?`. Brackets are literal."""
     if path.is_dir():
-        visible = (each for each in path.iterdir() if not each.name.startswith((".", "~$")))
-        found = [each for each in visible if each.suffix.lower() in _READERS and each.is_file()]
+        found = list(_logs_in(path))
     elif path.exists():
         return [path]
     else:
@@ -139,13 +149,23 @@ def _paths(path: Path) -> list[Path]:
     return sorted(found, key=_natural)
 
 
+def _logs_in(folder: Path) -> Iterator[Path]:
+    for each in folder.iterdir():
+        if each.name.startswith((".", "~$")):
+            continue
+        if each.is_dir() and "=" in each.name and not each.is_symlink():
+            yield from _logs_in(each)
+        elif each.suffix.lower() in formats.READERS and each.is_file():
+            yield each
+
+
 def _natural(name: object) -> list[Any]:
     """A key by which `run 10` comes after `run 9`."""
     return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d+)", str(name)))]
 
 
 def _tidied(part: Part) -> Part:
-    columns = list(formats.leaves(part.frame.to_dict()))
+    columns = list(frames.leaves(part.frame.to_dict()))
     layout = part.layout
     kept = []
     for name, column in zip(

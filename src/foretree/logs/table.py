@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +11,26 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from foretree.data.cells import MISSING, MISSING_NUMBER, TRUTH, Coded, folded, name_key, suggestion
+from foretree.data.cells import (
+    MISSING,
+    MISSING_NUMBER,
+    TRUTH,
+    Coded,
+    LabelCodes,
+    folded,
+    is_blank,
+    name_key,
+    suggestion,
+)
+from foretree.data.schema import MAX_CATEGORIES
 from foretree.logs import numerals
-from foretree.support.errors import InputError
+from foretree.logs.spellings import is_one_label, spelling_groups, tidy
+from foretree.support.errors import InputError, require_whole
 
 #: One column, or several as a list or separated by commas.
 Names = str | Sequence[str]
+#: The name of a column's next value: `next_x`, `NextX`, `x_next`, `x next (m)`, `s_next.angle`.
+_NEXT = re.compile(r"(?is)next[-_. ]*(.+)|(.+?)[-_. (]*next\)?(\..+|_\d+| ?[(\[].*)?")
 
 
 @dataclass(frozen=True)
@@ -28,12 +42,20 @@ class Dialect:
     sheet: str | None = None
     missing: Sequence[str] | None = None
     time_format: str | None = None
+    names: Sequence[str] | None = None
+    footer: int | None = None
+    numeric: tuple[str, ...] = ()  #: columns whose numbers count, even if a file labels them
     expected: tuple[str, ...] = ()  #: column names, by which the header row is found
     verbatim: tuple[str, ...] = ()  #: columns whose text is never a number: 1.1 is not 1.10
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+        if self.footer is not None:
+            require_whole("footer", self.footer, 0)
+        if self.names is not None:
+            names = listed(self.names)
+            vars(self)["names"] = names[0].split(",") if len(names) == 1 else names
 
     def is_verbatim(self, column: str) -> bool:
         """Whether `verbatim` names `column`, in any of the ways that an option can."""
@@ -52,6 +74,9 @@ class Part:
     typed: bool = True  #: whether the source itself tells text from numbers
     layout: str | None = None  #: see `foretree.logs.layout`
     notes: tuple[str, ...] = ()
+    separator: str | None = None
+    faults: Mapping[str, str] = field(default_factory=dict)  #: why a column cannot be used
+    in_order: bool = False  #: whether its format says that each row follows the one above
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +88,10 @@ class Table:
     starts: np.ndarray  #: where each part's rows began
     dialect: Dialect
     origins: np.ndarray | None = None  #: each row's first position, once rows have been moved
-    labels: frozenset[str] = frozenset()  #: columns that hold categories, whatever they look like
+    #: Columns of labels, whatever they look like, each with those that were declared for it.
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    faults: Mapping[str, str] = field(default_factory=dict)  #: why a column cannot be used
+    notes: list[str] = field(default_factory=list)  #: shared by the tables made from this one
     whole: "Table | None" = None  #: the table that these columns were picked from
     _read: dict[str, pl.Series] = field(default_factory=dict)
 
@@ -98,8 +126,8 @@ class Table:
         frame = pl.DataFrame([self.raw(name) for name in names])
         return replace(self, frame=frame, _read={}, whole=self.whole or self)
 
-    def with_labels(self, names: Iterable[str]) -> Self:
-        return replace(self, labels=self.labels.union(names))
+    def with_labels(self, labels: Mapping[str, tuple[str, ...]]) -> Self:
+        return replace(self, labels={**self.labels, **labels})
 
     def replacing(self, columns: Iterable[pl.Series]) -> Self:
         changed = {column.name: column for column in columns}
@@ -143,6 +171,17 @@ class Table:
             raise InputError(f"{self.title}: {name!r} could be any of the columns {found}.")
         return found[0] if found else None
 
+    @cached_property
+    def twins(self) -> dict[str, str]:
+        """For each column that has one, the column of its next value."""
+        twins: dict[str, str] = {}
+        for name in sorted(self.names, key=lambda each: name_key(each).startswith("next_")):
+            if "next" in name.lower() and (parts := _NEXT.fullmatch(name)):
+                base = "".join(filter(None, parts.groups()))
+                found = [base] if base in self._exact else self._loose.get(name_key(base), [])
+                twins |= dict.fromkeys(found[:1], name)
+        return twins
+
     def matching(self, name: str) -> list[str]:
         """The column of this name; else its parts (`name.x`, `name_0`); else a pattern's."""
         if found := self.find(name):
@@ -170,14 +209,9 @@ class Table:
 
     def raw(self, name: str) -> pl.Series:
         """A column as it was stored."""
-        for part, columns in zip(self.parts, self._part_columns, strict=True):
-            if name not in columns:
-                raise InputError(f"{part.name} has no column {name!r}, unlike the other files.")
+        if name in self.faults:
+            raise InputError(self.faults[name])
         return self._exact[name]
-
-    @cached_property
-    def _part_columns(self) -> list[set[str]]:
-        return [set(part.frame.columns) for part in self.parts]
 
     def is_text(self, name: str) -> bool:
         return self.raw(name).dtype in (pl.String, pl.Categorical, pl.Enum)
@@ -187,7 +221,50 @@ class Table:
         column = self.raw(name)
         if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
             raise InputError(f"{self.title}: column {name!r} must hold one label in each row.")
-        return _blanked(column.cast(pl.String), self._missing(MISSING))
+        if column.dtype == pl.Duration:
+            column = column.dt.total_microseconds() / 1e6
+        return _blanked(column.cast(pl.String), self._missing(MISSING), self.labels.get(name, ()))
+
+    def categories(self, name: str) -> Coded:
+        """A column of labels. Unless they were declared, each word gets its commonest spelling."""
+        column = self.raw(name)
+        stored = coded(column if self.is_text(name) else self.text(name))
+        known = self.labels.get(name, ())
+        cells = _blanked(pl.Series(stored.values, dtype=pl.String), self._missing(MISSING), known)
+        codes = LabelCodes(known)
+        labels = [x and (tidy(x) if (i := codes.get(x)) is None else known[i]) for x in cells]
+        if name not in self.labels and len(labels) <= MAX_CATEGORIES:
+            labels = self._merged(name, Coded(labels, stored.places))
+        distinct = Coded.of(np.array(labels, object))
+        if len(distinct.values) == len(labels):
+            return Coded(labels, stored.places)
+        return Coded(
+            [None if is_blank(x) else x for x in distinct.values], distinct.places[stored.places]
+        )
+
+    def _merged(self, name: str, column: Coded) -> list[str | None]:
+        spelling: dict[str, str] = {}
+        many = spelling_groups(filter(None, set(column.values)))
+        for group in spelling_groups(label for label, _ in column.tally()) if many else ():
+            if not is_one_label(group):
+                raise InputError(
+                    f"{self.title}: column {name!r} holds {group}, which may or may not be one "
+                    "label. If they differ, list the column in categorical. Else spell them alike."
+                )
+            spelling |= dict.fromkeys(group, group[0])
+            note = f"In column {name!r}, the spellings {group} were taken as {group[0]!r}."
+            self.notes.extend({note} - set(self.notes))
+        return [spelling.get(label, label) for label in column.values]
+
+    def blanks(self, name: str) -> np.ndarray:
+        """Where a column holds nothing."""
+        column = self.text(name) if self.is_text(name) else self.raw(name)
+        if column.dtype == pl.String and name not in self.labels:
+            words = _blanked(column, self._missing(MISSING_NUMBER))
+            column = column if numerals.plain(words) is None else words
+        elif column.dtype.is_numeric():
+            column = self.values(name)
+        return (column.fill_nan(None) if column.dtype.is_float() else column).is_null().to_numpy()
 
     def values(self, name: str) -> pl.Series:
         """A column as numbers or booleans if that is what it holds, with null for blanks."""
@@ -240,9 +317,7 @@ class Table:
         distinct = _blanked(text.unique(), self._missing(MISSING_NUMBER)).drop_nulls()
         point, comma = numerals.readings(distinct)
         if (point.is_null() & comma.is_null()).any():
-            # A lone letter, such as N or F, is more likely a category that has not varied yet.
-            worded = len(distinct) > 1 or len(distinct[0]) > 1
-            if worded and not _truths(distinct).has_nulls():
+            if _are_truths(distinct):
                 return _truths(text)
             if not point.count() and not comma.count() and not numerals.has_units(distinct):
                 return text
@@ -258,11 +333,16 @@ class Table:
                 return labels
             remedy = "If the column holds labels, list it in categorical or set action_space."
             self.refuse(other, name, f"holds {{}}, which is not a number. {remedy}")
+        if len(signs := numerals.currencies(text)) > 1:
+            raise InputError(f"{self.title}: column {name!r} mixes the currencies {signs}.")
         either = (point != comma).fill_null(False) & point.is_not_nan()
         if self.dialect.decimal is None and either.any():
             points, commas = (self.whole or self)._decimal_marks[:, self.part_of]
             has_comma = text.str.contains(",", literal=True).fill_null(False)
-            doubted = commas | (~points & numerals.looks_grouped(text))
+            # Those who write decimal commas save with semicolons, and put no currency first.
+            points = points | (~commas & numerals.leads_with_currency(text))
+            semicolons = np.array([part.separator == ";" for part in self.parts])[self.part_of]
+            doubted = commas | (~points & (semicolons | numerals.looks_grouped(text)))
             self.refuse(
                 either & pl.Series(np.where(has_comma.to_numpy(), points == commas, doubted)),
                 name,
@@ -304,25 +384,34 @@ def blank_where(column: pl.Series, rows: np.ndarray) -> pl.Series:
 
 def coded(text: pl.Series) -> Coded:
     """A text column as its different labels, with None for a blank."""
-    labels = text.unique().drop_nulls()
+    labels = text.unique().drop_nulls().cast(pl.String)
     places = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int32).fill_null(len(labels))
     return Coded([*labels, None] if text.has_nulls() else labels.to_list(), places.to_numpy())
 
 
-def _blanked(text: pl.Series, missing: frozenset[str]) -> pl.Series:
-    """Trimmed text, with null for `missing`. Looking at distinct cells spares a clean column."""
+def _blanked(text: pl.Series, missing: frozenset[str], known: Sequence[str] = ()) -> pl.Series:
+    """Trimmed text, with null for `missing`, but `known` labels as they are.
+
+    Looking at distinct cells spares a clean column.
+    """
     distinct = text.unique().drop_nulls()
-    trimmed = _trimmed(distinct)
-    blanks = trimmed.filter(trimmed.str.to_lowercase().is_in(list(missing)))
-    if (trimmed != distinct).any():
-        text = _trimmed(text)
-    return text.set(text.is_in(blanks.implode()), None) if len(blanks) else text
-
-
-def _trimmed(text: pl.Series) -> pl.Series:
-    """Without spaces at either end, or the apostrophe that keeps a spreadsheet from running it."""
-    return text.str.strip_chars().str.replace(r"^'('*[=+\-@])", "$1")
+    distinct = distinct.filter(~distinct.is_in(list(known)))
+    trimmed = distinct.str.strip_chars()
+    blank = trimmed.str.to_lowercase().is_in(list(missing)) & ~trimmed.is_in(list(known))
+    changed = blank | (trimmed != distinct)
+    if not changed.any():
+        return text
+    return text.replace(distinct.filter(changed), trimmed.set(blank, None).filter(changed))
 
 
 def _truths(text: pl.Series) -> pl.Series:
     return text.str.to_lowercase().replace_strict(TRUTH, default=None, return_dtype=pl.Boolean)
+
+
+def _are_truths(distinct: pl.Series) -> bool:
+    """Lone letters are categories, unless they are Y and N, or T and F, and both are there."""
+    if _truths(distinct).has_nulls():
+        return False
+    words = set(distinct.str.to_lowercase())
+    lone = any(len(word) == 1 and word.isalpha() for word in words)
+    return not lone or {word[0] for word in words} in ({"y", "n"}, {"t", "f"})

@@ -1,8 +1,11 @@
 """A time column as numbers that sort: steps as they are, dates and clock times as microseconds."""
 
+import re
+
 import numpy as np
 import polars as pl
 
+from foretree.data.cells import name_key
 from foretree.logs.table import Table
 from foretree.support.errors import InputError
 
@@ -13,8 +16,16 @@ _CLOCK = (
 _DATE = (
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d\d?\.?[ -][a-z]{3,9}[ -]"
     r"\d{2,4}|[a-z]{3,9} \d\d?,? \d{4})($|[ T,]+\d\d?:)|^\d\d?:\d\d:\d\d"
+    r"|^(\d\d?[-/.]\d\d?\.?|\d\d?[ -][a-z]{3}|[a-z]{3} +\d\d?) +\d\d?:\d\d"
 )
+_NAME = re.compile(r"time(_?stamp)?(_?\(.*\)|_?\[.*\])?")
 SECOND = 1_000_000
+DAY = 86_400 * SECOND
+
+
+def is_clock(table: Table, name: str) -> bool:
+    """Whether a column is called `time` or `timestamp`, with or without a unit, or holds such."""
+    return _NAME.fullmatch(name_key(name)) is not None or is_timestamp(table.raw(name))
 
 
 def is_timestamp(column: pl.Series) -> bool:
@@ -28,7 +39,9 @@ def is_timestamp(column: pl.Series) -> bool:
 def moments(table: Table, name: str) -> tuple[np.ndarray, bool]:
     """Each row's time, and whether it is in microseconds rather than the column's own unit."""
     column, style = table.raw(name), table.dialect.time_format
-    clock = column.dtype == pl.String and ":" in str(column.drop_nulls().first())
+    clock = column.dtype == pl.String and re.search(
+        r"[:/]|\d-\d|[A-Za-z]{3}", str(column.drop_nulls().first())
+    )
     stamped = bool(is_timestamp(column) or clock or (style and column.dtype == pl.String))
     if not stamped:
         column = table.values(name)
@@ -51,8 +64,16 @@ def moments(table: Table, name: str) -> tuple[np.ndarray, bool]:
 
 
 def _by_format(text: pl.Series, style: str) -> pl.Series:
+    if "%d" in style and not re.search("%[YyFDG]", style):
+        leap = _by_format("2000 " + text, f"%Y {style}")
+        return _in_years(
+            min(_by_format("2001 " + text, f"%Y {style}"), leap, key=pl.Series.null_count)
+        )
+    late = text.str.contains(r"\b24:00(:00)?$") & ("%H" in style)
+    text = text.str.replace(r"\b24(:00(:00)?)$", "00$1") if late.any() else text
     try:
-        return text.str.to_datetime(style, strict=False, time_zone="UTC").dt.epoch("us")
+        times = text.str.to_datetime(style, strict=False, time_zone="UTC").dt.epoch("us")
+        return times + late.cast(pl.Int64) * DAY
     except pl.exceptions.PolarsError as error:
         raise InputError(f"time_format {style!r} is not a format of date and time.") from error
 
@@ -75,32 +96,70 @@ def _by_sight(table: Table, name: str, text: pl.Series) -> pl.Series:
     seconds = (hours * 60 + number["m"] - zone) * 60 + number["s"]
     clock = pieces.select((seconds * SECOND).round().cast(pl.Int64)).to_series()
     dates = pieces["date"].fill_null(text)
-    return clock if (dates == "").all() else _days(table, name, dates) + clock
+    return clock if (dates == "").all() else _dated(table, name, dates, clock)
 
 
-def _days(table: Table, name: str, dates: pl.Series) -> pl.Series:
-    """Midnight of each date. One order of day and month must hold for the whole column."""
+def _dated(table: Table, name: str, dates: pl.Series, clock: pl.Series) -> pl.Series:
+    """Each date at its time of day. One order of day, month and year must hold for them all."""
     distinct = dates.unique()
-    plain = distinct.str.replace_all(r"[-/., ]+", " ").str.replace(
-        r"^(\S{1,2} \S+) (\d\d)$", "$1 20$2"
+    plain = distinct.str.replace_all(r"[-/., ]+", " ").str.strip_chars()
+    plain = plain.str.replace(r"^(\d{4} \d\d?)$", "$1 1")
+    yearless = plain.str.count_matches(" ").max() == 1
+
+    def read(texts: pl.Series, style: str) -> pl.Series:
+        tries = (
+            texts.str.to_date(x, strict=False) for x in ("%Y %m %d", "%d %B %Y", "%B %d %Y", style)
+        )
+        days = pl.select(pl.coalesce(x.set(x.dt.year() < 1000, None) for x in tries)).to_series()
+        return dates.replace_strict(distinct, days.dt.epoch("us"), return_dtype=pl.Int64) + clock
+
+    def reading(style: str) -> pl.Series:
+        if not yearless:
+            return read(_with_century(plain), style)
+        years = (read(plain + year, style) for year in (" 2001", " 2000"))
+        return _in_years(min(years, key=pl.Series.null_count))
+
+    day_first, month_first = reading("%d %m %Y"), reading("%m %d %Y")
+    times = min(day_first, month_first, key=pl.Series.null_count)
+    # Nobody writes the month first with dots.
+    doubt = (day_first != month_first) & ~dates.str.contains(r"\.")
+    doubt &= day_first.null_count() == month_first.null_count() and len(distinct) > 1
+    running = [x for x in (day_first, month_first) if yearless and _longest_wait(x) < DAY]
+    if len(running) == 1:  # by only one order does the clock run on through midnight
+        return running[0]
+    if (
+        plain.str.contains(r"^\d\d \d\d \d\d$").all()
+        and not (year_first := read("20" + plain, "%Y %m %d")).has_nulls()
+    ):
+        doubt |= _longest_wait(year_first) < _longest_wait(times)
+    table.refuse(
+        doubt.fill_null(False),
+        name,
+        "holds {}, whose day and month could be in either of two places. Set time_format, such as "
+        "'%d/%m/%Y %H:%M' or '%m/%d/%Y %H:%M'.",
+    )
+    return times
+
+
+def _with_century(dates: pl.Series) -> pl.Series:
+    """Years of two digits, in the centuries that put them closest together."""
+    short = r"^(\S{1,2} \S+|\D+ \d+) (\d\d)$"
+    years = dates.str.extract(short, 2).cast(pl.Int64)
+    known = years.drop_nulls().unique().sort().to_numpy()
+    earliest = known[np.diff(known, prepend=known[-1] - 100).argmax()] if len(known) else 0
+    earlier = ((years >= earliest) & (known[:1] < earliest).any()).fill_null(False)
+    return dates.str.replace(short, "$1 19$2").zip_with(
+        earlier, dates.str.replace(short, "$1 20$2")
     )
 
-    def read(*styles: str) -> pl.Series:
-        tries = (plain.str.to_date(style, strict=False) for style in styles)
-        return pl.select(
-            pl.coalesce(each.set(each.dt.year() < 1000, None) for each in tries)
-        ).to_series()
 
-    clear = read("%Y %m %d", "%d %B %Y", "%B %d %Y")
-    day_first, month_first = clear.fill_null(read("%d %m %Y")), clear.fill_null(read("%m %d %Y"))
-    if day_first.null_count() == month_first.null_count() and len(distinct) > 1:
-        # Nobody writes the month first with dots.
-        doubtful = distinct.filter((day_first != month_first) & ~distinct.str.contains(r"\."))
-        table.refuse(
-            dates.is_in(doubtful.implode()),
-            name,
-            "holds {}, which could have the day or the month first. Set time_format, such as "
-            "'%d/%m/%Y %H:%M' or '%m/%d/%Y %H:%M'.",
-        )
-    days = min(day_first, month_first, key=pl.Series.null_count)
-    return dates.replace_strict(distinct, days.dt.epoch("us"), return_dtype=pl.Int64)
+def _in_years(times: pl.Series) -> pl.Series:
+    """Dates without a year, in which a new one starts where January follows December."""
+    months = times.cast(pl.Datetime("us")).dt.month().cast(pl.Int64).diff().fill_null(0)
+    length = 365 + times.cast(pl.Datetime("us")).dt.is_leap_year().any()
+    moved = times + ((months == -11).cast(pl.Int64) - (months == 11)).cum_sum() * length * DAY
+    return moved.alias(times.name)
+
+
+def _longest_wait(times: pl.Series) -> float:
+    return np.inf if times.has_nulls() else float(np.diff(np.sort(times)).max(initial=0))

@@ -1,14 +1,15 @@
 """Writing tables and logs. Text stays text when a spreadsheet opens them."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from foretree.data.actions import DiscreteActions
+from foretree.data.actions import DiscreteActions, JointActions
 from foretree.data.names import spread_names
 from foretree.data.transitions import Transitions
-from foretree.logs.layout import LAYOUT, Layout
+from foretree.logs.layout import LAYOUT, WEIGHT, Layout
 from foretree.support.atomic import PathLike, check_writable, replacing
 from foretree.support.errors import InputError
 
@@ -32,15 +33,18 @@ def write_table(frame: pl.DataFrame, path: PathLike, layout: str | None = None) 
     if layout is not None and suffix != ".parquet":
         cells = pl.Series(LAYOUT, [layout]).extend_constant(None, frame.height - 1)
         frame = frame.with_columns(cells)
+    # Polars and XlsxWriter hide a full disk in errors of their own, so Python does the writing.
+    content = io.BytesIO()
+    if suffix == ".parquet":
+        frame.write_parquet(content, metadata=None if layout is None else {LAYOUT: layout})
+    elif suffix == ".jsonl":
+        frame.write_ndjson(content)
+    elif suffix == ".xlsx":
+        _write_workbook(frame, content)
+    else:
+        for_spreadsheet(frame).write_csv(content, separator="," if suffix == ".csv" else "\t")
     with replacing(path) as scratch:
-        if suffix == ".parquet":
-            frame.write_parquet(scratch, metadata=None if layout is None else {LAYOUT: layout})
-        elif suffix == ".jsonl":
-            frame.write_ndjson(scratch)
-        elif suffix == ".xlsx":
-            _write_workbook(frame, scratch)
-        else:
-            for_spreadsheet(frame).write_csv(scratch, separator="," if suffix == ".csv" else "\t")
+        scratch.write_bytes(content.getbuffer())
 
 
 def for_spreadsheet(frame: pl.DataFrame) -> pl.DataFrame:
@@ -66,17 +70,21 @@ def write_log(data: Transitions, path: PathLike) -> None:
             return []
         return [pl.Series(f"{prefix}allowed_{x}", mask[:, j]) for j, x in enumerate(space.labels)]
 
-    actions = data.actions.reshape(len(data), -1)
+    numbers = data.actions.reshape(len(data), -1)
+    actions = {"action": numbers[:, 0] if numbers.shape[1] == 1 else numbers}
+    if isinstance(space, JointActions):
+        actions = {f"action.{n}": x for n, x in space.by_column(data.encoded_actions).items()}
     frame = pl.DataFrame(
         [
             *columns("episode", data.episodes),
             *observed(data.observations, ""),
-            *columns("action", actions[:, 0] if actions.shape[1] == 1 else actions),
+            *(each for name, values in actions.items() for each in columns(name, values)),
             *columns("reward", data.rewards),
             *observed(data.next_observations, "next_"),
             *columns("terminated", data.terminated),
             *columns("truncated", data.truncated),
             *([] if data.propensities is None else columns("propensity", data.propensities)),
+            *([] if data.weights is None else columns(WEIGHT, data.weights)),
             *allowed(data.allowed, ""),
             *allowed(data.next_allowed, "next_"),
         ]
@@ -104,16 +112,30 @@ def _defused(text: pl.Series) -> pl.Series:
     return ("'" + text).zip_with(risky, text)
 
 
-def _write_workbook(frame: pl.DataFrame, path: Path) -> None:
+class _Exact(float):
+    """XlsxWriter formats a number to 16 digits, and a float can need 17."""
+
+    def __format__(self, _: str) -> str:
+        return float.__repr__(self)
+
+
+def _write_workbook(frame: pl.DataFrame, file: io.BytesIO) -> None:
     from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
 
     if frame.height > _SHEET[0] or frame.width > _SHEET[1]:
         raise InputError(f"A sheet cannot hold {frame.shape} cells. Write CSV or Parquet.")
-    with Workbook(path, {"constant_memory": True}) as book:
-        sheet = book.add_worksheet()
-        for i, row in enumerate([frame.columns, *frame.iter_rows()]):
-            for j, cell in enumerate(row):
-                if isinstance(cell, int | float) and np.isfinite(float(cell)):
-                    sheet.write(i, j, cell)
-                elif cell is not None and cell == cell:
-                    sheet.write_string(i, j, str(cell))  # `write` would make formulas and links
+    book = Workbook(file, {"constant_memory": True})
+    sheet = book.add_worksheet()
+    for i, row in enumerate([frame.columns, *frame.iter_rows()]):
+        for j, cell in enumerate(row):
+            if isinstance(cell, float) and np.isfinite(cell):
+                sheet.write_number(i, j, _Exact(cell))
+            elif isinstance(cell, int) and abs(cell) < 10**15:  # a sheet keeps 15 digits
+                sheet.write(i, j, cell)
+            elif cell is not None and cell == cell:
+                sheet.write_string(i, j, str(cell))  # `write` would make formulas and links
+    try:
+        book.close()
+    except FileCreateError as error:  # its scratch files found no room
+        raise error.args[0] from None

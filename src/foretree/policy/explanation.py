@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from foretree.data.actions import ActionSpace, DiscreteActions
-from foretree.data.cells import Label, is_blank, label_key, listing
+from foretree.data.cells import Label, is_blank, listing
 from foretree.data.schema import ONE_HOT, Field, Schema
 from foretree.policy.core import Core, Foresight
 from foretree.policy.familiar import Familiar
@@ -66,7 +66,7 @@ class Explanation:
 
 class _Noticing(Field):
     def _code(self, cell: Any) -> float:
-        return np.nan if is_blank(cell) else self._codes.get(label_key(cell), UNSEEN)
+        return np.nan if is_blank(cell) else self._codes.get(cell, UNSEEN)
 
 
 def noticing(schema: Schema) -> Schema:

@@ -8,7 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from foretree.data.actions import ActionSpace, DiscreteActions, space_from_json, space_to_json
+from foretree.data.actions import (
+    ActionSpace,
+    DiscreteActions,
+    JointActions,
+    space_from_json,
+    space_to_json,
+)
 from foretree.data.cells import Label, all_finite
 from foretree.data.history import stack_with_history
 from foretree.data.schema import Schema
@@ -70,6 +76,8 @@ class Policy:
     def act(self, observation: Any, *, allowed: Any = None, history: Any = None) -> Any:
         """The action for one observation, or an array of them for a batch. Ties go to the first.
 
+        An action in several columns of labels is a dict by column.
+
         Args:
             observation: An array, or values by column name (a mapping or a data frame). A blank
                 in a column that had none in training is an error. In a data frame of several rows,
@@ -87,6 +95,11 @@ class Policy:
             if mask is not None and (codes < 0).any():
                 problem = ASK if given is None else "no action that the log tried is allowed."
                 raise InputError(f"Row {codes.argmin()}: {problem}")
+            if isinstance(space, JointActions):
+                if single:
+                    return dict(zip(space.names, space.choices[codes[0]], strict=True))
+                named = space.by_column(codes).items()
+                return {n: x if failed is None else with_blanks(x, failed) for n, x in named}
             if single:
                 return space.labels[codes[0]]
             actions = space.decode(codes)

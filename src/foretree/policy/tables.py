@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from foretree.data import history
-from foretree.data.actions import DiscreteActions
+from foretree.data.actions import DiscreteActions, JointActions
 from foretree.data.schema import Schema
 from foretree.data.transitions import Reading
 from foretree.logs.decisions import read_allowed
@@ -113,7 +113,12 @@ def _answers(
     q_values = (
         pl.Series(f"q_{x}", values[:, j], nan_to_null=True) for j, x in enumerate(space.labels)
     )
-    return [*columns("action", space.decode(chosen)), *q_values]
+    actions = (
+        space.by_column(chosen)
+        if isinstance(space, JointActions)
+        else {"action": space.decode(chosen)}
+    )
+    return [*(each for pair in actions.items() for each in columns(*pair)), *q_values]
 
 
 def _with_history(

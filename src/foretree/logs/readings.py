@@ -1,0 +1,117 @@
+"""Readings that come when they will, as historians export them, put on a regular clock."""
+
+import re
+from dataclasses import replace
+from itertools import pairwise
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from foretree.data.cells import name_key
+from foretree.logs.order import check_clock_change, episode_ranks
+from foretree.logs.roles import Keys
+from foretree.logs.table import Names, Table, listed
+from foretree.logs.times import SECOND, is_clock, moments
+from foretree.support.errors import InputError
+
+MAX_CELLS = 2**31
+#: What historians and home automation write while a sensor gives nothing.
+_OFFLINE = ["unavailable", "unknown", "bad", "bad input", "i/o timeout", "no data", "comm fail"]
+_UNITS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
+
+
+def check_pivot(table: Table, action: Names | None) -> None:
+    """Where the action is no column but a name in one, say how to read the table."""
+    wanted = [name_key(name) for name in listed(action or "action") if not table.matching(name)]
+    for column in table.frame.select(pl.col(pl.String, pl.Categorical)) if wanted else ():
+        if wanted[0] in map(name_key, column.unique().head(100_000)):
+            others = [n for n in table.names if n != column.name and not is_clock(table, n)]
+            raise InputError(
+                f"{table.title} has one row for each reading, with its name in {column.name!r}. "
+                f"Set pivot to that column and the values' ({column.name},{''.join(others[:1])}), "
+                "and interval to the time between decisions, such as '5min'."
+            )
+
+
+def on_clock(
+    table: Table, keys: Keys, pivot: Names | None, interval: Any, max_gap: float | None
+) -> tuple[Table, Keys]:
+    """A row for each tick, in which each column holds its latest reading.
+
+    With `pivot`, the columns are the names in its first column. Ticks start once every column has
+    a reading. A tick is blank if there has been none at all for `max_gap`.
+    """
+    clocks = keys.time or [name for name in table.names if is_clock(table, name)]
+    if interval is None or not clocks or (len(clocks) > 1 and not keys.time):
+        raise InputError(
+            "To put readings on a clock, set time to their time column, and interval to the time "
+            "between decisions, such as '5min'."
+        )
+    parts, stamped = zip(*(moments(table, name) for name in clocks), strict=True)
+    times, unit = sum(parts[1:], parts[0]), SECOND if stamped[0] else 1
+    step, ranks = _length(interval) * unit, episode_ranks(table, keys)[0].astype(np.int64)
+    rows = np.lexsort((times, ranks))
+    sources = _sources(table, rows, pivot, clocks + keys.episode)
+    for own, _ in sources.values() if stamped[0] else ():
+        check_clock_change(table, clocks[0], times, ranks, np.sort(own))
+    edges = np.flatnonzero(np.diff(ranks[rows], prepend=-1, append=-1))
+    ticks, latest = list[np.ndarray](), []
+    picks = {name: list[np.ndarray]() for name in sources}
+    for start, stop in pairwise(edges):
+        run = rows[start:stop]
+        owns = {}
+        for name, (own, _) in sources.items():
+            low, high = ranks[own].searchsorted([ranks[run[0]], ranks[run[0]] + 1])
+            owns[name] = own[low:high]
+        begin = max(times[own[0]] for own in (run, *owns.values()) if len(own))
+        first, last = np.ceil(begin / step - 1e-9), np.floor(times[run[-1]] / step + 1e-9)
+        if (last - first + sum(x.size for x in ticks)) * len(sources) > MAX_CELLS:
+            raise InputError(f"interval={interval!r} would make over {MAX_CELLS:,} cells.")
+        ticks.append(clock := np.arange(first, last + 1) * step)
+        due = clock + 1e-9 * step
+        latest.append(run[times[run].searchsorted(due, "right") - 1])
+        fresh = clock - times[latest[-1]] <= (max_gap or np.inf) * unit
+        for name, own in owns.items():
+            held = np.append(own, -1)[times[own].searchsorted(due, "right") - 1]
+            picks[name].append(np.where(fresh, held, -1))
+    if not len(clock := np.concatenate(ticks)):
+        raise InputError(f"{table.title} is shorter than one interval, {interval!r}.")
+    time = pl.Series(clocks[0], clock)
+    columns = [time.cast(pl.Int64).cast(pl.Datetime("us")) if stamped[0] else time]
+    for name, (_, values) in sources.items():
+        held = pl.Series(np.concatenate(picks[name]))
+        columns.append(values.gather(held.set(held < 0, None)).alias(name))
+    base = table.only(*keys.episode, clocks[0]).take(np.concatenate(latest))
+    return replace(base.replacing(columns), whole=table), replace(keys, time=clocks[:1])
+
+
+def _sources(
+    table: Table, rows: np.ndarray, pivot: Names | None, keys: list[str]
+) -> dict[str, tuple[np.ndarray, pl.Series]]:
+    """For each column to be, those of `rows` that give it a reading, and where the values are."""
+    if pivot is None:
+        cells = {name: table.raw(name) for name in table.names if name not in keys}
+        return {n: (rows[x.is_not_null().to_numpy()[rows]], x) for n, x in cells.items()}
+    if len(chosen := table.select(pivot, "pivot")) != 2:
+        raise InputError(f"pivot must be the column of names and that of values, not {chosen}.")
+    names, values = table.categories(chosen[0]), table.raw(chosen[1])
+    table.refuse(table.text(chosen[0]).is_null(), chosen[0], "is blank, but must name a reading.")
+    if table.is_text(chosen[1]):
+        values = table.text(chosen[1])
+        values = values.set(values.str.to_lowercase().is_in(_OFFLINE), None)
+    places = names.places[rows]
+    order = {names.values[i]: i for i in np.argsort(np.unique(names.places, return_index=True)[1])}
+    return {name: (rows[places == i], values) for name, i in order.items()}
+
+
+def _length(interval: Any) -> float:
+    """In seconds, or in the unit of a time column that holds plain numbers."""
+    if hasattr(interval, "total_seconds"):
+        interval = interval.total_seconds()
+    elif found := re.fullmatch(r"(\d*\.?\d+) ?([a-z]*)", str(interval).strip().lower()):
+        interval = float(found[1]) * _UNITS.get(found[2] or "s", np.nan)
+    if not (isinstance(interval, Real) and 0 < float(interval) < np.inf):
+        raise InputError("interval must be a number of seconds above 0, or such as '5min' or '1h'.")
+    return float(interval)
