@@ -92,7 +92,7 @@ def test_the_verdict_says_what_unseen_loss_would_undo_a_gain():
     estimate = ft.evaluate(1, data)
     assert estimate.unseen_share == pytest.approx(3 / 500)
     assert estimate.unseen_loss == pytest.approx(0.5 / (3 / 500))
-    assert "once in 167 episodes" in str(estimate)
+    assert "once in 167 decisions" in str(estimate)
     assert ft.evaluate(0, data).unseen_loss is None
 
 
@@ -154,3 +154,20 @@ def test_a_dose_that_was_seldom_given_borrows_from_its_neighbours():
     gain = np.mean(np.square(np.arange(20) - 12) / 20) * np.sum(DISCOUNT ** np.arange(40))
     assert estimate.gain_low < gain < estimate.gain_high < 1.25 * gain
     assert holds(estimate, 0)
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_weights_make_up_for_dropouts(stages):
+    """Treated people who would have done badly mostly leave before their outcome is known."""
+    whole = trial(3000, 0)
+    if stages == 1:
+        whole = whole[::2]
+        whole = whole.replaced(terminated=np.ones(3000, bool))
+    staying = np.where(
+        whole.terminated & (whole.actions == 1) & (whole.observations[:, 1] < 0), 0.3, 1
+    )
+    kept = np.random.default_rng(0).random(len(whole)) < staying
+    estimate = judged(whole.replaced(weights=1 / staying)[kept], 1)
+    assert holds(estimate, 0)
+    assert estimate.logged == pytest.approx(whole.rewards.sum() / 3000, abs=0.06)
+    assert whole[kept].rewards.sum() / 3000 > estimate.logged + 0.1  # what ignoring them would give

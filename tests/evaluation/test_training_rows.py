@@ -216,3 +216,15 @@ def test_a_released_file_still_knows_its_training_rows(decimals):
     policy = ft.load(Path(__file__).parent.parent / "policy/formats/1-recorded.foretree")
     assert "trained again" in str(ft.evaluate(policy, recorded_log(decimals)))
     assert (policy.explain({"x": 0.5}).unusual, policy.explain({"x": 9}).unusual) == (False, True)
+
+
+def test_sound_refits_do_not_vouch_for_a_faulty_policy():
+    data = ladder(200, 0)
+    sound = ft.fitted_q_iteration(data, discount=DISCOUNT, iterations=5)
+    faulty = ft.fitted_q_iteration(
+        data.replaced(rewards=-data.rewards), discount=DISCOUNT, iterations=5
+    )
+    estimate = ft.evaluate(replace(faulty, training=sound.training), data)
+    assert "trained again" in str(estimate)
+    assert holds(estimate, ladder_value(faulty.act(np.arange(4))))
+    assert estimate.gain_low < 0

@@ -79,13 +79,38 @@ class Positivity(NamedTuple):
         return covered
 
 
-def discrete_overlap(log: Trajectories, positivity: Positivity, decisions: np.ndarray) -> Overlap:
-    """Propensities are the log's own if it has them and they fit its actions, else estimated."""
-    data = log.data
+def discrete_overlap(
+    log: Trajectories, positivity: Positivity, decisions: np.ndarray, censoring: np.ndarray
+) -> Overlap:
+    """Propensities are the log's own if it has them and they fit its actions, else estimated.
+
+    Estimated ones are of the rows that remain, so they already allow for `censoring`. At an
+    episode's start its weight does so too, and that is taken out again.
+    """
+    data, first = log.data, log.step == 0
     uncovered = (1 - (decisions * positivity.covered).sum(axis=1)).clip(0)
     wanted = decisions[np.arange(len(data)), data.encoded_actions]
-    stated = None if data.propensities is None else wanted / data.propensities
-    return Overlap(uncovered, wanted / positivity.propensities, stated, positivity.is_trusted)
+    estimated = wanted / positivity.propensities / np.where(first, censoring, 1)
+    if data.propensities is None:
+        return Overlap(uncovered, estimated)
+    stated = wanted / data.propensities * np.where(first, 1, censoring)
+    return Overlap(uncovered, estimated, stated, positivity.is_trusted)
+
+
+def censoring_by_action(
+    log: Trajectories, states: np.ndarray, split: Split, rng: np.random.Generator
+) -> np.ndarray:
+    """The factor by which a row's weight has grown, over that of other rows in such a state.
+
+    It is above 1 for an action after which more drop out. What the state accounts for needs no
+    weights: episodes that were cut off are completed from those that went on in such states.
+    """
+    if (weights := log.data.weights) is None:
+        return np.ones(len(log.data))
+    growth = weights / np.where(log.step > 0, np.roll(weights, 1), 1)
+    known = np.column_stack([states[: len(growth)], log.step > 0])
+    usual = stack.fit(known, growth, split=split, rng=rng, n_trees=_TREES).held_out
+    return np.asarray(growth / usual.clip(growth.min(), growth.max()))
 
 
 def action_spread(

@@ -119,6 +119,10 @@ class Trajectories:
         sums = np.cumsum(terms)
         return np.asarray(sums - (sums - terms)[self.starts][self.episode])
 
+    def mean_length(self, discount: float, horizon: int) -> float:
+        """An episode's steps, discounted, as far as they were logged."""
+        return float((self.within(horizon) * discount**self.step).sum() / len(self))
+
     def returns(self, discount: float, horizon: int) -> np.ndarray:
         """What each episode earned, as far as it was logged."""
         return self.totals(self.within(horizon) * discount**self.step * self.data.rewards)

@@ -51,7 +51,7 @@ class Estimate:
     logged: float | None = None  #: the value of the logged behaviour
     baseline: str = LOGGED  #: in words
     comparisons: tuple[Comparison, ...] = ()  #: separate claims, over other baselines
-    #: Where the policy is better: a loss of this size, in this share of episodes, would undo the
+    #: Where the policy is better: a loss of this size, in this share of decisions, would undo the
     #: gain and yet might be missing from the log.
     unseen_loss: float | None = None
     unseen_share: float | None = None
@@ -122,7 +122,7 @@ class Estimate:
         if self.unseen_loss is not None and self.unseen_share is not None:
             yield (
                 "Rare losses",
-                f"An outcome that comes once in {1 / self.unseen_share:,.0f} episodes may be "
+                f"An outcome that comes once in {1 / self.unseen_share:,.0f} decisions may be "
                 f"missing from this log. It would undo the gain if it cost "
                 f"{self.rounded(self.unseen_loss)} or more.",
             )

@@ -11,7 +11,7 @@ from foretree.data.split import FOLDS, LEAST_BLOCKS
 from foretree.estimators.intervals import RULE_OF_THREE, Sample
 from foretree.estimators.target_policy import TargetPolicy
 from foretree.evaluation.estimate import LOGGED, SINGLE_ACTION, CannotTell, Comparison, Estimate
-from foretree.evaluation.headline import LINEAR, ROLLOUTS, Headline, headline
+from foretree.evaluation.headline import DOUBLY_ROBUST, LINEAR, ROLLOUTS, Headline, headline
 from foretree.evaluation.methods import UNCOVERED, LoggedProcess, Methods
 from foretree.evaluation.refits import HeldOutPolicies
 
@@ -38,7 +38,7 @@ def from_log(
     )
     found, notes = None, ours.notes
     try:
-        candidate = headline(methods)
+        candidate = _allowing_for_delivered(methods, headline(methods))
         baseline = _baseline(process, others[0]) if others else None
         found, estimate = candidate, _with_gains(estimate, methods, candidate, baseline)
     except CannotTell as error:
@@ -50,6 +50,20 @@ def from_log(
     figures, effective = methods.figures()
     notes += tuple(_notes(methods, found, effective))
     return replace(estimate, methods=figures, effective_sample_size=effective, notes=notes)
+
+
+def _allowing_for_delivered(methods: Methods, found: Headline) -> Headline:
+    """Refits say nothing of a fault that only the policy itself has, so it is valued too.
+
+    Its own training log flatters it. If it does worse even so, the interval spans both figures.
+    """
+    if (delivered := methods.policies.delivered) is None:
+        return found
+    itself = Methods(methods.process, methods.policies.only(delivered))
+    flattered = headline(itself, simulate=found.method == ROLLOUTS, test=False).sample
+    half = max(0.0, found.sample.value - flattered.value) / 2
+    sample = found.sample._replace(terms=found.sample.terms - half, bias=found.sample.bias + half)
+    return found._replace(sample=sample)
 
 
 def _with_gains(
@@ -76,7 +90,9 @@ def _with_gains(
         gain_low=gains.low,
         gain_high=gains.high,
         comparisons=comparisons,
-        unseen_share=share,
+        unseen_share=share / methods.log.mean_length(estimate.discount, estimate.horizon)
+        if share
+        else None,
         unseen_loss=gains.value / share if share else None,
     )
 
@@ -102,6 +118,8 @@ def _beside_the_log(methods: Methods, own: Sample, method: str) -> tuple[Sample,
 
 def _adjusted(sample: Sample, policies: HeldOutPolicies) -> Sample:
     """Allowing for refits, and for each episode's weight."""
+    if (weights := policies.log.data.weights) is not None:
+        sample = sample.weighted(weights[policies.log.starts])
     return sample._replace(inflation=policies.inflation)
 
 
@@ -127,7 +145,7 @@ def _over_single_action(methods: Methods, found: Headline) -> Iterator[Compariso
     candidates = counts > 0
     if log.allowed is not None:
         candidates &= log.allowed[: len(log.data)].all(axis=0)
-    steps = (log.within(problem.horizon) * problem.discount**log.step).sum() / len(log)
+    steps = log.mean_length(problem.discount, problem.horizon)
     covered = methods.process.positivity.covered.mean(axis=0) >= 1 - UNCOVERED
     if not candidates.any() or not (covered & (counts >= LEAST_BLOCKS * steps))[candidates].all():
         return
@@ -140,9 +158,10 @@ def _over_single_action(methods: Methods, found: Headline) -> Iterator[Compariso
     targets = [replace(target, policy=space.labels[code]) for code in codes]
     theirs = ours.by_fold(targets, 1 - codes.count(usual) / FOLDS)
     if len(set(codes)) == 1 and len(ours.targets) == 1:
-        theirs = ours._replace(targets=targets[:1])
+        theirs = ours.only(targets[0])
     try:
-        baseline = headline(Methods(methods.process, theirs), simulate=False).sample
+        test = found.method == DOUBLY_ROBUST  # any other has passed it
+        baseline = headline(Methods(methods.process, theirs), simulate=False, test=test).sample
     except CannotTell:
         return
     gain = _adjusted(found.sample, ours).minus(_adjusted(baseline, theirs))

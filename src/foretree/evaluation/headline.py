@@ -1,5 +1,6 @@
 """One policy's headline: the method that assumes the least, or the reason why none will do."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -28,15 +29,19 @@ class Headline(NamedTuple):
     effective: float  #: how many episodes of the policy itself would show as many rare outcomes
 
 
-def headline(methods: Methods, *, simulate: bool = True) -> Headline:
-    """Raises `CannotTell` if there is none. Without `simulate`, no model is run."""
+def headline(methods: Methods, *, simulate: bool = True, test: bool = True) -> Headline:
+    """Raises `CannotTell` if there is none.
+
+    Without `simulate`, no model is run. Without `test`, the observation is taken to be complete.
+    """
     _require_usable(methods)
     by_decision = methods.effective(BY_DECISION)
     if by_decision >= max(_FEW, min(_PLENTY, methods.effective(MARGINAL) / 2)):
         return _weighted(methods, BY_DECISION)
     try:
         found = _pieced_together(methods, simulate)
-        _require_complete(methods, found)
+        if test:
+            _require_complete(methods, found)
     except CannotTell:
         if by_decision < 2 * _FEW:
             raise
@@ -110,15 +115,18 @@ def _weighted(methods: Methods, way: int) -> Headline:
             f"The log seldom does what the policy does: its {count:,} episodes are worth "
             f"{int(effective)}, and an interval takes {_FEW}."
         )
-    sample, worth = methods.weighted(way), f"worth {effective:,.0f} of {count:,} episodes"
+    sample = methods.weighted(way)
     if way == BY_DECISION:
-        reason = f"Episodes were weighted by how well they follow the policy; they are {worth}."
+        reason = (
+            "Episodes were weighted by how well they follow the policy; they are worth "
+            f"{effective:,.0f} of {count:,} episodes."
+        )
         return Headline(DOUBLY_ROBUST, sample, reason, uncovered, effective)
     if not methods.fit.cells.is_table:
         # These weights smooth as the Q-values do, so they may leave as much error as they mend.
         mended = abs(sample.value - methods.held_out_q.starts.mean())
         sample = sample._replace(bias=sample.bias + mended)
-    reason = f"The policy's course was pieced together from rows that do as it does, {worth}."
+    reason = "The policy's course was pieced together from the rows that do as it does."
     return Headline("marginal_doubly_robust", sample, f"{reason} {_COMPLETE}", uncovered, effective)
 
 
@@ -126,7 +134,7 @@ def _linear(methods: Methods) -> tuple[Headline | None, bool]:
     """Linear fitted Q evaluation, where it is needed; and whether held-out rows find no fault.
 
     It must predict held-out rows better than trees. It assumes the most, so where marginal weights
-    would do, it must also halve their interval for the gain. Two signs of bias are allowed for:
+    would do, it must also halve their variance of the gain. Two signs of bias are allowed for:
     errors that can still be predicted, and a correction by those weights beyond its own noise.
     """
     q = methods.held_out_q
@@ -139,7 +147,8 @@ def _linear(methods: Methods) -> tuple[Headline | None, bool]:
     if methods.robust:
         marginal = Sample(methods.weighted(MARGINAL).terms)
         if methods.effective(MARGINAL) >= 2 * _FEW and not (
-            _FAR * sample.minus(methods.linear_logged).width < marginal.minus(methods.logged).width
+            math.sqrt(2) * sample.minus(methods.linear_logged).width
+            < marginal.minus(methods.logged).width
         ):
             return None, False
         correction = marginal.minus(sample)

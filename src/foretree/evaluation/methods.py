@@ -16,6 +16,7 @@ from foretree.estimators.linear_q import LinearEstimate, LinearQ
 from foretree.estimators.overlap import (
     Positivity,
     action_spread,
+    censoring_by_action,
     continuous_overlap,
     discrete_overlap,
 )
@@ -63,6 +64,10 @@ class LoggedProcess:
         )
 
     @cached_property
+    def censoring(self) -> np.ndarray:
+        return censoring_by_action(self.log, self.states.features, self.split, self.rng)
+
+    @cached_property
     def action_spread(self) -> np.ndarray:
         return action_spread(self.log, self.states.features, self.split, self.rng)
 
@@ -79,7 +84,7 @@ class Methods:
         self.decisions = decisions = policies.decisions()
         features, span = self.states.features, (process.discount, process.horizon)
         if self.discrete:
-            self.overlap = discrete_overlap(log, process.positivity, decisions)
+            self.overlap = discrete_overlap(log, process.positivity, decisions, process.censoring)
         else:
             self.overlap = continuous_overlap(
                 log, features, process.action_spread, decisions, process.split, rng
@@ -167,7 +172,10 @@ class Methods:
         problem = problem._replace(uncovered=self.states.never_left(log)[:, None] * np.ones(3))
         linear = self.linear_q.of_the_log() if self.linear_q else None
         q = HeldOutQ.of(self.fit.of_the_log(), linear, problem, self.rng)
-        as_logged, span = Weighting(np.ones(len(log.data))), float(np.ptp(self.fit.targets))
+        as_logged, span = (
+            Weighting(np.where(log.step > 0, self.process.censoring, 1.0)),
+            float(np.ptp(self.fit.targets)),
+        )
         return DoublyRobust.of(q, problem, as_logged, span, self.rng).sample(BY_DECISION)
 
     def figures(self) -> tuple[dict[str, float | None], float | None]:

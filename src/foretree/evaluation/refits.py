@@ -37,11 +37,16 @@ class HeldOutPolicies(NamedTuple):
     inflation: float = 1.0  #: of the variance, for the targets' not being the policy itself
     in_blocks: bool = False  #: whether the episodes are blocks of a few long runs
     notes: tuple[str, ...] = ()
+    delivered: TargetPolicy | None = None  #: the policy itself, if refits that differ stand for it
 
     def on(self, episodes: np.ndarray) -> "HeldOutPolicies":
         """For some of the episodes, given by their numbers in order."""
         log = Trajectories.of(self.log.data[np.isin(self.log.episode, episodes)])
         return self._replace(log=log, groups=self.groups[episodes], folds=self.folds[episodes])
+
+    def only(self, target: TargetPolicy) -> "HeldOutPolicies":
+        """With one policy for all episodes."""
+        return self._replace(targets=[target], groups=np.zeros_like(self.groups), inflation=1.0)
 
     def by_fold(self, targets: list[TargetPolicy], disagreement: float) -> "HeldOutPolicies":
         """With a policy for each fold, which disagree with the one of interest this often.
@@ -83,7 +88,7 @@ def held_out_policies(
     folds = Split.of(clusters, rng).folds
     plain = HeldOutPolicies(log, [], np.zeros(len(log), int), folds, 1.0, in_blocks, tuple(notes))
     found = [
-        _cross_fitted(plain, target, rng) if refit else plain._replace(targets=[target])
+        _cross_fitted(plain, target, rng) if refit else plain.only(target)
         for target, refit in zip(targets, refitted, strict=True)
     ]
     kept = some_rows(len(log), max(2, len(log) * _MOST_WORK // (len(log.data) * horizon)), rng)
@@ -197,7 +202,8 @@ def _cross_fitted(
         f"The policy was trained on this log, so it was trained again {FOLDS} times, and each "
         "part of the log judged the one that had not seen it."
     )
-    return plain.by_fold(targets, float(unlike))._replace(notes=(*plain.notes, note))
+    refits = plain.by_fold(targets, float(unlike))
+    return refits._replace(notes=(*plain.notes, note), delivered=target if unlike else None)
 
 
 def _refitted(shared: tuple[Transitions, np.ndarray, float, dict[str, Any]], fold: int) -> Policy:
