@@ -291,7 +291,7 @@ def infer_space(
     column = as_labels(actions)
     if declared is not None or isinstance(column.values[0], str):  # else they may be amounts
         _check_count(len(column.values))
-    labels = [column.values[i] for i in np.flatnonzero(np.bincount(column.places))]
+    labels = list(dict.fromkeys(column.values))
     joint = isinstance(labels[0], tuple)
     columns = list(map(_whole, zip(*labels, strict=True) if joint else [labels]))
     for values in map(set, columns if declared is None else ()):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -64,7 +65,6 @@ class Transitions:
     """
 
     observations: np.ndarray
-    actions: np.ndarray  #: labels, or (rows, numbers) in the user's units
     rewards: np.ndarray
     next_observations: np.ndarray
     terminated: np.ndarray
@@ -124,7 +124,7 @@ class Transitions:
             episodes = chained_episodes(observations, following, terminated | truncated)
         columns = {
             "observations": observations,
-            "actions": actions,
+            **({} if actions is None else {"actions": actions}),
             "rewards": _numbers("reward", rewards, n),
             "next_observations": following,
             "terminated": terminated,
@@ -140,6 +140,11 @@ class Transitions:
         vars(self).update(action_space=space, schema=schema, reading=reading)
         if isinstance(space, JointActions | ContinuousActions):
             vars(self).update(action_names=space.names)
+
+    @cached_property
+    def actions(self) -> np.ndarray:
+        """Labels, or (rows, numbers) in the user's units. Few learners need the labels."""
+        return sealed(self.action_space.decode(self.encoded_actions))
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -239,8 +244,10 @@ def _flags(name: str, values: Any, n: int) -> np.ndarray:
     return np.asarray(column == 1)
 
 
-def _actions(values: Any, declared: Any, n: int) -> tuple[np.ndarray, np.ndarray, ActionSpace]:
-    """Actions in the user's terms, their encoding, and their space."""
+def _actions(
+    values: Any, declared: Any, n: int
+) -> tuple[np.ndarray | None, np.ndarray, ActionSpace]:
+    """Continuous actions in the user's units, the actions' encoding, and their space."""
     named = by_name(values) if hasattr(values, "columns") or isinstance(values, Mapping) else None
     names = None if named is None else tuple(named)
     if named is not None:
@@ -260,8 +267,7 @@ def _actions(values: Any, declared: Any, n: int) -> tuple[np.ndarray, np.ndarray
     if not isinstance(table, Coded) and table.shape[1] != width:
         raise InputError(f"The actions have {table.shape[1]} column(s); action_space has {width}.")
     if isinstance(space, DiscreteActions):
-        codes = space.encode(as_labels(table))
-        return sealed(space.decode(codes)), sealed(codes), space
+        return None, sealed(space.encode(as_labels(table))), space
     if isinstance(table, Coded):
         raise InputError("action_space is continuous, so the actions must be numbers.")
     encoded = space.encode(table)

@@ -179,6 +179,7 @@ class Log:
     def extended(self, data: Transitions, masks: tuple[Mask, Mask], history: int) -> Transitions:
         """`data` with its allowed actions and its history."""
         schema, now, following = data.schema, data.observations, data.next_observations
+        space = data.action_space
         if history:
             fields, acted = self._as_observed(data)
             if 16 * (history + 1) * (now.size + acted.size) > MAX_HISTORY_BYTES:
@@ -189,16 +190,16 @@ class Log:
             schema = past.extended(schema, fields, history).fitted_to(now)
         return Transitions(
             sealed(now),
-            data.actions
-            if not isinstance(data.action_space, JointActions)
-            else Coded.of(data.actions),
+            Coded(list(space.labels), data.encoded_actions)
+            if isinstance(space, DiscreteActions)
+            else data.actions,
             data.rewards,
             sealed(following),
             data.terminated,
             truncated=data.truncated,
             episodes=data.episodes,
             propensities=data.propensities,
-            action_space=data.action_space,
+            action_space=space,
             weights=data.weights,
             schema=schema,
             reading=self.reading,

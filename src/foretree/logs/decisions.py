@@ -49,13 +49,13 @@ def declared_labels(names: list[str], space: Any) -> dict[str, tuple[str, ...]]:
 
 def holds_amounts(table: Table, names: list[str]) -> bool:
     """Whether the action is sums of money, too many to be a list of prices."""
-    distinct = (table.text(name).unique() for name in names if table.is_text(name))
-    return any(
-        len(x) > MAX_GUESSED_LABELS
-        and numerals.currencies(x)
-        and not numerals.readings(x)[0].has_nulls()
-        for x in distinct
-    )
+    paid = [
+        n
+        for n in names
+        if table.is_text(n) and numerals.currencies(table.raw(n).head(100).cast(pl.String))
+    ]
+    distinct = (table.text(name).unique() for name in paid)
+    return any(len(x) > MAX_GUESSED_LABELS and numerals.readings(x)[0].count() for x in distinct)
 
 
 def _column(table: Table, name: str, declared: ActionSpace | str | None) -> Any:

@@ -61,6 +61,8 @@ def _find_form(top: bytes, dialect: Dialect) -> tuple[str, Header]:
     """The separator that splits the rows and shows the best header."""
     found: dict[str, tuple[bool, Header]] = {}
     for separator in SEPARATORS:
+        if separator in ";\t|" and separator.encode() not in top:
+            continue
         if separator == " " and any(splits and each.cells for splits, each in found.values()):
             break  # names and titles hold spaces too
         text, mark = _regular(top, separator)

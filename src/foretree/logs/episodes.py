@@ -106,7 +106,7 @@ def arrange(
         for name, following in (twins or {}).items():
             first[1:] |= _jumps(table, name, following, ended)
     if keys.grouped and first.sum() == given:
-        ids = order.names[ranks]
+        ids = order.names.take(ranks)
     else:
         ids = np.cumsum(first) - 1
         if keys.grouped:

@@ -1,5 +1,6 @@
 """The rows of a file that are no data: blank ones, and totals at its end."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from foretree.logs import numerals
 from foretree.logs.table import Part
 from foretree.support.errors import InputError
 
-_SUMMARY = (
+_SUMMARY = re.compile(
     r"(?i)^\W*((grand|sub)[- ]?)?(totals?|sum|mean|average|avg|median|summe|gesamt|totale|totaal"
     r"|somme|moyenne|mittelwert|итого)( \w+)?\W*$|^\S+ total\W*$"
 )
@@ -56,9 +57,9 @@ def without_footer(part: Part, footer: int | None) -> Part:
 def _sums_up(part: Part, row: int, is_last: bool) -> bool:
     """Whether a row has a label such as Total that no row of data has, or holds columns' sums."""
     frame, start, needed = part.frame, 0, 2
-    for column in frame.select(pl.col(pl.String)):
-        if column[row : row + 1].str.contains(_SUMMARY).any():
-            earlier = (column[:row] == column[row]).arg_true()
+    for name, cell in frame.row(row, named=True).items():
+        if isinstance(cell, str) and _SUMMARY.search(cell):
+            earlier = (frame[name][:row] == cell).arg_true()
             if earlier.is_empty():
                 return True
             start, needed = int(earlier[-1]) + 1, 1
@@ -68,8 +69,7 @@ def _sums_up(part: Part, row: int, is_last: bool) -> bool:
     sums = 0
     for column in frame[start : row + 1].select(pl.selectors.numeric() | pl.selectors.string()):
         if column.dtype == pl.String:
-            point, comma = numerals.readings(column[-1:])
-            if point.has_nulls() and comma.has_nulls():
+            if not re.fullmatch(r"[^\w:]*\d[\W\d]*", column[-1] or ""):
                 continue
             column = min(numerals.readings(column), key=pl.Series.null_count)
         above, (last,) = np.split(np.nan_to_num(column.cast(pl.Float64).to_numpy()), [-1])

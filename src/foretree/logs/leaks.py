@@ -52,39 +52,39 @@ class Outcomes:
     def marks_action(self, column: np.ndarray) -> bool:
         """Whether `column` is the action on another scale, or singles out one of the actions."""
         filled = np.nan_to_num(column, nan=np.inf)
-        values, counts = np.unique(filled, return_counts=True)
+        values, places, counts = np.unique(filled, return_inverse=True, return_counts=True)
         for action, kinds in zip(self.actions.T, self._kinds, strict=True):
-            if self._is_telling(filled, action) and abs(_correlation(column, action)) > 0.9999:
+            if abs(_correlation(column, action)) > 0.9999 and self._is_telling(filled, action):
                 return True
             # A time or an amount of something is 0, or blank, for the actions that use none.
             amounts = len(values) > 2 * len(kinds) + MIN_RUNS
-            for value in values[np.argsort(-counts)[: 1 if amounts else _FEW_VALUES]]:
-                mark = filled == value
-                own, share = kinds.mean(axis=1), mark.mean()
-                spread = own * (1 - own) * share * (1 - share)
-                alike = ((kinds & mark).mean(axis=1) - own * share) ** 2  # over spread, phi squared
-                close = kinds[alike > spread * (0.5 if amounts else 1 - 1e-9)]
-                if any(self._is_telling(mark, kind) for kind in close):
+            common = np.argsort(-counts)[: 1 if amounts else _FEW_VALUES]
+            for kind in kinds:
+                own, share = kind.mean(), counts[common] / len(column)
+                both = np.bincount(places[kind], minlength=len(values))[common] / len(column)
+                spread = own * (1 - own) * share * (1 - share)  # the denominator of phi squared
+                close = common[(both - own * share) ** 2 > spread * (0.5 if amounts else 1 - 1e-9)]
+                if any(self._is_telling(places == value, kind) for value in close):
                     return True
         return False
 
     def copies_reward(self, column: np.ndarray, labels: bool) -> bool:
         """Whether `column` is the reward on another scale, or has a label for each reward."""
-        if not self._is_telling(np.nan_to_num(column), self.rewards):
-            return False
         order, moves = self._ranking
         steps = np.sign(np.diff(column[order]))
         if labels:
             count = len(np.unique(column))
-            return bool(((steps == 0) == (moves == 0)).all() and count == moves.sum() + 1)
+            same = ((steps == 0) == (moves == 0)).all() and count == moves.sum() + 1
+            return bool(same and self._is_telling(column, self.rewards))
         # A slow state may well rise with the reward that is paid for it.
         rises = ((steps == moves).all() or (steps == -moves).all()) and not self.persists(column)
-        return bool(rises or abs(_correlation(column, self.rewards)) > 0.9999)
+        same = rises or abs(_correlation(column, self.rewards)) > 0.9999
+        return bool(same and self._is_telling(np.nan_to_num(column), self.rewards))
 
     def totals_reward(self, column: np.ndarray) -> bool:
         """Whether `column` is the return so far, with this row's reward; to come; or whole."""
         inner, rewards = self.follows[1:], self.rewards
-        if inner.sum() < MIN_RUNS or not self._is_telling(np.nan_to_num(column), rewards):
+        if inner.sum() < MIN_RUNS:
             return False
 
         def same(a: np.ndarray, b: np.ndarray) -> bool:
@@ -98,9 +98,8 @@ class Outcomes:
         so_far = same(steps, rewards[1:][inner]) and same(starts, rewards[self.first])
         many = len(starts) >= MIN_RUNS and np.ptp(returns) > 0
         whole = many and np.allclose(starts, returns, rtol=0, atol=1e-4 * np.ptp(returns))
-        return bool(
-            so_far or whole or (same(steps, -rewards[:-1][inner]) and same(starts, returns))
-        )
+        to_come = same(steps, -rewards[:-1][inner]) and same(starts, returns)
+        return bool(so_far or whole or to_come) and self._is_telling(np.nan_to_num(column), rewards)
 
     def carries_over(self, column: np.ndarray) -> bool:
         """Whether a column's value in the row before tells anything of it."""

@@ -19,16 +19,18 @@ def plain(text: pl.Series) -> pl.Series | None:
 
 def readings(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Each cell as a number if the decimal mark is a point, and if it is a comma; else null."""
-    plain = (
-        text.str.normalize("NFKC")
-        .str.replace_all("[\u2212\u2013]", "-")
-        .str.replace(rf"^([-+(]?) ?{_CURRENCY} ?([-+(]?[\d.])", "$1$2")
-        .str.replace(rf"(\d) ?{_CURRENCY}(\)?)$", "$1$2")
-        .str.replace(r"^\((\d.*)\)$", "-$1")
-        .str.replace(r"^(\d.*)-$", "-$1")
-    )
-    spaced = plain.str.contains("^[+-]?\\d{1,3}([ '\u2019]\\d{3})+([.,]\\d*)?$")
-    plain = plain.str.replace_all("[ '\u2019]", "").zip_with(spaced, plain)
+    plain = text
+    if text.str.contains(r"[^0-9.,eE+-]|-$").any():
+        plain = (
+            text.str.normalize("NFKC")
+            .str.replace_all("[\u2212\u2013]", "-")
+            .str.replace(rf"^([-+(]?) ?{_CURRENCY} ?([-+(]?[0-9.])", "$1$2")
+            .str.replace(rf"([0-9]) ?{_CURRENCY}(\)?)$", "$1$2")
+            .str.replace(r"^\(([0-9].*)\)$", "-$1")
+            .str.replace(r"^([0-9].*)-$", "-$1")
+        )
+        spaced = plain.str.contains("^[+-]?[0-9]{1,3}([ '\u2019][0-9]{3})+([.,][0-9]*)?$")
+        plain = plain.str.replace_all("[ '\u2019]", "").zip_with(spaced, plain)
     return _with_point(plain), _with_point(plain.str.replace_many([",", "."], [".", ","]))
 
 
@@ -46,9 +48,12 @@ def looks_grouped(text: pl.Series) -> bool:
 
 def mark_in_doubt(text: pl.Series) -> bool:
     """Whether these cells of a file leave room for a decimal comma."""
-    point, comma = (each.is_not_null() for each in readings(text))
-    unsettled = not (point & ~comma).any() and text.str.contains(_EITHER).any()
-    return unsettled or (text.str.contains(",") & (point | comma)).any()
+    pointed = text.filter(text.str.contains(".", literal=True))
+    either = pointed.filter(pointed.cast(pl.Float64, strict=False).is_not_null()).str.contains(
+        _EITHER
+    )
+    commas = readings(text.filter(text.str.contains(",", literal=True)))
+    return (either.any() and either.all()) or any(each.count() for each in commas)
 
 
 def currencies(text: pl.Series) -> list[str]:

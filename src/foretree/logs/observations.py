@@ -21,7 +21,7 @@ from foretree.support.parallel import map_threads, thread_count
 Column = pl.Series | np.ndarray | Coded
 _TYPES: dict[object, str] = {pl.UInt8: "uint8", pl.Float32: "float32"}
 _BLOCKS = 32  # for each task
-_BLOCK = 2**16  # numbers: few enough to be turned from columns to rows within the cache
+_BLOCK = 2**15  # numbers: few enough to be turned from columns to rows within the cache
 
 
 def read_column(table: Table, name: str) -> Column:

@@ -117,10 +117,11 @@ def _repeats(
 def _without_case(
     table: Table, ranks: np.ndarray, names: np.ndarray, times: np.ndarray | None
 ) -> np.ndarray:
-    """Join ids that differ only in letter case, unless their times show that they are two."""
+    """Join ids that differ only in letter case or spacing, unless their times show that they are two."""
     if names.dtype != object:
         return ranks
-    lower = pl.Series(names, dtype=pl.String).str.to_lowercase()
+    lower = pl.Series(names, dtype=pl.String).str.normalize("NFKC").str.to_lowercase()
+    lower = lower.str.replace_all("\0", "", literal=True).str.replace_all(r"\s+", " ")
     if lower.n_unique() == len(lower):
         return ranks
     _, firsts, groups = np.unique(lower.to_numpy(), return_index=True, return_inverse=True)
@@ -133,7 +134,7 @@ def _without_case(
                 f"{table.title} has the episodes {group}, which may or may not be one. If they "
                 "differ, list their column in categorical. If not, spell them alike."
             )
-    table.notes.append("Episode ids that differ only in letter case were taken as one.")
+    table.notes.append("Episode ids that differ only in case or spacing were taken as one.")
     return np.asarray(joined)
 
 
@@ -164,8 +165,8 @@ def _combined(*groups: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.nd
 def _column_ranks(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
     # An episode's rows usually come together, so only the first of each run is looked at.
     column = table.raw(name)
-    heads = column.ne_missing(column.shift()).scatter(0, True).to_numpy()
-    runs = table.only(name).take(starts := np.flatnonzero(heads))
+    lengths = column.rle().struct.field("len").cast(pl.Int64).to_numpy()
+    runs = table.only(name).take(np.cumsum(lengths) - lengths)
     ids = (
         runs.values(name).fill_nan(None)
         if column.dtype.is_float() or column.dtype == pl.Duration
@@ -187,4 +188,4 @@ def _column_ranks(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
         ranks = ids.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).to_numpy()
     else:
         ranks = distinct.search_sorted(ids).cast(pl.Int32).to_numpy()
-    return np.repeat(ranks, np.diff(starts, append=len(table))), distinct.to_numpy()
+    return np.repeat(ranks, lengths), distinct.to_numpy()

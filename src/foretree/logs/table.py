@@ -298,6 +298,8 @@ class Table:
     def flags(self, name: str) -> np.ndarray:
         """A column that must hold true or false."""
         column = self.raw(name)
+        if column.dtype == pl.Boolean and not column.has_nulls():
+            return column.to_numpy()
         if column.dtype.is_numeric():
             column = (column == 1).set((column != 0) & (column != 1), None)
         elif column.dtype != pl.Boolean:
@@ -384,8 +386,13 @@ def blank_where(column: pl.Series, rows: np.ndarray) -> pl.Series:
 
 def coded(text: pl.Series) -> Coded:
     """A text column as its different labels, with None for a blank."""
-    labels = text.unique().drop_nulls().cast(pl.String)
-    places = text.cast(pl.Enum(labels)).to_physical().cast(pl.Int32).fill_null(len(labels))
+    # Rows rarely hold a label that a sample lacks, which spares a pass over them.
+    for known in (text.gather_every(1 + len(text) // 10_000), text):
+        labels = known.unique().drop_nulls().cast(pl.String).sort()
+        places = text.cast(pl.Enum(labels), strict=False).to_physical()
+        if places.null_count() == text.null_count():
+            break
+    places = places.cast(pl.Int32).fill_null(len(labels))
     return Coded([*labels, None] if text.has_nulls() else labels.to_list(), places.to_numpy())
 
 
