@@ -35,6 +35,12 @@ FORMS = {
     "NumPy's header": "# " + CLEAN,
     "NumPy's header over spaces": f"# {HEADER}\n" + BODY.replace(",,", ",nan,").replace(",", " "),
     "an optional last column": f"{HEADER},remark\n{BODY}",
+    "R's row names": HEADER.replace(",", " ")
+    + "".join(
+        f'\n"{i}" {x}'
+        for i, x in enumerate(BODY.replace(",,", ",NA,").replace(",", " ").splitlines(), 1)
+    ),
+    "NumPy's header with spaces": f"# {HEADER.replace(',', ' ')}\n{BODY}",
     "dollars": CLEAN.replace("1220.5", '"$1,220.50"').replace("-1.5", "-$1.50"),
     "euros": SEMICOLONS.replace(".", ",").replace("1220,5", "1.220,50 €"),
     "title rows": "Plant 3, reward log\nExported,today\n\n" + CLEAN,

@@ -153,6 +153,13 @@ def test_the_end_of_summer_time_is_not_sorted_away(minutes):
     assert pairs(read(frame, time="row-order", **RUN))[2:4] == [(2, 3), (3, 4)]
 
 
+@pytest.mark.parametrize("clock", [[22, 23, 0, 1], ["11:50", "12:50", "01:50", "02:50"]])
+def test_a_clock_that_starts_again_is_not_sorted_away(clock):
+    frame = pl.DataFrame({"at": clock, "x": range(4)}).with_columns(action=0, reward=0)
+    with pytest.raises(InputError, match=r"row 2, column 'at' goes back.*row-order"):
+        read(frame, time="at", **RUN)
+
+
 def test_a_year_that_may_come_first_is_asked_about():
     frame = pl.DataFrame({"at": ["24/01/30", "24/01/31", "24/02/01"], "x": [1, 2, 3]})
     frame = frame.with_columns(action=0, reward=0)

@@ -132,3 +132,13 @@ def test_joint_actions_from_arrays_and_from_a_space():
     )
     data = ft.Transitions(x, actions, x, x, [1] * 3, action_space=MultiDiscrete([2, 3]))
     assert data.encoded_actions.tolist() == [2, 3, 5]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_dropouts_do_not_bias_the_estimate():
+    frame, leaves = trial(2, 1_000)
+    left, options = leaves(frame["mid"] - frame["two"]), {"stages": "one,two", "reward": "end"}
+    data = read(blanked(frame, left, "end"), dropouts=True, **options)
+    estimate = ft.evaluate(1, data, discount=1)
+    assert estimate.low < 1 < estimate.high < 1.3
+    assert frame.filter(~left, two=1)["end"].mean() > 1.3

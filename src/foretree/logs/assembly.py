@@ -14,7 +14,9 @@ from foretree.data.actions import (
     DiscreteActions,
     JointActions,
     as_labels,
+    declared_space,
     infer_space,
+    is_declared,
 )
 from foretree.data.cells import CellError, Coded, all_finite
 from foretree.data.names import NOTHING
@@ -88,7 +90,9 @@ class Log:
             if table.raw(name).has_nulls():
                 self._refuse_blanks(table.raw(name).is_null().to_numpy(), name, "is blank.")
         table = table if self.places is None else table.take(self.usable)
-        if declared is None and holds_amounts(table, names):
+        if is_declared(declared):
+            declared = declared_space(declared, tuple(names))
+        elif declared is None and holds_amounts(table, names):
             declared = "continuous"
         actions = read_actions(table, names, declared)
         try:

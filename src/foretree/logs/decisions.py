@@ -14,6 +14,8 @@ from foretree.data.actions import (
     DiscreteActions,
     JointActions,
     combined,
+    declared_space,
+    is_declared,
 )
 from foretree.data.cells import CellError, Coded, label_key, listing
 from foretree.logs import numerals
@@ -35,6 +37,7 @@ def read_actions(table: Table, names: list[str], declared: ActionSpace | str | N
 
 def declared_labels(names: list[str], space: Any) -> dict[str, tuple[str, ...]]:
     """For each of the action's columns, the text labels that were declared for it."""
+    space = declared_space(space, tuple(names)) if is_declared(space) else None
     if not isinstance(space, DiscreteActions):
         return {}
     columns = (

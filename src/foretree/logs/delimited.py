@@ -33,6 +33,12 @@ def read_delimited(path: Path, data: bytes, dialect: Dialect) -> Part:
     ends = _records(top := data[: 2 * len(top)], mark)[0]
     start = int(ends[min(header.data_row, len(ends)) - 1]) + 1 if header.data_row else 0
     options: dict[str, Any] = {"skip_lines": top.count(b"\n", 0, start)}
+    if (
+        separator != ","
+        and top.startswith(b'"1"', start)
+        and _records(top, mark)[1][header.data_row] > len(names)
+    ):
+        names.insert(0, f"{NAMELESS}0")  # R gives its row names no header
     sample = _parsed(top[start : top.rfind(b"\n") + 1], mark, dict.fromkeys(names, pl.String))
     types = _types(sample, dialect, str(path))
     if dialect.missing is None and LAYOUT not in names and b"NA" in top[start:]:
@@ -63,7 +69,7 @@ def _find_form(top: bytes, dialect: Dialect) -> tuple[str, Header]:
     for separator in SEPARATORS:
         if separator in ";\t|" and separator.encode() not in top:
             continue
-        if separator == " " and any(splits and each.cells for splits, each in found.values()):
+        if separator == " " and any(splits and each.score[0] for splits, each in found.values()):
             break  # names and titles hold spaces too
         text, mark = _regular(top, separator)
         ends, counts = (each[:SEARCHED_ROWS] for each in _records(text, mark))
@@ -177,7 +183,7 @@ def _check_fields(
     if len(wrong := np.setdiff1d(wrong, rows[max(len(rows) - footer, 0) :])):
         row = int(wrong[0])
         hint = " If it is no data, set footer to the number of such last rows." * bool(
-            len(wrong) == len(rows[rows >= row])
+            row and len(wrong) == len(rows[rows >= row])
         )
         raise InputError(
             f"{where} {row + first_row} has {counts[row]} field(s), but the header has {needed}. "

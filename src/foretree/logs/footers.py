@@ -44,13 +44,14 @@ def without_footer(part: Part, footer: int | None) -> Part:
         return replace(
             part, frame=part.frame.head(int(rows[-footer:].min(initial=len(part.frame))))
         )
-    for row in rows[-_LAST_ROWS:].tolist():
-        if _sums_up(part, row, row == rows[-1]):
-            raise InputError(
-                f"{part.name}, row {row + part.first_row} looks like a total or a mean of the rows "
-                f"above. Set footer to {(rows >= row).sum()} to leave it out, with what follows, "
-                "or to 0 if it is data. Subtotals further up must be removed."
-            )
+    last = rows[-_LAST_ROWS:].tolist()
+    if totals := [row for row in last if _sums_up(part, row, row == last[-1])]:
+        row = min(x for x in totals if {y for y in last if x <= y <= totals[-1]} <= set(totals))
+        raise InputError(
+            f"{part.name}, row {row + part.first_row} looks like a total or a mean of the rows "
+            f"above. Set footer to {(rows >= row).sum()} to leave it out, with what follows, or to "
+            "0 if it is data. Subtotals further up must be removed."
+        )
     return part
 
 

@@ -43,7 +43,11 @@ def missed_rows(
         f"{long.sum():,} gap(s) in time, of up to {waits[long].max() / unit:g}{seconds} where "
         f"{usual / unit:g}{seconds} is usual; "
         f"the first is before {table.place(int(long.argmax()) + 1)}. "
-        + ("No transition spans one" if cut else "Each counts as one step")
+        + (
+            "No transition spans one"
+            if cut
+            else "Each counts as one step, unless interval sets a regular clock"
+        )
         + "; max_gap changes that."
     )
     return (

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from foretree.data.cells import MISSING_NUMBER, folded, name_key
 from foretree.logs.table import Dialect
@@ -39,7 +40,8 @@ def find_header(rows: Sequence[Sequence[str]], dialect: Dialect) -> Header:
     if dialect.names:
         return _named(rows, list(dialect.names))
     wanted = set(map(name_key, dialect.expected))
-    rows, scores = [_uncommented(row, wanted) for row in rows[:SEARCHED_ROWS]] or [[]], []
+    rows, scores = [list(row) for row in rows[:SEARCHED_ROWS]] or [[]], []
+    rows = [_uncommented(row, below, wanted) for row, below in pairwise([*rows, []])]
     for row in rows:
         words = [cell for cell in row if cell.strip() and not _is_number(cell)]
         found = len(wanted.intersection(map(name_key, words)))
@@ -74,11 +76,13 @@ def _named(rows: Sequence[Sequence[str]], names: list[str]) -> Header:
     return Header(names, start, (0, sum(len(row) == len(names) for row in rows)), skipped)
 
 
-def _uncommented(row: Sequence[str], wanted: set[str]) -> list[str]:
-    """Without the `# ` that NumPy puts before a header, or Octave's `%`."""
-    if not row or name_key(row[0]) in wanted:
+def _uncommented(row: Sequence[str], below: Sequence[str], wanted: set[str]) -> list[str]:
+    """Without the `# ` that NumPy puts before a header, which need not have the data's commas."""
+    if not row or name_key(row[0]) in wanted or not (bare := re.match(r"[#%]+ *(\S.*)", row[0])):
         return list(row)
-    return [re.sub(r"^[#%]+ *(?=\S)", "", row[0]), *row[1:]]
+    words = bare[1].split()
+    fits = len(row) == 1 and len(words) == len(below) and any(map(_is_number, below))
+    return words if fits else [bare[1], *row[1:]]
 
 
 def _is_number(cell: str) -> bool:

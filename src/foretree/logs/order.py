@@ -34,8 +34,8 @@ def find_order(
     if keys.episode and table.labels.keys().isdisjoint(keys.episode):
         ranks = _without_case(table, ranks, names, times)
     rows = _sorted(ranks, times)
-    if stamped and times is not None and rows is not None and not keys.row_order:
-        check_clock_change(table, keys.time[0], times, ranks, np.argsort(ranks, kind="stable"))
+    if times is not None and rows is not None and not keys.row_order:
+        check_clock(table, keys.time[0], times, stamped, ranks, np.argsort(ranks, kind="stable"))
     if times is None or not len((pairs := _repeats(ranks, times, rows))[0]):
         return Order(ranks, names, rows)
     earlier, later = pairs
@@ -72,21 +72,32 @@ def find_order(
     return Order(ranks, names, rows)
 
 
-def check_clock_change(
-    table: Table, name: str, times: np.ndarray, ranks: np.ndarray, rows: np.ndarray
+def check_clock(
+    table: Table, name: str, times: np.ndarray, stamped: bool, ranks: np.ndarray, rows: np.ndarray
 ) -> None:
-    """Refuse to sort `rows` if they are in order but for an hour of the night that comes twice."""
-    inner = ranks[rows[1:]] == ranks[rows[:-1]]
-    waits = np.diff(times[rows]) * inner
-    against = waits * np.sign(np.median(waits[inner]) if inner.any() else 0) < 0
-    hours = (times[rows[1:]] + DAY // 24) % DAY * 24 // DAY  # from 23:00
-    at_night = against & (np.abs(waits) <= DAY // 24) & (hours < 5)
-    if at_night.any() and 4 * against.sum() <= inner.sum():
+    """Refuse to sort `rows` if they are in order already, and it is the clock that jumps back."""
+    times, inner = times[rows], ranks[rows[1:]] == ranks[rows[:-1]]
+    waits = np.diff(times) * inner
+    direction = np.sign(np.median(waits[inner])) if inner.any() else 0
+    against = waits * direction < 0
+    if not 0 < 3 * against.sum() <= inner.sum():
+        return
+    if stamped and not 0 <= times.min() <= times.max() < DAY:
+        hours = (times[1:] + DAY // 24) % DAY * 24 // DAY  # from 23:00
+        jumps = against & (np.abs(waits) <= DAY // 24) & (hours < 5)
+        why = "by up to an hour at night, as when summer time ends"
+    else:
+        # Sorting would put such an episode's end before its start, with a gap between them.
+        edges = np.flatnonzero(np.r_[True, ~inner, True])
+        apart = (times[edges[:-1]] - times[edges[1:] - 1]) * direction > (waits * direction).max()
+        once = np.add.reduceat(np.r_[0, against], edges[:-1]) == 1
+        jumps = against & np.repeat(apart & once, np.diff(edges))[1:]
+        why = "as at midnight, or when a counter starts again"
+    if jumps.any():
         raise table.fault(
-            int(rows[at_night.argmax() + 1]),
+            int(rows[jumps.argmax() + 1]),
             name,
-            "goes back by up to an hour at night, as when summer time ends. Set "
-            f"time={ROW_ORDER!r} if the rows are in order as they are, or give times in UTC. To "
+            f"goes back {why}. Set time={ROW_ORDER!r} if the rows are in order as they are. To "
             f"sort them all the same, add {ROW_ORDER!r} to time.",
         )
 
@@ -117,7 +128,7 @@ def _repeats(
 def _without_case(
     table: Table, ranks: np.ndarray, names: np.ndarray, times: np.ndarray | None
 ) -> np.ndarray:
-    """Join ids that differ only in letter case or spacing, unless their times show that they are two."""
+    """Join ids that differ only in case or spacing, unless their times show them to be two."""
     if names.dtype != object:
         return ranks
     lower = pl.Series(names, dtype=pl.String).str.normalize("NFKC").str.to_lowercase()

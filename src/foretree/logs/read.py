@@ -5,11 +5,11 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from foretree.data.actions import declared_space, is_declared
 from foretree.data.cells import listing
 from foretree.data.history import MAX_HISTORY
 from foretree.data.transitions import Reading, Transitions
@@ -112,87 +112,19 @@ def read_log(
         encoding: A text file's encoding, if it was not recognised.
         sheet: The sheet of a workbook, or the data frame in R data.
     """
+    options = SimpleNamespace(**locals())
     _check_settings(episode_end, time_limit, history, max_gap, measured)
-    given = (action, reward, observation, episode, time, terminated, truncated, propensity)
-    dialect = Dialect(
-        *(decimal, encoding, sheet, missing, time_format, names, footer),
-        numeric=_words(reward or "reward", terminated or "terminated", truncated, propensity, time),
-        expected=(*CONVENTIONAL, *_words(*given, stages, pivot)),
-        verbatim=(
-            *listed("episode" if episode is None else episode),
-            *listed(categorical),
-            *(f"next_{name}" for name in listed(categorical)),
-            *(listed(action or "action") if _may_be_text(action_space) else ()),
-        ),
-    )
-    table, reading = begin_reading(read_table(source, dialect))
-    keys, clocked = Keys.of(table, episode, time), pivot is not None or interval is not None
-    if clocked:
-        table, keys = on_clock(table, keys, pivot, interval, max_gap)
-        reading.notes.append(
-            f"{reading.rows:,} readings make {len(table):,} rows, one per interval."
-        )
-        reading.rows, max_gap = len(table), None
-    elif stages is None:
-        check_pivot(table, action)
-    layout = _layout(table)
-    if layout is not None and action is None and action_space is None:
-        action_space = layout.action_space
-    if layout is not None and allowed is None and table.matching("allowed_*"):
-        allowed = "allowed_*"
-    chosen = [] if categorical is None else table.select(categorical, "categorical")
-    table = table.with_labels(
-        dict.fromkeys([*chosen, *filter(None, map(table.twins.get, chosen))], ())
-    )
-    table = table.with_labels(layout.labels if layout else {})
-    for name in filter(table.is_text, keys.episode if layout else ()):
-        table = table.with_labels({name: tuple(table.raw(name).drop_nulls().unique())})
-
-    observed: list[str] | None
-    if stages is not None:
-        if any(each is not None for each in (action, time, terminated, truncated, next_allowed)):
-            raise InputError(
-                "stages gives the actions, their order and the end. Set none of those."
-            )
-        options: dict[str, Any]
-        options = {"episode": episode, "reward": reward, "propensity": propensity, "ignore": ignore}
-        options |= {"allowed": allowed, "observation": observation, "dropouts": dropouts}
-        action_space = declared_space(action_space) if is_declared(action_space) else action_space
-        table, roles, observed = by_stage(table, stages, options, action_space, reading)
-        masks: tuple[assembly.Mask, assembly.Mask] = roles.allowed or None, None
-        episode_end, measured = "terminal", None
+    table, keys, layout, reading = _table(options)
+    if stages is None:
+        table, roles, observed = _roles(table, keys, layout, options)
+        masks = assembly.mask_columns(table, options.allowed, next_allowed)
     else:
-        masks = assembly.mask_columns(table, allowed, next_allowed)
-        actions = table.select("action" if action is None else action, "action")
-        if is_declared(action_space):
-            action_space = declared_space(action_space, tuple(actions))
-        table = table.with_labels(declared_labels(actions, action_space))
-        roles = Roles(
-            keys,
-            actions,
-            reward_source(table, "reward" if reward is None else reward),
-            one_column(table, terminated, "terminated"),
-            one_column(table, truncated, "truncated"),
-            one_column(table, propensity, "propensity"),
-            [name for mask in masks if mask for name in _columns_of(mask)],
-            [WEIGHT, *([] if ignore is None else table.select(ignore, "ignore"))],
-        )
-        observed = None if observation is None else table.select(observation, "observation")
-        if observed is None and layout is not None and ignore is None:
-            observed = layout.columns_in(table.names)
-    if observed and (both := set(observed) & set(roles.action)):
-        raise InputError(f"Column {both.pop()!r} is the action, so it cannot be observed too.")
+        table, roles, observed = by_stage(table, options, reading)
+        masks, episode_end, measured = (roles.allowed or None, None), "terminal", None
     candidates = choice.twinned(table, roles) if observed is None else observed
     twins = {x: table.twins[x] for x in candidates if table.twins.get(x, x) not in candidates}
     carried = bool(twins) and len(twins) == len(candidates)
-    if not roles.keys.grouped and not carried:
-        if not all(part.in_order for part in table.parts):
-            raise InputError(
-                f"{table.title} has no episode column, and no next_ columns for all that is "
-                "observed. Set episode to a column, to 'per-row' for one-step decisions, or to "
-                "'per-file'."
-            )
-        roles = replace(roles, keys=replace(roles.keys, per_file=True))
+    roles = roles if carried else _grouped(table, roles)
 
     episodes = arrange(
         table,
@@ -201,8 +133,8 @@ def read_log(
         flags=roles.flags,
         pairing=not carried or history > 0,
         twins=twins,
-        max_gap=max_gap,
-        offline=None if stages else _offline(table, roles, observed, clocked),
+        max_gap=max_gap if interval is None else None,
+        offline=None if stages else _offline(table, roles, observed, interval is not None),
     )
     del table  # if rows were moved, this frees the first copy
     if measured == "after":
@@ -214,19 +146,19 @@ def read_log(
     rewards = read_rewards(table, roles.reward, episodes.breaks)
     if measured == "after":
         rewards = np.where(episodes.breaks, np.nan, rewards)
-    lost, unknown = (
-        None,
-        np.isnan(rewards) & ~episodes.breaks if clocked else endings.closing & False,
-    )
+
+    lost, unknown = None, np.zeros(len(table), bool)
     if dropouts:
         unacted = _unacted(table, roles) & ~endings.closing
         lost = find_dropouts(episodes, endings.terminated, unacted, rewards, observed)
         unknown = lost.gone
+    elif interval is not None:
+        unknown = np.isnan(rewards) & ~episodes.breaks
     elif dropouts is None and episode_end == "terminal" and not (stages or roles.terminated):
         ask_about_dropouts(episodes, episodes.stops_early | lacks_outcome(episodes, rewards))
 
     log = assembly.Log(episodes, roles, endings, rewards, twins, carried, unknown, reading)
-    acted, space = log.actions(action_space, clip_actions)
+    acted, space = log.actions(options.action_space, clip_actions)
     log.count_returns()
     if not twins and layout is None and not stages:
         timing = log.timing(acted, space, asks=measured is None)
@@ -241,6 +173,87 @@ def read_log(
         data = log.extended(data, masks, history)
     _warn(reading)
     return log.described(data)
+
+
+def _dialect(given: SimpleNamespace) -> Dialect:
+    numeric = given.reward, given.terminated, given.truncated, given.propensity, given.time
+    others = given.action, given.observation, given.episode, given.stages, given.pivot
+    return Dialect(
+        *(given.decimal, given.encoding, given.sheet, given.missing, given.time_format),
+        *(given.names, given.footer),
+        numeric=("reward", "terminated", "truncated", "step", *_words(*numeric)),
+        expected=(*CONVENTIONAL, *_words(*numeric, *others)),
+        verbatim=(
+            *listed("episode" if given.episode is None else given.episode),
+            *listed(given.categorical),
+            *(f"next_{name}" for name in listed(given.categorical)),
+            *(listed(given.action or "action") if _may_be_text(given.action_space) else ()),
+        ),
+    )
+
+
+def _table(given: SimpleNamespace) -> tuple[Table, Keys, Layout | None, Reading]:
+    """The source's rows, on a clock if one was asked for, and with their labels marked."""
+    table, reading = begin_reading(read_table(given.source, _dialect(given)))
+    keys = Keys.of(table, given.episode, given.time)
+    if given.pivot is not None or given.interval is not None:
+        table, keys = on_clock(table, keys, given.pivot, given.interval, given.max_gap)
+        note = f"{reading.rows:,} readings, each held until the next, make {len(table):,} rows."
+        reading = replace(reading, rows=len(table))
+        reading.notes.append(note)
+    elif given.stages is None:
+        check_pivot(table, keys, given.action)
+    chosen = [] if given.categorical is None else table.select(given.categorical, "categorical")
+    twins = filter(None, map(table.twins.get, chosen))
+    labels: dict[str, tuple[str, ...]] = dict.fromkeys([*chosen, *twins], ())
+    if layout := _layout(table):
+        ids = filter(table.is_text, keys.episode)
+        labels |= layout.labels | {x: tuple(table.raw(x).drop_nulls().unique()) for x in ids}
+        if given.action is None and given.action_space is None:
+            given.action_space = layout.action_space
+        if given.allowed is None and table.matching("allowed_*"):
+            given.allowed = "allowed_*"
+    return table.with_labels(labels), keys, layout, reading
+
+
+def _roles(
+    table: Table, keys: Keys, layout: Layout | None, given: SimpleNamespace
+) -> tuple[Table, Roles, list[str] | None]:
+    """The table with the action's labels marked, its roles, and the observation if it is named."""
+    masks = assembly.mask_columns(table, given.allowed, given.next_allowed)
+    actions = table.select("action" if given.action is None else given.action, "action")
+    table = table.with_labels(declared_labels(actions, given.action_space))
+    roles = Roles(
+        keys,
+        actions,
+        reward_source(table, "reward" if given.reward is None else given.reward),
+        one_column(table, given.terminated, "terminated"),
+        one_column(table, given.truncated, "truncated"),
+        one_column(table, given.propensity, "propensity"),
+        allowed=[name for mask in masks if mask for name in _columns_of(mask)],
+        ignored=[WEIGHT, *([] if given.ignore is None else table.select(given.ignore, "ignore"))],
+    )
+    if given.interval is not None and roles.flags:
+        raise InputError("interval cannot hold end flags forward. Use episode and episode_end.")
+    if given.observation is None:
+        stored = layout.columns_in(table.names) if layout and given.ignore is None else None
+        return table, roles, stored
+    observed = table.select(given.observation, "observation")
+    if both := set(observed) & set(actions):
+        raise InputError(f"Column {both.pop()!r} is the action, so it cannot be observed too.")
+    return table, roles, observed
+
+
+def _grouped(table: Table, roles: Roles) -> Roles:
+    """Rows that do not hold their next observation need episodes, in which to find it."""
+    if roles.keys.grouped:
+        return roles
+    if not all(part.in_order for part in table.parts):
+        raise InputError(
+            f"{table.title} has no episode column, and no next_ columns for all that is observed. "
+            "Set episode to a column, to 'per-row' for one-step decisions, or to 'per-file'."
+        )
+    return replace(roles, keys=replace(roles.keys, per_file=True))
 
 
 def _offline(

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from foretree.data.cells import name_key
-from foretree.logs.order import check_clock_change, episode_ranks
+from foretree.logs.order import check_clock, episode_ranks
 from foretree.logs.roles import Keys
 from foretree.logs.table import Names, Table, listed
 from foretree.logs.times import SECOND, is_clock, moments
@@ -22,12 +22,16 @@ _OFFLINE = ["unavailable", "unknown", "bad", "bad input", "i/o timeout", "no dat
 _UNITS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
 
 
-def check_pivot(table: Table, action: Names | None) -> None:
+def check_pivot(table: Table, keys: Keys, action: Names | None) -> None:
     """Where the action is no column but a name in one, say how to read the table."""
     wanted = [name_key(name) for name in listed(action or "action") if not table.matching(name)]
     for column in table.frame.select(pl.col(pl.String, pl.Categorical)) if wanted else ():
         if wanted[0] in map(name_key, column.unique().head(100_000)):
-            others = [n for n in table.names if n != column.name and not is_clock(table, n)]
+            others = [
+                n
+                for n in table.names
+                if n not in (column.name, *keys.time, *keys.episode) and not is_clock(table, n)
+            ]
             raise InputError(
                 f"{table.title} has one row for each reading, with its name in {column.name!r}. "
                 f"Set pivot to that column and the values' ({column.name},{''.join(others[:1])}), "
@@ -54,8 +58,8 @@ def on_clock(
     step, ranks = _length(interval) * unit, episode_ranks(table, keys)[0].astype(np.int64)
     rows = np.lexsort((times, ranks))
     sources = _sources(table, rows, pivot, clocks + keys.episode)
-    for own, _ in sources.values() if stamped[0] else ():
-        check_clock_change(table, clocks[0], times, ranks, np.sort(own))
+    for own, _ in sources.values() if not keys.row_order else ():
+        check_clock(table, clocks[0], times, stamped[0], ranks, own[np.lexsort((own, ranks[own]))])
     edges = np.flatnonzero(np.diff(ranks[rows], prepend=-1, append=-1))
     ticks, latest = list[np.ndarray](), []
     picks = {name: list[np.ndarray]() for name in sources}

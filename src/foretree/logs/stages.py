@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,33 +14,36 @@ from foretree.logs.choice import observable
 from foretree.logs.decisions import declared_labels
 from foretree.logs.rewards import read_rewards, reward_source
 from foretree.logs.roles import Keys, Roles
-from foretree.logs.table import Names, Table, blank_where, listed
+from foretree.logs.table import Table, blank_where, listed
 from foretree.support.errors import InputError
 
 
 def by_stage(
-    table: Table, stages: Names, options: dict[str, Any], space: Any, reading: Reading
+    table: Table, given: SimpleNamespace, reading: Reading
 ) -> tuple[Table, Roles, list[str]]:
     """The longer table, its roles, and the observed columns, which are blank until they are known.
 
-    `options` are those of `read_log` that name columns. An earlier action is observed too.
+    `given` holds the options of `read_log`. An earlier action is observed too.
     """
-    groups = [table.select(entry, "stages") for entry in listed(stages)]
+    for option in ("action", "time", "terminated", "truncated", "next_allowed", "interval"):
+        if vars(given)[option] is not None:
+            raise InputError(f"stages gives the actions, their order and the end. Remove {option}.")
+    groups = [table.select(entry, "stages") for entry in listed(given.stages)]
     groups = [[name] for name in groups[0]] if len(groups) == 1 else groups
     actions, everyone = [group[-1] for group in groups], np.ones(len(table), bool)
     for name in actions:
-        table = table.with_labels(declared_labels([name], space))
-    keys = Keys.of(table, options["episode"], "row-order")
-    text = str("reward" if options["reward"] is None else options["reward"])
+        table = table.with_labels(declared_labels([name], given.action_space))
+    keys = Keys.of(table, given.episode, "row-order")
+    text = str("reward" if given.reward is None else given.reward)
     several = [table.find(name.strip()) for name in text.split(",")]
     outcomes: Sequence[Any] = several if all(several) else [reward_source(table, text)]
     chances, offers = (
-        _per_stage(table, options[option], option, len(actions))
+        _per_stage(table, vars(given)[option], option, len(actions))
         for option in ("propensity", "allowed")
     )
     if len(outcomes) not in (1, len(actions)):
         raise InputError("reward must be one outcome, or a column for each of the stages.")
-    ignored = [] if options["ignore"] is None else table.select(options["ignore"], "ignore")
+    ignored = [] if given.ignore is None else table.select(given.ignore, "ignore")
     known = {name: stage for stage, group in enumerate(groups) for name in group}
     if len(known) == len(actions):
         used = [name for name in outcomes if isinstance(name, str)] + chances + offers + ignored
@@ -50,8 +54,8 @@ def by_stage(
     if len(outcomes) > 1:
         known |= {name: stage + 1 for stage, name in enumerate(outcomes)}
     observed = [name for name in table.names if known.get(name, len(actions)) < len(actions)]
-    if options["observation"] is not None:
-        observed = table.select(options["observation"], "observation")
+    if given.observation is not None:
+        observed = table.select(given.observation, "observation")
         if late := [name for name in observed if known.get(name, len(actions)) == len(actions)]:
             raise InputError(f"{late[0]!r} is known at none of the stages. List it in one.")
 
@@ -61,7 +65,7 @@ def by_stage(
     after = (
         np.arange(len(actions)) == np.where(acted, np.arange(len(actions)) + 1, 0).max(1)[:, None]
     )
-    lost = np.isnan(rewards[:, -1:]) & (len(outcomes) == 1 or options["dropouts"] is not False)
+    lost = np.isnan(rewards[:, -1:]) & (len(outcomes) == 1 or given.dropouts is not False)
     people, stage = np.nonzero(acted | (after & (lost | ~acted.any(axis=1, keepdims=True))))
     last = np.diff(people, append=len(table)) > 0
     gained = rewards[people, stage] if len(outcomes) > 1 else np.where(last, rewards[people, 0], 0)
