@@ -10,6 +10,7 @@ from foretree.cli.learning import Choices, Discount, Horizon, Output, chosen, de
 from foretree.cli.logs import Logs, read, with_log_options
 from foretree.cli.output import Json, Seed
 from foretree.cli.reporting import Report, assessed
+from foretree.support.errors import InputError
 
 if TYPE_CHECKING:
     from foretree.policy.policy import Policy
@@ -25,6 +26,16 @@ def fit(
         bool, typer.Option(help="Estimate the policy's value, which takes four more fits.")
     ] = True,
     seed: Seed = 0,
+    leaves: Annotated[
+        int | None, typer.Option(help="Make the policy a rule of at most so many leaves.")
+    ] = None,
+    budget: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="ACTION=SHARE",
+            help="The most rows that may get an action. Repeatable.",
+        ),
+    ] = None,
     horizon: Horizon = None,
     settings: Choices = None,
     scheduler: Scheduler = None,
@@ -37,6 +48,8 @@ def fit(
     from foretree.planning.bellman import check_discount
 
     choices = chosen(settings, horizon)
+    choices |= {} if leaves is None else {"leaves": leaves}
+    choices |= {"budget": dict(map(_share, budget))} if budget else {}
     check_discount(discount)
     guard([(output, "policy"), (report, "report")], logs, force)
     data = read(logs, options)
@@ -56,3 +69,12 @@ def fit(
             after=assess,
             log=checked.to_json(),
         )
+
+
+def _share(text: str) -> tuple[str, float]:
+    """An action and its share, from `mail=0.2` or `mail=20%`."""
+    action, _, share = (piece.strip() for piece in text.rpartition("="))
+    try:
+        return action, float(share.removesuffix("%")) / (100 if share.endswith("%") else 1)
+    except ValueError:
+        raise InputError(f"--budget takes ACTION=SHARE, such as mail=0.2; not {text!r}.") from None

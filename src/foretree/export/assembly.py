@@ -19,8 +19,6 @@ from foretree.export.tensor import ROWS, Tensor
 from foretree.export.trees import ML_DOMAIN, GraphForest
 from foretree.planning.lookahead import Array
 from foretree.policy.allowed import ASK
-from foretree.policy.anticipating import AnticipatingCore
-from foretree.policy.forests import ForestCore
 from foretree.policy.networks import NetworkCore
 from foretree.policy.policy import Policy
 from foretree.support.errors import InputError
@@ -120,7 +118,7 @@ def _choice(policy: Policy, features: Array, failed: Array, *flags: Array) -> di
         actions = coding.in_units(space, cores.continuous_choice(core, features))
         blank = failed.reshape(-1, *(1 for _ in space.shape))
         return {"action": np.where(blank, np.nan, actions)}
-    if isinstance(core, ForestCore | AnticipatingCore) and isinstance(space, DiscreteActions):
+    if cores.is_exportable(core) and isinstance(space, DiscreteActions):
         (mask, is_given), usual = flags, policy.allowed_actions
         if usual is not None and usual.forest is None:
             mask = refusing(~is_given, ASK, mask)

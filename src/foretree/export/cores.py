@@ -10,17 +10,23 @@ from typing import Any
 import numpy as np
 
 from foretree.export.control import loop, refusing
+from foretree.export.stacks import stage_values
 from foretree.export.tensor import take
 from foretree.export.trees import GraphForest
 from foretree.planning.lookahead import Array, best, look_ahead, scenario_score, with_random
 from foretree.policy.anticipating import AnticipatingCore, Caution, View
+from foretree.policy.budgeted import BudgetedCore
 from foretree.policy.core import Core
 from foretree.policy.forests import ForestCore
 from foretree.policy.model import Model, bounded, mixed
 from foretree.policy.networks import NetworkCore
+from foretree.policy.stacked import StackedCore
+from foretree.support.errors import InputError
 
 
 def looks_ahead(core: Core) -> bool:
+    if isinstance(core, BudgetedCore):
+        return looks_ahead(core.within)
     if isinstance(core, NetworkCore):
         return len(core.candidates) > 0
     return isinstance(core, AnticipatingCore) and core.horizon > 0
@@ -28,24 +34,47 @@ def looks_ahead(core: Core) -> bool:
 
 def without_lookahead(core: Core) -> Core:
     """The core that decides by its forest's own Q-values, or by its actor alone."""
+    if isinstance(core, BudgetedCore):
+        raise InputError(
+            "The budget was set for the policy with its look-ahead. Fit with horizon=0."
+        )
     if isinstance(core, NetworkCore):
         return replace(core, candidates=core.candidates[:0])
     return replace(core, horizon=0) if isinstance(core, AnticipatingCore) else core
 
 
-def discrete_choice(
-    core: ForestCore | AnticipatingCore, features: Array, allowed: Array
-) -> tuple[Array, Array]:
+def is_exportable(core: Core) -> bool:
+    """Whether `discrete_choice` knows the core."""
+    return isinstance(core, ForestCore | AnticipatingCore | StackedCore | BudgetedCore)
+
+
+def discrete_choice(core: Core, features: Array, allowed: Array) -> tuple[Array, Array]:
     """`Core.choose` and `Core.q_values`."""
-    if isinstance(core, ForestCore):
-        ranks = q_values = GraphForest(core.forest).predict(features)[:, :, 0]
-    else:
-        ranks = _ranked(core, _viewed(core.view, features))
-        q_values = ranks.clip(*core.bounds)
-    ranks = np.where(allowed, _spread(ranks, core.tried), -np.inf)
+    ranks, q_values = _ranks_and_values(core, features)
+    ranks = np.where(allowed, ranks, -np.inf)
     stuck = ~(ranks > -np.inf).any(axis=1)
     codes = refusing(stuck, "No action that the log tried is allowed.", ranks.argmax(axis=1))
-    return codes, _spread(q_values, core.tried)
+    return codes, q_values
+
+
+def _ranks_and_values(core: Core, features: Array) -> tuple[Array, Array]:
+    if isinstance(core, BudgetedCore):
+        q_values = _ranks_and_values(core.within, features)[1]
+        return q_values - core.prices, q_values
+    if isinstance(core, AnticipatingCore):
+        ranks = _ranked(core, _viewed(core.view, features))
+        return _spread(ranks, core.tried), _spread(ranks.clip(*core.bounds), core.tried)
+    if isinstance(core, StackedCore):
+        states = _viewed(core.view, features)
+        *earlier, q_values = (
+            _spread(stage_values(each, states), each.tried) for each in core.stages
+        )
+        for test, values in reversed(list(zip(core.tests, earlier, strict=True))):
+            q_values = np.where(test(states)[:, None], values, q_values)
+        return q_values, q_values
+    assert isinstance(core, ForestCore)
+    q_values = _spread(GraphForest(core.forest).predict(features)[:, :, 0], core.tried)
+    return q_values, q_values
 
 
 def continuous_choice(core: NetworkCore, features: Array) -> Array:

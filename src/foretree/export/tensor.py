@@ -22,7 +22,7 @@ Shape = tuple[int, ...]
 _OPERATORS: dict[Any, str] = {
     np.add: "Add", np.subtract: "Sub", np.multiply: "Mul", np.divide: "Div", np.matmul: "MatMul",
     np.maximum: "Max", np.minimum: "Min", np.absolute: "Abs", np.sign: "Sign", np.sqrt: "Sqrt",
-    np.cos: "Cos", np.tanh: "Tanh", np.isnan: "IsNaN", np.isinf: "IsInf",
+    np.exp: "Exp", np.cos: "Cos", np.tanh: "Tanh", np.isnan: "IsNaN", np.isinf: "IsInf",
     np.equal: "Equal", np.greater: "Greater", np.less: "Less", np.invert: "Not",
     np.less_equal: "LessOrEqual", np.bitwise_and: "And", np.bitwise_or: "Or",
 }  # fmt: skip

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from foretree.data.actions import DiscreteActions, declared_space
@@ -23,6 +23,8 @@ def fit(
     discount: float,
     seed: int = 0,
     progress: bool | None = None,
+    leaves: int | None = None,
+    budget: Mapping[Any, float] | None = None,
     **choices: Any,
 ) -> Policy:
     """The best policy that we can get from a log, for discrete or continuous actions.
@@ -32,6 +34,8 @@ def fit(
     Args:
         discount: What a reward one step later is worth now, from 0 to 1.
         progress: Whether to show a bar; by default, only in a terminal.
+        leaves: For discrete actions: make the policy itself a rule of at most so many leaves.
+        budget: For discrete actions: by action, the largest share of rows that may get it.
         choices: Settings to fix by hand rather than choose from the data. The policy's `settings`
             and `notes` say what was chosen and why.
     """
@@ -44,6 +48,11 @@ def fit(
 
         method: Callable[..., Policy] = fit_discrete
         _check_choices(Choices, choices)
+        if isinstance(budget, Mapping):  # as a policy file can hold it
+            budget = {str(label): share for label, share in budget.items()}
+        choices |= {k: v for k, v in {"leaves": leaves, "budget": budget}.items() if v is not None}
+    elif leaves is not None or budget is not None:
+        raise InputError("leaves and budget apply to discrete actions only.")
     else:
         from foretree.learners.continuous.offline import fit_continuous
 

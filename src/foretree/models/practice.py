@@ -8,7 +8,6 @@ import numpy as np
 from foretree.data.split import Split, some_rows
 from foretree.regressors.linear import logistic, softmax
 from foretree.regressors.stack import (
-    SIGNIFICANT,
     Stack,
     blocks,
     contrasts,
@@ -27,6 +26,8 @@ _TREES, _JUDGING_CELLS = 20, 10**6
 _NODE_ROWS, _NODE_ROWS_AN_ACTION = 20, 4
 #: An action counts as never tried in a state if a node of similar rows holds so few on average.
 _NEVER = 0.25
+#: In standard errors: one randomised log in a hundred is taken to have a practice.
+_STATE_MATTERS = 2.33
 #: The log's own propensities are rejected if they are off by this share, and by so many errors.
 _MISFIT, _MISFIT_ERRORS = 0.2, 5
 
@@ -66,7 +67,7 @@ class Support(NamedTuple):
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
         """(rows, actions) booleans. Some action is true in each row."""
-        return np.asarray(self.shares.predict(states)[:, 0] >= self.least)
+        return np.asarray(self.shares.predict(states)[:, 0] > self.least)
 
     @classmethod
     def of(
@@ -226,7 +227,7 @@ class _Contest:
         agreement[judged] = ((truth - plain) * (predicted[..., 1:].mean(axis=2) - plain)).sum(
             axis=1
         )
-        self.state_matters = evidence(agreement, split) > SIGNIFICANT
+        self.state_matters = evidence(agreement, split) > _STATE_MATTERS
 
     def models(self) -> tuple[Chances, dict[int, Chances]]:
         """The mixture from all folds, and for each fold."""

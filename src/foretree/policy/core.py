@@ -12,6 +12,8 @@ from foretree.planning.lookahead import Model
 KINDS = {
     "forest": "foretree.policy.forests:ForestCore",
     "anticipating forest": "foretree.policy.anticipating:AnticipatingCore",
+    "stacked": "foretree.policy.stacked:StackedCore",
+    "budgeted": "foretree.policy.budgeted:BudgetedCore",
     "networks": "foretree.policy.networks:NetworkCore",
 }
 

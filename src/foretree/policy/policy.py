@@ -187,6 +187,9 @@ class Policy:
         method = self.settings.get("method", self.core.kind)
         return f"Policy({method}, {len(self.columns)} columns, actions {self.actions})"
 
+    def __str__(self) -> str:
+        return "\n".join([repr(self), *self.settings.get("rule", ())])
+
     def _features(
         self, observation: Any, history: Any
     ) -> tuple[np.ndarray, bool, np.ndarray | None]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from foretree.report.drawing import number, short
 from foretree.report.sampled import Column, commonest
+from foretree.support.text import roundest
 
 _DEPTH, _CATEGORIES = 4, 24
 SMALLEST_LEAF = 5
@@ -132,7 +133,7 @@ def _best_cuts(column: Column, cells: np.ndarray, centred: np.ndarray) -> Iterat
             best = int(gains.argmax())
             near = np.flatnonzero(gains >= 0.98 * gains[best])
             near = near[np.abs(near - best) <= len(cells) / 100]
-            yield Test(column, _roundest(values[near[0]], values[near[-1] + 1]), blank_passes)
+            yield Test(column, roundest(values[near[0]], values[near[-1] + 1]), blank_passes)
 
 
 def _gains(sums: np.ndarray, counts: np.ndarray, total: int) -> np.ndarray:
@@ -141,17 +142,6 @@ def _gains(sums: np.ndarray, counts: np.ndarray, total: int) -> np.ndarray:
     return np.asarray(
         large * np.square(sums).sum(axis=-1) / np.maximum(counts * (total - counts), 1)
     )
-
-
-def _roundest(low: float, high: float) -> float:
-    """The number with the fewest digits that is at least `low` and below `high`."""
-    low, high = float(low), float(high)
-    first = -math.ceil(math.log10(max(abs(low), abs(high)))) - 1
-    for digits in range(first, first + 17):
-        for value in (round((low + high) / 2, digits), round(low, digits)):
-            if low <= value < high:
-                return value
-    return low
 
 
 def _range(tests: list[tuple[Test, bool]]) -> str:

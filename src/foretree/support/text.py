@@ -1,5 +1,6 @@
 """Plain text for people."""
 
+import math
 import textwrap
 from collections.abc import Iterable
 
@@ -18,3 +19,14 @@ def titled(lines: Iterable[tuple[str, str]]) -> str:
         for title, text in lines
         if text
     )
+
+
+def roundest(low: float, high: float) -> float:
+    """The number with the fewest digits that is at least `low` and below `high`."""
+    low, high = float(low), float(high)
+    first = -math.ceil(math.log10(max(abs(low), abs(high)))) - 1
+    for digits in range(first, first + 17):
+        for value in (round((low + high) / 2, digits), round(low, digits)):
+            if low <= value < high:
+                return value
+    return low

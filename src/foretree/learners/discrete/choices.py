@@ -43,6 +43,11 @@ class Choices:
             )
 
     @property
+    def need_trees(self) -> bool:
+        """Whether a setting was given that only the trees, or their model, have."""
+        return bool(self.smoothing or self.model or self.horizon)
+
+    @property
     def smoothing(self) -> dict[str, float]:
         given = {name: getattr(self, name) for name in ("node_size", "pooling", "shrinkage")}
         fixed = {name: value for name, value in given.items() if value is not None}

@@ -10,7 +10,7 @@ from foretree.learners.discrete.convergence import fixed_point
 from foretree.learners.discrete.problem import ROUNDS, Problem, Round, schedule
 from foretree.learners.discrete.smoothing import MOST_SHRINKAGE, Choice, choose_smoothing
 from foretree.policy.anticipating import Caution
-from foretree.regressors.trees.averaging import NO_EFFECT, Averager, Smoothing, shared_trees
+from foretree.regressors.trees.averaging import NO_EFFECT, Averager, shared_trees
 from foretree.regressors.trees.forest import Forest
 
 
@@ -30,10 +30,7 @@ def observed_rounds(
     rows = np.arange(len(problem.here))
     shares = None if practice is None else practice.predict(problem.states)[:, 0]
     values, iterations = np.zeros(len(rows)), 0
-    smoothing = Smoothing().changed(**fixed)
-    choice = Choice(
-        smoothing, 0.0, np.full(len(rows), problem.data.rewards.mean()), shown=not sceptical
-    )
+    choice = Choice.first(problem, fixed, shown=not sceptical)
 
     def averaging(targets: np.ndarray, choice: Choice, count: int) -> Averager:
         trees = shared_trees(
@@ -44,7 +41,8 @@ def observed_rounds(
             rng=rng,
         )
         return Averager(
-            trees, problem.states, problem.here, problem.actions, problem.n_actions, problem.states
+            *(trees, problem.states, problem.here, problem.actions, problem.n_actions),
+            *(problem.states, problem.data.weights),
         )
 
     def margin(choice: Choice) -> Caution:
@@ -64,27 +62,28 @@ def observed_rounds(
 
     for number, (n_trees, tolerance) in enumerate(schedule(choices.trees), 1):
         targets, last = problem.targets(values), number == ROUNDS
-        # Held-out rows cannot vouch for a goal reached a handful of times: spread its value first.
-        rare_goal = number == 1 and not sceptical and 0 < np.sum(targets != np.median(targets)) < 10
-        if not (problem.is_exact or rare_goal):
-            choice = choose_smoothing(problem, targets, choice, fixed, rng)
+        if not problem.face_value:
+            smoothed = choose_smoothing(problem, targets, choice, fixed, rng)
+            # Smoothing would erase a goal that was seldom reached, before its value has spread.
+            choice = smoothed if number > 1 or sceptical or smoothed.is_noisy else choice
+        held_out = None if choice.residuals is None else (targets, choice.residuals)
         averager = averaging(targets, choice, n_trees)
         solution = fixed_point(
             partial(step, averager, choice),
             values,
             discount=problem.discount,
             bounds=problem.bounds,
-            tolerance=1e-9 if problem.is_exact else tolerance,
+            tolerance=1e-9 if problem.face_value else tolerance,
             limit=choices.max_iterations,
             # On an exact table, repetition reaches the very values that tell near-ties apart.
-            plain_steps=min(len(problem.states), 300) if problem.is_exact else 0,
+            plain_steps=min(len(problem.states), 300) if problem.face_value else 0,
         )
         values, iterations = solution.values, iterations + solution.iterations
         final = problem.targets(values)
         q_forest = averager.forest(final, choice.smoothing)
         baseline = choice.baseline + (final - targets).mean()
         choice = choice._replace(baseline=baseline)
-        if last and not (problem.is_exact or problem.is_table) and sum(choice.smoothing) > 10:
+        if last and not problem.face_value and sum(choice.smoothing) > 10:
             # Values may vary over states far more sharply than the actions' effects do. Then the
             # effects are better fitted apart, on what the state leaves unexplained.
             whole = choose_smoothing(problem, final, choice, fixed, rng)
@@ -97,4 +96,13 @@ def observed_rounds(
                 level = averager.forest(final, choice.smoothing._replace(shrinkage=NO_EFFECT))
                 effects = averaging(rest, apart, n_trees).forest(rest, apart.smoothing)
                 q_forest, choice = Forest.join([level, effects]), apart
-        yield Round(q_forest, choice.smoothing, margin(choice), iterations, solution.converged)
+        follows = shares is not None and choice.smoothing.shrinkage >= NO_EFFECT
+        yield Round(
+            q_forest,
+            choice.smoothing,
+            margin(choice),
+            iterations,
+            solution.converged,
+            follows,
+            held_out,
+        )

@@ -1,38 +1,73 @@
-"""`fit` for discrete actions: fitted Q iteration that looks ahead where it can trust a model."""
+"""`fit` for discrete actions: the stack, trees, or trees with a model, as the log bears out."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from foretree.data.split import some_rows
 from foretree.data.transitions import Transitions
+from foretree.learners.discrete import notes
+from foretree.learners.discrete.budget import shares_of, with_budget
 from foretree.learners.discrete.choices import Choices
+from foretree.learners.discrete.effects import Decisions, StageFit
 from foretree.learners.discrete.imagined import imagined_rounds
+from foretree.learners.discrete.intercepts import without_intercepts
+from foretree.learners.discrete.iteration import Iterate, challenge, iterated_fits
 from foretree.learners.discrete.observed import observed_rounds
-from foretree.learners.discrete.practice import logged_practice
 from foretree.learners.discrete.problem import ROUNDS, Problem, Round
-from foretree.learners.discrete.trust import looking_ahead_pays, trusted_model
+from foretree.learners.discrete.rule import MOST_LEAVES, as_rule
+from foretree.learners.discrete.smoothing import face_value_stands
+from foretree.learners.discrete.stages import Stages
+from foretree.learners.discrete.trust import Trust, looking_ahead_pays, trusted_model
 from foretree.learners.published.ernst import tried_actions
+from foretree.models.practice import action_shares, node_size
 from foretree.policy.anticipating import AnticipatingCore
 from foretree.policy.policy import Policy
-from foretree.regressors.trees.averaging import NO_EFFECT
-from foretree.support.errors import keeping
+from foretree.policy.stacked import StackedCore, StageTest
+from foretree.regressors.trees.forest import Forest
+from foretree.support.errors import InputError, keeping, require_whole
 from foretree.support.parallel import one_blas_thread
 from foretree.support.progress import progress_bar
 
+#: Budgets for long episodes: the rows that the stack iterates on; the trees' table of Q-values;
+#: and the states times actions from which trees learn each action's share.
+_STACK_ROWS, _TREE_VALUES, _SHARE_CELLS = 200_000, 30_000_000, 400_000
+
 
 def fit_discrete(
-    data: Transitions, *, discount: float, seed: int, progress: bool | None, **choices: Any
+    data: Transitions,
+    *,
+    discount: float,
+    seed: int,
+    progress: bool | None,
+    leaves: int | None = None,
+    budget: Mapping[Any, float] | None = None,
+    **choices: Any,
 ) -> Policy:
     """See `foretree.fit`. `choices` are the fields of `Choices`."""
-    policy, notes = None, tried_actions(data)[1]
-    with keeping(lambda: policy), progress_bar("Fitting", ROUNDS, progress) as advance:
-        for better in policies(data, discount, Choices(**choices), np.random.default_rng(seed)):
-            policy = replace(better, notes=notes + better.notes)
+    if leaves is not None:
+        require_whole("leaves", leaves, 1)
+        if leaves > MOST_LEAVES:
+            raise InputError(f"leaves must be at most {MOST_LEAVES}, not {leaves}.")
+    if budget is not None:
+        shares_of(budget, data.action_space)
+    policy, untried, rng = None, tried_actions(data)[1], np.random.default_rng(seed)
+    # A policy from a fit that was stopped would not keep to the rule's size or to the budget.
+    whole = leaves is None and budget is None
+    with (
+        keeping(lambda: policy if whole else None),
+        progress_bar("Fitting", ROUNDS, progress) as advance,
+    ):
+        for better in policies(data, discount, Choices(**choices), rng, must_rank=bool(budget)):
+            policy = replace(better, notes=untried + better.notes)
             advance()
     assert policy is not None
-    return policy
+    with one_blas_thread():
+        if leaves is not None:
+            return as_rule(policy, data, int(leaves), budget)
+        return policy if budget is None else with_budget(policy, data, budget)
 
 
 def policies(
@@ -43,8 +78,9 @@ def policies(
     *,
     own_log: bool = False,
     daring: bool = False,
+    must_rank: bool = False,
 ) -> Iterator[Policy]:
-    """A better policy after each growth of the trees.
+    """Ever better policies, of which the last is the result.
 
     In our `own_log`, practice is only earlier guesses, so it just settles ties. A `daring` policy,
     for exploring, heads for the states that its model does not know.
@@ -52,55 +88,102 @@ def policies(
     # Threaded linear algebra would make the result depend on the number of cores.
     with one_blas_thread():
         problem = Problem.of(data, discount, rng)
-        practice, is_real = logged_practice(problem, rng) if choices.caution else (None, False)
-        reason, model, horizon, drift = trusted_model(problem, choices, own_log, daring, rng)
-        if model is None:
-            rounds = observed_rounds(problem, practice, choices, is_real and not own_log, rng)
+        problem = replace(problem, face_value=face_value_stands(problem, rng), must_rank=must_rank)
+        is_image = problem.states.dtype == np.uint8
+        may_stack = not (own_log or problem.face_value or is_image or choices.need_trees)
+        if may_stack and (stages := Stages.of(problem)):
+            problem = problem if stages.tests else without_intercepts(problem, rng)
+            yield _stacked(problem, choices, stages.fit(problem, choices, rng), stages.tests)
+            return
+        trust = trusted_model(problem, choices, own_log, daring, rng)
+        if may_stack := may_stack and trust.model is None:
+            problem = without_intercepts(problem, rng)
+        decisions = None if own_log else Decisions.of(problem, np.arange(len(data)), rng)
+        if may_stack and decisions and len(problem.states) * problem.n_actions > _TREE_VALUES:
+            for each_fit in iterated_fits(problem, decisions, problem.data.rewards, choices, rng):
+                yield _iterated(problem, choices, each_fit)
+            return
+        randomised = decisions is not None and decisions.practice.randomised
+        shares = _shares(problem, randomised, rng) if choices.caution else None
+        if trust.model is None:
+            sceptical = bool(choices.caution) and not (own_log or randomised)
+            rounds = observed_rounds(problem, shares, choices, sceptical, rng)
         else:
-            rounds = imagined_rounds(problem, practice, choices, model, rng)
+            rounds = imagined_rounds(problem, shares, choices, trust.model, rng)
         for number, each in enumerate(rounds, 1):
-            core = AnticipatingCore(
-                problem.view,
-                each.q_forest,
-                problem.tried,
-                np.array(problem.bounds),
-                problem.discount,
-                practice,
-                each.caution,
-                model,
-                horizon,
-            )
-            may_drop = horizon and choices.horizon is None and number == ROUNDS
-            if may_drop and not looking_ahead_pays(core, problem, drift):
-                core = replace(core, horizon=0)
-                reason = "No look-ahead: it would gain less than the model's error could explain."
-            settings = {
-                "method": "anticipating_fqi",
-                **asdict(choices),
-                **(each.smoothing._asdict() if each.smoothing else {}),
-                "model": model is not None,
-                "horizon": core.horizon,
-                "iterations": each.iterations,
-                "converged": each.converged,
-            }
-            notes = (reason, *_explained(problem, each))
-            yield Policy(core, data.schema, data.action_space, discount, settings, notes)
+            yield _anticipating(problem, choices, trust, shares, each, number == ROUNDS)
+            # By now the trees' targets hold the later rewards too, so the stack can challenge them.
+            due = may_stack and number == ROUNDS - 1 and len(data) <= _STACK_ROWS
+            if due and decisions and (winner := challenge(problem, decisions, each, choices, rng)):
+                yield _iterated(problem, choices, winner)
+                return
 
 
-def _explained(problem: Problem, last: Round) -> Iterator[str]:
-    if last.smoothing is None:
-        yield "The model filled in the actions that the log did not take."
-    elif problem.is_exact:
-        yield "Rows are taken at face value: none disagree, and they repeat or are too few to test."
-    elif last.smoothing.shrinkage >= NO_EFFECT:
-        yield "Held-out rows show no effect of the action, so the policy follows logged practice."
-    else:
-        size, pooling, shrinkage = last.smoothing
-        yield (
-            f"Held-out rows were predicted best by nodes of {size} rows or more, with "
-            f"{pooling:.0f} rows' weight on similar states and {shrinkage:g} on the state's mean."
-        )
-    if last.converged:
-        yield f"Converged after {last.iterations} iterations."
-    else:
-        yield f"Not converged after {last.iterations} iterations: raise max_iterations."
+def _iterated(problem: Problem, choices: Choices, last: Iterate) -> Policy:
+    policy = _stacked(problem, choices, [last.fit], ())
+    settings = {**policy.settings, "iterations": last.number, "converged": last.settled}
+    return replace(
+        policy, settings=settings, notes=(*policy.notes, notes.of_fits(last.number, last.settled))
+    )
+
+
+def _stacked(
+    problem: Problem, choices: Choices, fits: list[StageFit], tests: tuple[StageTest, ...]
+) -> Policy:
+    core, data = StackedCore(problem.view, tuple(fit.stage for fit in fits), tests), problem.data
+    stages = [
+        {name: getattr(fit, name) for name in ("randomised", "evidence", "departs", "weights")}
+        for fit in fits
+    ]
+    settings = {"method": "stacked_q_learning", **vars(choices), "model": False, "horizon": 0}
+    settings |= {"stages": stages, "iterations": len(fits), "converged": True}
+    settings["follows_practice"] = not any(fit.departs or fit.randomised for fit in fits)
+    said = notes.of_stack(fits, data.action_space, problem.must_rank)
+    return Policy(core, data.schema, data.action_space, problem.stated_discount, settings, said)
+
+
+def _shares(problem: Problem, randomised: bool, rng: np.random.Generator) -> Forest | None:
+    """Trees for each action's share. Of random actions, they only tell which were never tried."""
+    if (count := problem.n_actions) == 1:
+        return None
+    total, most = len(problem.here), _SHARE_CELLS // count
+    rows = some_rows(total, total if len(problem.states) <= most else most, rng)
+    states = problem.states[problem.here[rows]]
+    size = 2 if problem.face_value else node_size(states, count)
+    forest = action_shares(states, problem.actions[rows], count, size, rng)
+    return (
+        None
+        if randomised and forest.predict(states[np.unique(problem.here[rows], True)[1]]).all()
+        else forest
+    )
+
+
+def _anticipating(
+    problem: Problem,
+    choices: Choices,
+    trust: Trust,
+    shares: Forest | None,
+    last: Round,
+    final: bool,
+) -> Policy:
+    reason, model, horizon, drift = trust
+    core = AnticipatingCore(
+        *(problem.view, last.q_forest, problem.tried, np.array(problem.bounds), problem.discount),
+        *(shares, last.caution, model, horizon),
+    )
+    may_drop = horizon and choices.horizon is None and final
+    if may_drop and not looking_ahead_pays(core, problem, drift):
+        core = replace(core, horizon=0)
+        reason = "No look-ahead: it would gain less than the model's error could explain."
+    settings = {
+        "method": "anticipating_fqi",
+        **vars(choices),
+        **(last.smoothing._asdict() if last.smoothing else {}),
+        "model": model is not None,
+        "horizon": core.horizon,
+        "iterations": last.iterations,
+        "converged": last.converged,
+        "follows_practice": last.follows_practice,
+    }
+    data, said = problem.data, (reason, *notes.of_trees(problem, last))
+    return Policy(core, data.schema, data.action_space, problem.stated_discount, settings, said)

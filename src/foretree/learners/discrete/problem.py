@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from foretree.data.actions import DiscreteActions
+from foretree.data.split import Split
 from foretree.data.transitions import Transitions
 from foretree.planning.bellman import backup, best_values, value_bounds
 from foretree.policy.anticipating import Caution, View
@@ -13,9 +15,7 @@ from foretree.regressors.trees.averaging import Smoothing
 from foretree.regressors.trees.forest import Forest
 from foretree.regressors.trees.grow import distinct_rows
 
-FOLDS = 4
 ROUNDS = 3  # growths of the trees
-_FEW_ROWS = 12
 
 
 def schedule(n_trees: int) -> list[tuple[int, float]]:
@@ -31,6 +31,9 @@ class Round(NamedTuple):
     caution: Caution
     iterations: int
     converged: bool
+    follows_practice: bool = False
+    #: Without a model: the targets that chose the smoothing, and their held-out residuals.
+    held_out: tuple[np.ndarray, np.ndarray] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +49,10 @@ class Problem:
     there: np.ndarray
     actions: np.ndarray  #: each row's place among the tried actions
     episodes: np.ndarray  #: numbered from 0
-    folds: np.ndarray  #: whole episodes, or long stretches of them, share a fold
+    split: Split
+    face_value: bool = False  #: whether rows are taken to have no noise
+    #: Whether rows must be ranked, as for a budget, however weak the evidence for their order.
+    must_rank: bool = False
 
     @classmethod
     def of(cls, data: Transitions, discount: float, rng: np.random.Generator) -> Self:
@@ -58,50 +64,39 @@ class Problem:
         there = here.copy()
         there[~data.terminated] = places[len(data) :]
         episodes = np.unique(data.episodes, return_inverse=True)[1]
-        stretches = episodes
-        if episodes.max() < 20:  # too few to share out: cut the log into 40 parts as well
-            parts = np.arange(len(data)) * 40 // len(data)
-            stretches = np.unique(episodes * 40 + parts, return_inverse=True)[1]
-        folds = rng.permutation(stretches.max() + 1)[stretches] % FOLDS
+        split = Split.of(episodes, rng)
         tried = data.action_counts() > 0
         actions = (np.cumsum(tried) - 1)[data.encoded_actions]
         return cls(
-            data, discount, tried, view, view(both[first]), here, there, actions, episodes, folds
+            data, discount, tried, view, view(both[first]), here, there, actions, episodes, split
         )
 
     @property
     def n_actions(self) -> int:
         return int(self.tried.sum())
 
+    @property
+    def folds(self) -> np.ndarray:
+        return self.split.folds
+
+    @cached_property
+    def doses(self) -> np.ndarray | None:
+        """Each declared action's number, if all are numbers, which then may well be in order."""
+        space = self.data.action_space
+        assert isinstance(space, DiscreteActions)
+        numeric = not any(isinstance(label, str) for label in space.labels)
+        return np.array(space.labels, float) if numeric else None
+
     @cached_property
     def discount(self) -> float:
         """At 1, going round in circles would tie with reaching the goal, so stay just below it."""
         if self.stated_discount < 1:
             return self.stated_discount
-        return 1 - (1e-7 if self.is_exact else 0.01 * (self.episodes.max() + 1) / len(self.here))
+        return 1 - (1e-7 if self.face_value else 0.01 * (self.episodes.max() + 1) / len(self.here))
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
         return value_bounds(self.data.rewards, self.discount)
-
-    @cached_property
-    def is_table(self) -> bool:
-        """Whether states mostly repeat, as they do when there are few of them."""
-        return bool((np.bincount(self.here)[self.here] > 1).mean() > 0.5)
-
-    @cached_property
-    def is_exact(self) -> bool:
-        """Whether to take every row at face value.
-
-        That is if none disagree, and they repeat, list a table, or are too few to hold any out.
-        """
-        _, first, cells = np.unique(self.here * self.n_actions + self.actions, True, True)
-        outcomes = self.there, self.data.rewards, self.data.terminated
-        agree = all((outcome == outcome[first][cells]).all() for outcome in outcomes)
-        repeats = len(first) < 0.75 * len(cells)
-        complete = len(first) >= 0.9 * self.n_actions * len(np.unique(self.here))
-        listed = (self.is_table and complete) or (len(cells) < 50 and (self.is_table or complete))
-        return agree and (repeats or listed or len(cells) < _FEW_ROWS)
 
     @cached_property
     def tie_break(self) -> float:

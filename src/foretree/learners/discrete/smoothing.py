@@ -1,11 +1,13 @@
 """Choosing from held-out rows how much the trees that actions share should smooth."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from foretree.learners.discrete.problem import FOLDS, Problem
+from foretree.data.split import FOLDS, LEAST_BLOCKS
+from foretree.learners.discrete.problem import Problem
+from foretree.regressors.stack import standard_errors, usable_folds
 from foretree.regressors.trees.averaging import (
     NO_EFFECT,
     NO_POOLING,
@@ -22,6 +24,8 @@ _GRID = {
     "node_size": (2, 5, 10, 20, 40, 80, 160, 400, 1000, 4000),
 }
 _EVIDENCE = 4.0  # standard errors; many, as the same rows also chose the smoothing
+_NOISE = 3.0  # standard errors by which smoothing must win to show that rows are noisy
+_JUDGING_STATES = 30_000  # a budget
 
 
 class Choice(NamedTuple):
@@ -29,6 +33,36 @@ class Choice(NamedTuple):
     error: float  #: the root mean square error on held-out rows
     baseline: np.ndarray  #: for each row, its state's mean target, as held out where it was
     shown: bool  #: whether the action has been shown to matter
+    residuals: np.ndarray | None = None  #: held out; NaN for rows that were not
+    is_noisy: bool = False  #: whether smoothing clearly beat taking the rows at face value
+
+    @classmethod
+    def first(cls, problem: Problem, fixed: dict[str, float], shown: bool) -> Self:
+        """No smoothing but what is `fixed`."""
+        rewards = problem.data.rewards
+        return cls(Smoothing().changed(**fixed), 0.0, np.full(len(rewards), rewards.mean()), shown)
+
+
+def face_value_stands(problem: Problem, rng: np.random.Generator) -> bool:
+    """Whether rows can be taken to have no noise.
+
+    That guess falls if two rows disagree, or if smoothing predicts held-out rows clearly better.
+    Those cannot judge a handful of rows, nor a table that lists each action of each state.
+    """
+    data, states = problem.data, len(np.unique(problem.here))
+    _, first, cells = np.unique(problem.here * problem.n_actions + problem.actions, True, True)
+    if any(
+        (each != each[first][cells]).any()
+        for each in (problem.there, data.rewards, data.terminated)
+    ):
+        return False
+    if len(data) < LEAST_BLOCKS or states < len(first) == states * problem.n_actions:
+        return True
+    if states == len(data):  # no two rows could have disagreed
+        return False
+    return not choose_smoothing(
+        problem, data.rewards, Choice.first(problem, {}, True), {}, rng
+    ).is_noisy
 
 
 def choose_smoothing(
@@ -42,16 +76,17 @@ def choose_smoothing(
 
     Actions are taken to have no effect unless one was shown earlier, or is now.
     """
-    start, _, baseline, shown = earlier
+    start, baseline, shown = earlier.smoothing, earlier.baseline, earlier.shown
     least = least_node_size(len(problem.states), len(problem.here), problem.n_actions)
     folds, held = [], list[np.ndarray]()
-    for fold in np.unique(problem.folds):
+    weights = np.ones(len(targets)) if problem.data.weights is None else problem.data.weights
+    for fold in usable_folds(problem.split):
+        if min(sum(map(len, held)), len(problem.states)) > _JUDGING_STATES:
+            break
         inside, outside = (
             np.flatnonzero(problem.folds != fold),
             np.flatnonzero(problem.folds == fold),
         )
-        if not len(inside) or (sum(each.size for each in held) > 30_000 and not problem.is_table):
-            break
         trees = shared_trees(
             *(problem.states, problem.here[inside], problem.actions[inside], problem.n_actions),
             *(targets[inside], baseline[inside]),
@@ -68,6 +103,7 @@ def choose_smoothing(
             problem.actions[inside],
             problem.n_actions,
             problem.states[queries],
+            weights[inside],
         )
         folds.append((averager, targets[inside], asked, problem.actions[outside]))
         held.append(outside)
@@ -126,4 +162,8 @@ def choose_smoothing(
     if len(rows) < len(baseline):
         averager, known, *_ = folds[0]
         baseline = averager.forest(known, plain).predict(problem.states)[problem.here, 0, 0]
-    return Choice(best, float(np.sqrt(loss(best))), baseline, shown)
+    residuals, gains = np.full(len(targets), np.nan), np.zeros(len(targets))
+    residuals[rows] = targets[rows] - predicted(best)
+    gains[rows] = np.square(targets[rows] - predicted(Smoothing())) - residuals[rows] ** 2
+    is_noisy = standard_errors(gains, problem.split) > _NOISE
+    return Choice(best, float(np.sqrt(loss(best))), baseline, shown, residuals, is_noisy)

@@ -101,7 +101,7 @@ def _obstacle(problem: Problem) -> str | None:
         return "only the immediate reward counts"
     if problem.states.shape[1] > _MODEL_COLUMNS:
         return f"the observations have over {_MODEL_COLUMNS} features, too many for a model"
-    if problem.is_table:
+    if (np.bincount(problem.here)[problem.here] > 1).mean() > 0.5:
         return "the states are few and repeat, so they are looked up"
     if problem.data.next_allowed is not None and not problem.data.next_allowed[goes_on].all():
         return "a model cannot tell which actions will be allowed"

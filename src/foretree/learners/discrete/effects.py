@@ -1,0 +1,130 @@
+"""One regression of the stacked learner: a level, the actions' effects, and their evidence."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from foretree.data.split import Split
+from foretree.learners.discrete.choices import Choices
+from foretree.learners.discrete.problem import Problem
+from foretree.models.practice import Practice, Support
+from foretree.policy.stacked import Margins, Stage, rarity
+from foretree.regressors import stack
+from foretree.regressors.stack import SIGNIFICANT, CrossFit, Treatments, blocks
+
+_TIE_BREAK = 1e-6  # effects that have not been shown count this little
+
+
+class StageFit(NamedTuple):
+    stage: Stage
+    weights: dict[str, float]  #: of the candidates for the effects
+    #: In standard errors: that the effects add to practice or, if actions were randomised, to the
+    #: best single action.
+    evidence: float
+    departs: bool  #: whether that is enough
+    randomised: bool
+    residuals: np.ndarray  #: (rows,) held out
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """The rows that one `Stage` is fitted to, with what does not depend on their targets."""
+
+    states: np.ndarray
+    tried: np.ndarray  #: (actions,) booleans
+    treatments: Treatments
+    weights: np.ndarray
+    split: Split
+    practice: Practice
+    support: Support | None
+    must_rank: bool
+
+    @classmethod
+    def of(cls, problem: Problem, rows: np.ndarray, rng: np.random.Generator) -> Self:
+        data, states = problem.data, problem.states[problem.here[rows]]
+        tried = np.bincount(data.encoded_actions[rows], minlength=len(problem.tried)) > 0
+        taken, count = (np.cumsum(tried) - 1)[data.encoded_actions[rows]], int(tried.sum())
+        doses = None if problem.doses is None else problem.doses[tried]
+        allowed = None if data.allowed is None else data.allowed[rows][:, tried]
+        allowed = None if allowed is None or allowed.all() else allowed
+        stated = None if data.propensities is None else data.propensities[rows]
+        split = Split._make(part[rows] for part in problem.split)
+        practice = Practice.of(
+            states, taken, count, split, rng, allowed=allowed, stated=stated, doses=doses
+        )
+        support = None if practice.randomised else Support.of(states, taken, count, rng, doses)
+        weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
+        given, weights = Treatments(taken, practice.chances, doses), weights / weights.mean()
+        return cls(states, tried, given, weights, split, practice, support, problem.must_rank)
+
+    def fit(
+        self,
+        targets: np.ndarray,
+        choices: Choices,
+        rng: np.random.Generator,
+    ) -> StageFit:
+        """The R-learner (Nie and Wager, 2021)."""
+
+        def regressed(y: np.ndarray, treatments: Treatments | None = None) -> CrossFit:
+            return stack.fit(
+                *(self.states, y, self.weights),
+                split=self.split,
+                rng=rng,
+                treatments=treatments,
+                n_trees=choices.trees,
+            )
+
+        level = regressed(targets)
+        effects = regressed(rest := targets - level.held_out, self.treatments)
+        needed, randomised = choices.caution * SIGNIFICANT, self.practice.randomised
+        if randomised:
+            gap, left = (
+                effects.held_out - effects.held_out_constant,
+                rest - effects.held_out_constant,
+            )
+            evidence, margins = stack.evidence(self.weights * gap * left, self.split), Margins()
+        else:
+            evidence, margins = self._against_practice(rest, effects.held_out, needed)
+        departs = evidence > needed or not needed
+        chosen = effects.model if departs or self.must_rank else effects.constant
+        # The first level was that of practice. This one goes with the effects, whatever is done.
+        own, taken = np.empty(len(targets)), self.treatments.taken
+        for rows in blocks(*self.treatments.chances.shape):
+            values = chosen.predict(self.states[rows])
+            own[rows] = values[np.arange(len(values)), taken[rows]]
+        level = regressed(targets - margins.trust * own)
+        residuals = rest - effects.held_out
+        # So that a lucky row cannot carry a rare action, each gets one imaginary unlucky row.
+        coefficients = chosen.coefficients.copy()
+        coefficients[0] -= needed * residuals.std() / np.bincount(taken)
+        chosen = replace(chosen, coefficients=coefficients)
+        stage = Stage(self.tried, level.model, chosen, self.practice.model, self.support, margins)
+        return StageFit(stage, effects.weights, evidence, departs, randomised, residuals)
+
+    def _against_practice(
+        self, rest: np.ndarray, effects: np.ndarray, needed: float
+    ) -> tuple[float, Margins]:
+        """The evidence that held-out `effects` add to the guess that rarer actions are worse.
+
+        If it is enough they count, and that guess explains only what they leave.
+        """
+        chances, weights = self.treatments.chances, self.weights
+        usual = -np.concatenate(
+            [
+                self.treatments.contrast(rarity(chances[rows]), rows)
+                for rows in blocks(*chances.shape)
+            ]
+        )
+
+        def slope(y: np.ndarray) -> float:
+            return float(weights @ (usual * y) / max(weights @ usual**2, 1.0))
+
+        gap, left = effects, rest
+        if slope(rest) > 0:
+            gap, left = effects - slope(effects) * usual, rest - slope(rest) * usual
+        evidence = stack.evidence(weights * gap * left, self.split)
+        trust = 1.0 if evidence > needed or not needed else _TIE_BREAK
+        noise = max(float(rest.std()), np.finfo(float).eps * float(np.abs(effects).max()), 1e-300)
+        rare = max(slope(rest - trust * effects), noise / np.sqrt(len(rest))) if needed else 0.0
+        return evidence, Margins(trust, float(rare), noise)

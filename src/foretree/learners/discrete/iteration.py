@@ -1,0 +1,130 @@
+"""Fitted Q iteration with the stack, for episodes that are long or do not show their stage."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from foretree.learners.discrete.choices import Choices
+from foretree.learners.discrete.convergence import fixed_point
+from foretree.learners.discrete.effects import Decisions, StageFit
+from foretree.learners.discrete.problem import Problem, Round
+from foretree.learners.discrete.smoothing import Choice, choose_smoothing
+from foretree.planning.bellman import best_values
+from foretree.regressors.stack import blocks, contrasts, standard_errors
+
+_MOST_FITS, _BACKUP_CELLS = 6, 10**9  # budgets: fits, and Q-values computed between two of them
+#: Targets have settled when they move by less than this share of the noise in them.
+_SETTLED = 0.25
+_HOPELESS = 3  # standard errors: a stack that starts so far behind the trees is not iterated
+
+
+class Iterate(NamedTuple):
+    fit: StageFit
+    targets: np.ndarray
+    number: int  #: from 1
+    settled: bool
+
+
+def challenge(
+    problem: Problem, decisions: Decisions, trees: Round, choices: Choices, rng: np.random.Generator
+) -> Iterate | None:
+    """The stack's result, if it settles and predicts held-out rows better than the trees do.
+
+    Each learner's own targets are the easier for it, so both are tried on both.
+    """
+    if trees.held_out is None or trees.smoothing is None:
+        return None
+
+    def gains(rival: np.ndarray | None, own: Iterate) -> np.ndarray:
+        assert rival is not None
+        return np.asarray(np.nan_to_num(rival**2 - own.fit.residuals**2) * decisions.weights)
+
+    targets, residuals = trees.held_out
+    iterates = iterated_fits(problem, decisions, targets, choices, rng)
+    away = gains(residuals, next(iterates))
+    if standard_errors(away, problem.split) < -_HOPELESS:
+        return None
+    *_, last = iterates
+    if not last.settled:
+        return None
+    start = Choice(trees.smoothing, 0.0, np.full(len(targets), last.targets.mean()), shown=True)
+    home = gains(choose_smoothing(problem, last.targets, start, {}, rng).residuals, last)
+    return last if (away + home).sum() > 0 else None
+
+
+def iterated_fits(
+    problem: Problem,
+    decisions: Decisions,
+    targets: np.ndarray,
+    choices: Choices,
+    rng: np.random.Generator,
+) -> Iterator[Iterate]:
+    """Each fit, starting with that to `targets`."""
+    seed, settled = rng.integers(2**63), False
+    for number in range(_MOST_FITS):
+        fit = decisions.fit(targets, choices, np.random.default_rng(seed))
+        yield Iterate(fit, targets, number + 1, settled)
+        if settled:
+            return
+        before, targets = targets, _solved(problem, decisions, fit, choices, rng)
+        settled = bool(number and np.std(targets - before) <= _SETTLED * np.std(fit.residuals))
+
+
+def _solved(
+    problem: Problem,
+    decisions: Decisions,
+    fit: StageFit,
+    choices: Choices,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """The targets at the fixed point of linear Q-learning on the terms that the fit has found.
+
+    Each backup would otherwise take a fit of the whole stack. Its trees stay as they are, and each
+    of its coefficients may change by about its own size.
+    """
+    stage, data, taken = fit.stage, problem.data, decisions.treatments.taken
+    noise = max(float(fit.residuals.std()), problem.tie_break)
+    lines = stage.level.terms.is_linear
+    sizes = np.abs(stage.level.coefficients[:, 0]) + noise * lines
+    sizes[0] = 1e3 * noise  # the constant is all but free
+    # Each effect's term is scaled as a whole. The constant's may also change its shape.
+    shapes = noise * contrasts(len(stage.effects.coefficients.T), decisions.treatments.doses, rng).T
+    profiles = np.vstack(
+        [stage.margins.trust * stage.effects.coefficients, shapes * stage.margins.trust]
+    )
+    owners = np.append(np.arange(len(stage.effects.terms)), np.zeros(len(shapes), int))
+
+    def terms(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return stage.level.terms(states) * sizes, stage.effects.terms(states)[:, owners]
+
+    levels, effects = terms(decisions.states)
+    design = np.hstack([levels, effects * profiles.T[taken]]) / noise
+    weighted = design.T * decisions.weights
+    solver = np.linalg.solve(weighted @ design + np.eye(len(weighted)), weighted) / noise
+    following = problem.states[problem.there]
+    levels, effects = terms(following)
+    parts = list(blocks(len(data), len(stage.tried)))
+    own, tops = np.empty((2, len(data)))
+    gaps = np.empty((len(data), len(profiles.T)), np.float32)
+    for rows in parts:
+        q_values = stage.q_values(decisions.states[rows])[:, stage.tried]
+        own[rows] = q_values[np.arange(len(q_values)), taken[rows]]
+        q_values = stage.q_values(following[rows])[:, stage.tried]
+        tops[rows] = q_values.max(axis=1)
+        gaps[rows] = (q_values - tops[rows, None]) / noise
+
+    def step(values: np.ndarray) -> np.ndarray:
+        of_level, of_effects = np.split(solver @ (problem.targets(values) - own), [len(sizes)])
+        values = tops + levels @ of_level
+        for rows in parts:
+            allowed = None if data.next_allowed is None else data.next_allowed[rows][:, stage.tried]
+            changes = effects[rows] @ (of_effects[:, None] * profiles / noise)
+            values[rows] += noise * best_values(gaps[rows] + changes, allowed)
+        return np.asarray(values.clip(*problem.bounds))
+
+    limit = min(choices.max_iterations, 300, max(_BACKUP_CELLS // gaps.size, 2))
+    solution = fixed_point(
+        step, tops, discount=problem.discount, bounds=problem.bounds, tolerance=0.02, limit=limit
+    )
+    return problem.targets(solution.values)
