@@ -32,6 +32,7 @@ WRITERS = {
     "mat": lambda path: scipy.io.savemat(path, {**RIG.to_dict("list"), "gain": 2.0}),
     "struct.mat": lambda path: scipy.io.savemat(path, {"rig": RIG.to_dict("list")}),
     "h5": lambda path: to_hdf5(path, RIG.to_dict("list") | {"serial": [7]}),
+    "rows.h5": lambda path: to_hdf5(path, {f"run/{x}": [RIG[x]] for x in RIG}),
     "records.h5": lambda path: to_hdf5(path, {"run": RIG.to_records(index=False)}),
     "dta": lambda path: RIG.to_stata(path, write_index=False),
     "sav": lambda path: pyreadstat.write_sav(RIG, path),

@@ -1,6 +1,7 @@
 """One reader for each kind of file, each through that format's own library."""
 
 import json
+import posixpath
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -65,10 +66,17 @@ def _hdf5(path: Path, dialect: Dialect) -> Part:
         check_expansion(path, sum(each.nbytes for each in found.values()))
         if any(each.external or each.is_virtual for each in found.values()):
             raise InputError(f"{path} keeps its data in other files. Give those instead.")
+        if any("pandas_type" in file[name].attrs for name in names):
+            raise InputError(f"{path} is a pandas store. Pass pandas.read_hdf(path) instead.")
+        group = posixpath.commonpath(map(posixpath.dirname, found))
         arrays = {
-            name.replace("/", "."): (x.asstr() if h5py.check_string_dtype(x.dtype) else x)[()]
+            posixpath.relpath(name, group or ".").replace("/", "."): (
+                x.asstr() if h5py.check_string_dtype(x.dtype) else x
+            )[()]
             for name, x in found.items()
         }
+    if "observations" not in arrays:  # MATLAB and LabVIEW write a signal as one row or column
+        arrays = {name: np.squeeze(each) for name, each in arrays.items()}
     return part_of_arrays(_by_field(arrays), str(path), dialect, path.parent)
 
 

@@ -29,6 +29,7 @@ _ARRAY_NAMES = {
     }.items()
     for name in names.split()
 }
+_EXTRAS = ("infos.", "metadata.")
 
 
 def part_of_arrays(
@@ -47,14 +48,17 @@ def part_of_arrays(
     d4rl = {"observations", "actions"} <= named.keys() and bool(
         {"terminals", "timeouts"} & {*named}
     )
+    own = {n for n in named if not wanted.isdisjoint(map(name_key, (n, n.partition(".")[0])))}
+    named = {n: x for n, x in named.items() if n in own or not (d4rl and n.startswith(_EXTRAS))}
+    rows = max((len(named[name]) for name in own or named), default=0)
+    small = [n for n in named.keys() - own - _ARRAY_NAMES.keys() if 2 * len(named[n]) < rows]
     columns: list[pl.Series] = []
     for name, values in named.items():
+        if name in small:
+            continue
         head, dot, tail = name.partition(".")
-        if wanted.isdisjoint(map(name_key, (head, name))):
-            if d4rl and head in ("infos", "metadata"):
-                continue
-            if (usual := _ARRAY_NAMES.get(head)) and usual not in named:
-                name = usual + dot + tail
+        if name not in own and (usual := _ARRAY_NAMES.get(head)) and usual not in named:
+            name = usual + dot + tail
         shape = getattr(values, "shape", ())[1:]
         if name in CONVENTIONAL and shape == (1,):
             values = values[:, 0]
@@ -62,14 +66,10 @@ def part_of_arrays(
             columns += map(series, dialect.names, values.T, [source] * shape[0])
         else:
             columns.append(series(name, values, source))
-    rows = max((len(each) for each in columns if name_key(each.name) in wanted), default=0)
-    rows = rows or max(map(len, columns), default=0)
-    small = [x.name for x in columns if 2 * len(x) < rows and name_key(x.name) not in wanted]
-    columns = [each for each in columns if each.name not in small]
     if len({len(column) for column in columns}) > 1:
         lengths = listing(f"{column.name} {len(column):,}" for column in columns)
         raise InputError(f"{source}: each array needs one entry per row, but they have: {lengths}.")
-    notes = (f"{source}: too short to be columns: {listing(small)}.",) * bool(small)
+    notes = (f"{source}: too short to be columns: {listing(sorted(small))}.",) * bool(small)
     return Part(source, pl.DataFrame(columns), folder=folder, notes=notes, in_order=d4rl)
 
 
