@@ -142,3 +142,17 @@ def test_dropouts_do_not_bias_the_estimate():
     estimate = ft.evaluate(1, data, discount=1)
     assert estimate.low < 1 < estimate.high < 1.3
     assert frame.filter(~left, two=1)["end"].mean() > 1.3
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_dropouts_do_not_mislead_the_learner():
+    """The first drug is worse by 0.5, but those whom it fails leave, so it looks the better."""
+    frame, leaves = trial(3, 1_500)
+    harm = pl.col("one") * (2 * (pl.col("mid") - pl.col("start")) - 0.5)
+    frame = frame.with_columns(pl.col("mid", "end") + harm)
+    left = leaves(frame["mid"]) & (frame["one"] == 1)
+    seen = frame.filter(~left).group_by("one").agg(pl.mean("end")).sort("one")["end"]
+    assert seen[1] > seen[0] + 0.3
+    data = read(blanked(frame, left, "end"), stages="one,two", reward="end", dropouts=True)
+    starts = data.observations[~data.terminated]
+    assert np.mean(ft.fit(data, discount=1, progress=False).act(starts) == 0) > 0.8
