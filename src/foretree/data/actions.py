@@ -45,6 +45,10 @@ class DiscreteActions:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def are_numbers(self) -> bool:
+        return all(isinstance(label, int | float) for label in self.labels)
+
     @cached_property
     def _codes(self) -> LabelCodes:
         return LabelCodes(self.labels)
@@ -212,20 +216,26 @@ class ContinuousActions:
 
     def encode(self, actions: Any) -> np.ndarray:
         """Actions in the user's units as (rows, numbers), with the bounds at -1 and 1."""
-        low, high = self._bounds
         rows = as_array(actions)
         if rows.dtype == object or rows.size % len(self):
             raise InputError(
                 f"A continuous action is {len(self)} number(s): {', '.join(self.names)}."
             )
-        rows = rows.reshape(-1, len(self))
-        return np.asarray((2 * rows - (low + high)) / np.where(high > low, high - low, 1))
+        return np.asarray(self.scaled(rows.reshape(-1, len(self))))
+
+    def scaled(self, rows: Any) -> Any:
+        """`encode` for (rows, numbers) that need no check."""
+        low, high = self._bounds
+        return (2 * rows - (low + high)) / np.where(high > low, high - low, 1)
+
+    def in_units(self, scaled: Any) -> Any:
+        """The inverse of `scaled`, never outside the bounds."""
+        low, high = self._bounds
+        return np.minimum(np.maximum((scaled * (high - low) + (low + high)) / 2, low), high)
 
     def decode(self, scaled: np.ndarray) -> np.ndarray:
         """The inverse of `encode`, as (rows, *shape), never outside the bounds."""
-        low, high = self._bounds
-        rows = np.minimum(np.maximum((scaled * (high - low) + (low + high)) / 2, low), high)
-        return np.asarray(rows, self.dtype).reshape(-1, *self.shape)
+        return np.asarray(self.in_units(scaled), self.dtype).reshape(-1, *self.shape)
 
 
 ActionSpace = DiscreteActions | ContinuousActions

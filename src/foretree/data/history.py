@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from foretree.data.actions import ActionSpace, DiscreteActions
 from foretree.data.schema import Field, Schema
+from foretree.data.transitions import Transitions, sealed
 from foretree.support.errors import InputError
 
 MAX_HISTORY = 1_000
@@ -24,6 +26,13 @@ def extended(schema: Schema, actions: tuple[Field, ...], length: int) -> Schema:
         for field in schema.fields + actions
     )
     return Schema(schema.fields + earlier, history=length)
+
+
+def action_fields(space: ActionSpace, names: tuple[str, ...]) -> tuple[Field, ...]:
+    """The fields that stack an action as its numbers, or as its code."""
+    if isinstance(space, DiscreteActions):
+        return (Field(names[0], (), tuple(map(str, space.labels))),)
+    return tuple(map(Field, space.names))
 
 
 def parts(schema: Schema) -> tuple[Schema, Schema]:
@@ -50,6 +59,28 @@ def advanced(rows: np.ndarray, acted: np.ndarray, following: np.ndarray) -> np.n
     width = following.shape[1]
     kept = rows[:, width : -(width + acted.shape[1])]
     return np.concatenate([following, rows[:, :width], acted, kept], axis=1, dtype=float)
+
+
+def with_lags(
+    schema: Schema, now: np.ndarray, last: np.ndarray | None, acted: np.ndarray | None
+) -> np.ndarray:
+    """One row with its history, from the `last` such row and the action after it, if there is one."""
+    if last is not None and acted is not None:
+        return advanced(last, acted, now)
+    blank = np.full((1, len(parts(schema)[1].columns)), np.nan)
+    return lagged(now, blank, np.zeros(1, int), schema.history)
+
+
+def without_history(data: Transitions) -> Transitions:
+    """The log with just each row's own observation."""
+    if not data.schema.history:
+        return data
+    schema = parts(data.schema)[0]
+    now, later = (
+        sealed(np.array(rows[:, : len(schema.columns)]).reshape(len(rows), *schema.shape))
+        for rows in (data.observations, data.next_observations)
+    )
+    return data.replaced(observations=now, next_observations=later, schema=schema.fitted_to(now))
 
 
 def stack_with_history(schema: Schema, observation: Any, history: Any) -> tuple[np.ndarray, bool]:

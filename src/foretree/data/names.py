@@ -84,3 +84,11 @@ def lookup(fields: list[tuple[str, tuple[int, ...]]], named: dict[str, Any]) -> 
         spread = np.stack([as_array(loose[key(column)]) for column in columns], axis=-1)
         found.append(spread.reshape(*spread.shape[:-1], *shape))
     return found
+
+
+def resolved(name: str, known: list[str], reader: str) -> str:
+    """The one of `known` that `name` spells. `reader` is the setting that gave it."""
+    alike = [each for each in known if name_key(each) == name_key(name)]
+    if name not in known and len(alike) != 1:
+        raise InputError(f"{reader} names {name!r}, which is no column. {suggestion(name, known)}")
+    return name if name in known else alike[0]

@@ -1,6 +1,6 @@
 """The one way to bring features to about unit size."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,17 @@ class Scaler(NamedTuple):
         return cls(shift, 1 / np.where(varies, spread, np.maximum(np.abs(shift), 1.0)))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
+        """In single precision, for networks."""
+        return np.asarray(self.scaled(features), np.float32)
+
+    def scaled(self, features: Any) -> Any:
         centred = features - self.shift
-        states = centred * self.scale if self.scale.ndim == 1 else centred @ self.scale
-        return np.asarray(states, np.float32)
+        return centred * self.scale if self.scale.ndim == 1 else centred @ self.scale
+
+    def unscaled(self, states: Any) -> Any:
+        """The inverse of `scaled`, where each feature has a factor."""
+        return states / self.scale + self.shift
+
+    def part(self, features: slice | np.ndarray) -> Self:
+        """The scaler of some of the features."""
+        return type(self)(self.shift[features], self.scale[features])

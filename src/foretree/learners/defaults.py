@@ -2,19 +2,28 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from foretree.data.actions import DiscreteActions, declared_space
-from foretree.data.cells import suggestion
+from foretree.data.cells import listing, suggestion
+from foretree.data.history import without_history
 from foretree.data.transitions import Transitions, require_transitions
 from foretree.envs.experience import Env, opened
 from foretree.logs.findings import LogWarning, findings
+from foretree.models.plant import Plant, obstacle
 from foretree.planning.bellman import check_discount
+from foretree.planning.limits import MoveLimits
+from foretree.planning.objective import Band, bands_to_json, checked_bands
 from foretree.policy.policy import Policy
 from foretree.runs.loop import Callback, Run
 from foretree.support.atomic import PathLike
 from foretree.support.errors import InputError, require_whole
+from foretree.support.parallel import one_blas_thread
 
 
 def fit(
@@ -25,6 +34,10 @@ def fit(
     progress: bool | None = None,
     leaves: int | None = None,
     budget: Mapping[Any, float] | None = None,
+    max_move: Any = None,
+    min_hold: int | None = None,
+    keep: Mapping[str, tuple[float | None, float | None]] | None = None,
+    disturbances: Sequence[str] | None = None,
     **choices: Any,
 ) -> Policy:
     """The best policy that we can get from a log, for discrete or continuous actions.
@@ -36,6 +49,10 @@ def fit(
         progress: Whether to show a bar; by default, only in a terminal.
         leaves: For discrete actions: make the policy itself a rule of at most so many leaves.
         budget: For discrete actions: by action, the largest share of rows that may get it.
+        max_move: The most that the action may change in a step: one number, or one by action.
+        min_hold: The fewest steps for which an action is kept. `Policy.controller` obeys both.
+        keep: By column, a low and a high to hold it between. None leaves an end open.
+        disturbances: All the columns that the action does not move. By default they are found.
         choices: Settings to fix by hand rather than choose from the data. The policy's `settings`
             and `notes` say what was chosen and why.
     """
@@ -58,15 +75,65 @@ def fit(
 
         method = fit_continuous
         _check_choices(method, choices)
+    limits, bands = MoveLimits.of(max_move, min_hold, data.action_space), checked_bands(keep)
     for problem in findings(data)[1]:
         warnings.warn(problem, LogWarning, stacklevel=2)
+
+    def learner(rows: Transitions) -> Policy:
+        return method(rows, discount=discount, seed=seed, progress=progress, **choices)
+
     try:
-        policy = method(data, discount=discount, seed=seed, progress=progress, **choices)
+        policy = _best(data, learner, discount, seed, limits, bands, disturbances, choices)
     except BaseException as error:
         if (kept := getattr(error, "policy", None)) is not None:
             vars(error)["policy"] = kept.trained_on(data)
         raise
-    return policy.trained_on(data, {"learner": "fit", "seed": int(seed), **choices})
+    given = {
+        "max_move": limits.to_json()["max_move"],
+        "min_hold": min_hold,
+        "keep": bands_to_json(bands),
+        "disturbances": disturbances,
+    }
+    recipe = {"learner": "fit", "seed": int(seed), **choices} | {
+        k: v for k, v in given.items() if v
+    }
+    return policy.trained_on(data if policy.schema.history else without_history(data), recipe)
+
+
+def _best(
+    data: Transitions,
+    learner: Callable[[Transitions], Policy],
+    discount: float,
+    seed: int,
+    limits: MoveLimits,
+    keep: dict[str, Band],
+    disturbances: Sequence[str] | None,
+    choices: dict[str, Any],
+) -> Policy:
+    """A log of time series gets a model with memory, unless the learner's own settings are given."""
+    by_hand = choices.keys() - {"horizon"} or choices.get("horizon") == 0
+    reason = f"{listing(choices)} was set by hand" if by_hand else obstacle(data)
+    if reason and (keep or disturbances is not None):
+        raise InputError(f"keep and disturbances need a planner, and here there is none: {reason}.")
+    if not reason:
+        from foretree.learners.plants import fit_plant
+
+        # Threaded linear algebra would make the result depend on the number of cores.
+        with one_blas_thread():
+            rng, horizon = np.random.default_rng([seed, 3]), choices.get("horizon")
+            plant = Plant.of(data, discount, rng, disturbances)
+            if keep or plant.needs_memory or not isinstance(data.action_space, DiscreteActions):
+                rival = partial(learner, without_history(data))
+                return fit_plant(
+                    plant,
+                    rival,
+                    discount=discount,
+                    limits=limits,
+                    keep=keep,
+                    horizon=horizon,
+                    rng=rng,
+                )
+    return replace(learner(data), limits=limits)
 
 
 def train(

@@ -6,7 +6,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from foretree.planning.lookahead import Model
+from foretree.data.actions import ActionSpace
+from foretree.data.schema import Schema
+from foretree.planning.lookahead import Array, Model
+from foretree.support.errors import InputError
 
 #: Each kind of core that a file may hold, and its class. Files name a kind, never code.
 KINDS = {
@@ -15,6 +18,7 @@ KINDS = {
     "stacked": "foretree.policy.stacked:StackedCore",
     "budgeted": "foretree.policy.budgeted:BudgetedCore",
     "networks": "foretree.policy.networks:NetworkCore",
+    "predictive": "foretree.policy.predictive:PredictiveCore",
 }
 
 
@@ -60,12 +64,29 @@ class Core(ABC):
         """The scenarios of one row (1, features), if the core looks ahead."""
         return None
 
+    def with_reward(self, reward: str) -> Self:
+        """This core, planning for another reward formula."""
+        raise InputError(
+            "This policy does not plan with a model, so it has none to reuse. Read the log with the "
+            "new reward, and fit again."
+        )
+
     @abstractmethod
     def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Settings that JSON can hold, and arrays."""
 
     @classmethod
-    @abstractmethod
+    def from_stored(
+        cls,
+        settings: dict[str, Any],
+        arrays: dict[str, np.ndarray],
+        schema: Schema,
+        space: ActionSpace,
+    ) -> Self:
+        """The inverse of `to_parts`. Raises ValueError for parts that do not fit together."""
+        return cls.from_parts(settings, arrays, schema.n_features, len(space))
+
+    @classmethod
     def from_parts(
         cls,
         settings: dict[str, Any],
@@ -73,13 +94,45 @@ class Core(ABC):
         n_features: int,
         n_actions: int,
     ) -> Self:
-        """The inverse of `to_parts`. Raises ValueError for parts that do not fit together."""
+        """`from_stored`, for a core that needs only the sizes."""
+        raise NotImplementedError
 
 
-def first_best(values: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
+class Recurrent(Core):
+    """A core that keeps a memory, which is a tuple of arrays (rows, ...), one row for each loop.
+
+    In its features, NaN is a failed sensor. Without a past, a decision is a fresh loop's first.
+    """
+
+    @property
+    def horizon(self) -> int:
+        """The steps of a forecast that it can use."""
+        return 0
+
+    @abstractmethod
+    def start(self, features: Array, previous: Array) -> Any:
+        """The memory at a first observation. `previous` (rows, numbers) is the encoded action, or
+        the code, that was applied until now; NaN if that is not known."""
+
+    @abstractmethod
+    def remember(self, memory: Any, features: Array, previous: Array) -> Any:
+        """The memory one step later, after `previous` was applied."""
+
+    @abstractmethod
+    def control(self, memory: Any, forecast: Array | None = None) -> tuple[Array, Any]:
+        """The encoded action, or a rank for each label; and the memory with any plan in it.
+
+        `forecast` is the features of the coming steps (rows, steps, features), NaN where unknown.
+        """
+
+    def fresh(self, features: np.ndarray) -> Any:
+        return self.start(features, np.full((len(features), 1), np.nan))
+
+
+def first_best(values: Array, allowed: Array | None) -> Array:
     """For each row, the first of the best allowed actions, or -1 if all are ruled out."""
     if allowed is None:
-        return np.asarray(values.argmax(axis=1))
+        return values.argmax(axis=1)
     values = np.where(allowed, values, -np.inf)
     return np.where(values.max(axis=1) > -np.inf, values.argmax(axis=1), -1)
 

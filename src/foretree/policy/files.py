@@ -64,3 +64,10 @@ def _digest(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> str:
     for name in sorted(arrays):
         digest.update(arrays[name].reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
+
+
+def grouped(groups: dict[str, dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """The inverse of `under`, for several folders."""
+    return {
+        f"{folder}/{name}": a for folder, arrays in groups.items() for name, a in arrays.items()
+    }

@@ -19,9 +19,11 @@ from foretree.data.cells import Label, all_finite
 from foretree.data.history import stack_with_history
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
+from foretree.planning.limits import MoveLimits
 from foretree.policy import files
 from foretree.policy.allowed import ASK, AllowedActions
-from foretree.policy.core import KINDS, Core, core_class
+from foretree.policy.controller import Controller
+from foretree.policy.core import KINDS, Core, Recurrent, core_class
 from foretree.policy.explanation import Explanation, explained, noticing
 from foretree.policy.familiar import FEWEST_ROWS, Familiar
 from foretree.policy.sensors import failure_note, refuse_failed, refuse_misspelt, with_blanks
@@ -44,6 +46,8 @@ class Policy:
     training: Training | None = None  #: lets `evaluate` notice the rows that it learned from
     familiar: Familiar | None = None  #: tells states that are unlike those rows
     allowed_actions: AllowedActions | None = None  #: if those rows did not allow every action
+    limits: MoveLimits = field(default_factory=MoveLimits)  #: what its controller keeps to
+    action_names: tuple[str, ...] = ("action",)  #: the action's columns in the log
 
     def trained_on(self, data: Transitions, recipe: dict[str, Any] | None = None) -> Self:
         """This policy, with a record of the rows that trained it. Every learner ends with this."""
@@ -53,6 +57,7 @@ class Policy:
         return replace(
             self,
             schema=self.schema.holding_constants(rows).noting_blanks(rows),
+            action_names=data.action_names,
             training=Training.of(data, recipe),
             familiar=Familiar.of(features, data.episodes) if len(data) >= FEWEST_ROWS else None,
             allowed_actions=(
@@ -84,9 +89,11 @@ class Policy:
                 such a row gets a blank action instead (None or NaN), and a warning counts them.
             allowed: The labels to choose among, or booleans in the order of `actions`. By default,
                 those that training allowed in such a state.
-            history: For a policy fitted on a log read with `history`: the episode's earlier rows,
-                oldest first, each with the action that was taken. Empty at an episode's start.
+            history: The episode's earlier rows, oldest first, each with the action that was taken.
+                Without them, it is a fresh controller's first step. A loop should use `controller`.
         """
+        if history is not None and (self.limits or isinstance(self.core, Recurrent)):
+            return self.controller().follow(history).act(observation, allowed=allowed)
         features, single, failed = self._features(observation, history)
         space = self.action_space
         if isinstance(space, DiscreteActions):
@@ -108,6 +115,21 @@ class Policy:
         else:
             actions = space.decode(self.core.choose(features, None))
         return actions[0] if single else actions if failed is None else with_blanks(actions, failed)
+
+    def controller(self) -> Controller:
+        """The policy for a control loop: it keeps the memory, and the limits on its moves."""
+        return Controller(self)
+
+    def with_reward(self, reward: str) -> Self:
+        """A policy for another reward formula, such as a new setpoint, from the stored model."""
+        core = self.core.with_reward(reward)
+        note = (
+            f"The reward was changed to {reward}, with no new data. Nothing has shown yet that this "
+            "policy gains on practice: evaluate it on the log, read with that reward."
+        )
+        settings = {**self.settings, "method": "predictive control"}
+        training = self.training and replace(self.training, recipe=None)
+        return replace(self, core=core, settings=settings, notes=(note,), training=training)
 
     def mask(
         self, features: np.ndarray, given: np.ndarray | None, failed: np.ndarray | None = None
@@ -172,6 +194,8 @@ class Policy:
             "discount": float(self.discount),
             "settings": dict(self.settings),
             "notes": self.notes,
+            "action_names": self.action_names,
+            "limits": self.limits.to_json(),
         }
         if self.training is not None:
             header["training"], parts = self.training.to_parts()
@@ -209,13 +233,13 @@ class Policy:
         return schema.features(stacked), single, np.asarray(failed.any(axis=1))
 
     @cached_property
-    def _noticing(self) -> Schema:
+    def noticing(self) -> Schema:
         return noticing(self.schema)
 
     def _stack(self, observation: Any, history: Any) -> tuple[np.ndarray, bool]:
         if self.schema.history:
-            return stack_with_history(self._noticing, observation, history)
-        return self._noticing.stack(observation)
+            return stack_with_history(self.noticing, observation, history)
+        return self.noticing.stack(observation)
 
 
 def load(path: PathLike) -> Policy:
@@ -228,7 +252,7 @@ def load(path: PathLike) -> Policy:
     try:
         schema, space = Schema.from_json(header["schema"]), space_from_json(header["actions"])
         parts = files.under("core", arrays)
-        core = core_class(kind).from_parts(header["core"], parts, schema.n_features, len(space))
+        core = core_class(kind).from_stored(header["core"], parts, schema, space)
         details = header["discount"], header["settings"], tuple(header["notes"])
         training = None
         if "training" in header:
@@ -237,6 +261,9 @@ def load(path: PathLike) -> Policy:
         familiar = Familiar.from_parts(summary, schema.n_features) if summary else None
         if "blanks" in summary:  # where format 1 kept them
             schema = replace(schema, blanks=tuple(summary["blanks"].tolist()))
+        moves = header.get("limits", {})
+        limits = MoveLimits.of(moves.get("max_move"), moves.get("min_hold"), space)
+        names = tuple(map(str, header.get("action_names", getattr(space, "names", ["action"]))))
         allowed = None
         if "allowed" in header:
             parts, sizes = files.under("allowed", arrays), (schema.n_features, len(space))
@@ -244,4 +271,4 @@ def load(path: PathLike) -> Policy:
     except (LookupError, TypeError, ValueError) as error:
         raise PolicyFileError(f"{path} is damaged: {error}.") from error
     curve = arrays.get("learning_curve")
-    return Policy(core, schema, space, *details, curve, training, familiar, allowed)
+    return Policy(core, schema, space, *details, curve, training, familiar, allowed, limits, names)

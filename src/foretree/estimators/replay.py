@@ -1,0 +1,178 @@
+"""What a policy would have earned on the very stretches of time that were logged.
+
+The disturbances are replayed from the log, and so are the model's errors (counterfactual simulation;
+Buesing et al., 2019). The logged actions would therefore give back the logged rows exactly, and a
+policy's gain is free of the noise that it shares with them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import stdtrit
+
+from foretree.data.split import FOLDS, LEAST_BLOCKS, some_rows
+from foretree.models.outcomes import steps_of
+from foretree.models.plant import Plant
+from foretree.models.selection import MEMBERS
+from foretree.planning.objective import Objective
+
+#: From each loop's features, and the encoded action that the log took before the loop's start (NaN
+#: if none), to encoded actions. It is called once for each step, and keeps any memory that it needs.
+Actor = Callable[[np.ndarray, np.ndarray], np.ndarray]
+#: The most of a policy's steps that may lie outside what the log covers.
+UNCOVERED = 0.05
+
+
+class Stretches(NamedTuple):
+    """Parts of a log to replay. Each starts in a row that its member never saw."""
+
+    rows: np.ndarray  #: (stretches, steps); past its run's end, the last row repeats
+    weights: np.ndarray  #: (stretches, steps): what each step counts; 0 while the loop settles
+    members: np.ndarray
+
+    @classmethod
+    def of(
+        cls, plant: Plant, discount: float, horizon: int, steps: int, rng: np.random.Generator
+    ) -> Self:
+        """About so many `steps` in all, spread over the log.
+
+        Episodes count by their discounted return, as far as they were logged. A process that runs on
+        counts by its mean reward, once the loop has settled: using up what the log had stored, such
+        as heat, must not pass for a gain.
+        """
+        held_out, series = plant.held_out, plant.held_out.series
+        starts = (
+            np.flatnonzero(np.diff(held_out.ends, prepend=0)) if plant.runs_on else series.starts
+        )
+        if plant.runs_on:
+            settling = plant.settling(discount)
+            length = int(np.median(held_out.ends[starts] - starts))
+            length = min(length, max(steps // LEAST_BLOCKS, settling))
+        else:
+            settling, length = 0, min(horizon, int(series.lengths.max()))
+        starts = starts[some_rows(len(starts), max(LEAST_BLOCKS, steps // length), rng)]
+        room = (np.searchsorted(series.runs, series.runs[starts], side="right") - starts)[:, None]
+        skipped = np.minimum(settling, room // 2)
+        places = np.arange(min(room.max(), skipped.max() + length))
+        counted = (places >= skipped) & (places < np.minimum(room, skipped + length))
+        weights = (
+            counted / counted.sum(axis=1).mean() if plant.runs_on else counted * discount**places
+        )
+        rows = starts[:, None] + np.minimum(places, room - 1)
+        return cls(rows, weights, held_out.groups[starts] % FOLDS)
+
+    def part(self, picked: slice) -> Self:
+        return type(self)(*(each[picked] for each in self))
+
+    def repeated(self, count: int) -> Self:
+        """All of them, so many times over."""
+        return type(self)(*(np.concatenate([each] * count) for each in self))
+
+    def in_every_member(self) -> Self:
+        """All of them, once for each member of their fold."""
+        count = MEMBERS // FOLDS
+        members = (self.members + FOLDS * np.arange(count)[:, None]).ravel()
+        return self.repeated(count)._replace(members=members)
+
+
+class Course(NamedTuple):
+    """What happened along some stretches. Each array is (stretches, steps, ...)."""
+
+    stretches: Stretches
+    steps: np.ndarray  #: the signals of the observation, the action and the next observation
+    rewards: np.ndarray
+    penalties: np.ndarray  #: for leaving the objective's bands
+
+    def totals(self, penalised: bool = False) -> np.ndarray:
+        """Each stretch's return, or its mean reward."""
+        worth = self.rewards - self.penalties if penalised else self.rewards
+        return np.asarray(
+            (np.where(self.stretches.weights > 0, worth, 0) * self.stretches.weights).sum(axis=1)
+        )
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """The mean of `values` (stretches, steps, ...) over the steps that count."""
+        return np.asarray(values[self.stretches.weights > 0].mean(axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Replay:
+    plant: Plant
+    objective: Objective
+
+    @cached_property
+    def _steps(self) -> np.ndarray:
+        return steps_of(self.plant.held_out.series, self.plant.signals.width)
+
+    def logged(self, stretches: Stretches) -> Course:
+        steps, rewards = self._steps[stretches.rows], self.plant.data.rewards[stretches.rows]
+        return Course(stretches, steps, rewards, self._worth(steps, stretches.members)[1])
+
+    def run(self, actor: Actor, stretches: Stretches) -> Course:
+        plant, logged = self.plant, self.logged(stretches)
+        model, signals, series = plant.dynamics.members, plant.signals, plant.held_out.series
+        starts, places = np.unique(stretches.rows[:, 0], return_inverse=True)
+        memories = model.memory.before(series.rows, series.runs, series.origins, starts)
+        memories, members = np.tile(memories[places], (2, 1)), np.tile(stretches.members, 2)
+        before = plant.data.encoded_actions[starts - 1].astype(float)
+        before[np.isin(starts, series.starts)] = np.nan
+        steps, count, width = logged.steps.copy(), len(signals), signals.width
+        for t, now in enumerate(steps.swapaxes(0, 1)):
+            if t:
+                now[:, model.outputs] = steps[:, t - 1, count + model.outputs]
+            now[:, width:count] = signals.acted(
+                actor(signals.as_features(now[:, :width]), before[places])
+            )
+            both = np.vstack([now[:, :count], logged.steps[:, t, :count]])
+            ours, theirs = np.split(model.free_run(memories, both[:, None], members)[:, 0], 2)
+            now[:, count + model.outputs] += ours - theirs
+            memories = model.memory.step(memories, both)
+        rewards, penalties = self._worth(steps, stretches.members)
+        rewards += logged.rewards - self._worth(logged.steps, stretches.members)[0]
+        return Course(stretches, steps, rewards, penalties)
+
+    def uncovered(self, course: Course) -> float:
+        """The share of steps with an observation or an action that the log does not cover."""
+        rows, (low, high) = course.steps[..., : len(self.plant.signals)], self.plant.covered
+        return float(course.mean(((rows < low) | (rows > high)).any(axis=-1)))
+
+    def _worth(self, steps: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rewards and penalties. A learned reward is that of each stretch's own member."""
+        values, learned = steps[..., self.objective.reads], self.plant.reward_members
+        rewards = np.array(self.objective.rewards(values))
+        for member in np.unique(members) if learned is not None else ():
+            objective = replace(self.objective, reward=learned.member(member))
+            rewards[members == member] = objective.rewards(values[members == member])
+        return rewards, self.objective.penalties(values) + np.zeros(rewards.shape)
+
+
+class Mean(NamedTuple):
+    """A mean over stretches, with Student's interval."""
+
+    value: float
+    error: float
+    freedom: float
+
+    @classmethod
+    def of(cls, totals: np.ndarray, stretches: Stretches) -> Self:
+        """From the totals of `stretches.in_every_member()`.
+
+        The variance is that between stretches, plus that of the model. The first member of each fold
+        was fitted on all of the other folds, and the rest on resamples of them.
+        """
+        totals, folds = totals.reshape(-1, len(stretches.members)), stretches.members
+        shifts = [
+            (totals[1:] - totals[0])[:, folds == fold].mean(axis=1) for fold in np.unique(folds)
+        ]
+        variances = np.array([totals[0].var(ddof=1) / len(folds), np.square(shifts).mean()])
+        # Welch and Satterthwaite's degrees of freedom, for a sum of variances.
+        shares = variances / (variances.sum() or 1)
+        freedom = 1 / ((shares**2 / [len(folds) - 1, np.size(shifts)]).sum() or 1)
+        return cls(float(totals[0].mean()), float(np.sqrt(variances.sum())), float(freedom))
+
+    def bound(self, chance: float) -> float:
+        """The value that the truth lies below with this chance."""
+        return float(self.value + stdtrit(self.freedom, chance) * self.error)

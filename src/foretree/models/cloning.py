@@ -1,0 +1,56 @@
+"""Logged practice as a controller: behaviour cloning, with memory.
+
+The action is an autoregression on the observations and on the actions before it. In the free runs
+that judge it, it is fed its own actions, so copying the last logged one earns it nothing.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from foretree.features.memory import Memory
+from foretree.features.signals import Series
+from foretree.models.autoregression import Autoregression
+from foretree.models.causality import has_feedback
+from foretree.models.dynamics import Dynamics
+from foretree.models.selection import Design, Selection, affordable_spans
+from foretree.models.validation import SIGNIFICANT, HeldOut, advantage
+
+
+class Clone(NamedTuple):
+    """Its rows are an observation and the action before it."""
+
+    model: Autoregression
+    responds: bool  #: whether the actions answered the measurements, as a test signal's do not
+    is_random: bool  #: whether nothing in the past predicts them
+    dither: np.ndarray  #: (acted,) what it cannot predict of an action, as a share of its spread
+
+    @classmethod
+    def candidates(
+        cls, dynamics: Dynamics, held_out: HeldOut, rng: np.random.Generator
+    ) -> list[Self]:
+        """The best predictor and, for discrete actions, the best that reads no earlier action.
+
+        In a loop the first can get stuck on its own action (de Haan, Jayaraman and Levine, 2019).
+        """
+        signals, series = dynamics.signals, held_out.series
+        width, responds = signals.width, has_feedback(dynamics.members, held_out, signals.width)
+        rows, following = series.rows.copy(), np.full_like(series.rows, np.nan)
+        following[:, width:] = series.rows[:, width:]
+        rows[1:, width:] = series.rows[:-1, width:]
+        rows[series.starts] = series.origins
+        held_out = held_out.on(Series(rows, following, series.runs, series.origins))
+
+        varies, acted = signals.varies, np.arange(len(signals)) >= width
+        spans = affordable_spans(held_out, int(varies.sum()))
+        memory = Memory.of([0] * len(signals), *np.max(spans, axis=0).tolist())
+        design = Design(held_out, memory, np.flatnonzero(acted), changes=False)
+        bounds = signals.limits[:, width:]
+        if not len(signals.codebook):  # an integrator must be free to meet a load that is new
+            bounds = signals.acted(np.array([[-1.0], [1.0]]))
+        fits = [Selection(design, varies, bounds, rng).winner(spans)]
+        if len(signals.codebook):
+            fits.append(Selection(design, varies & ~acted, bounds, rng).winner(spans))
+        constant = design.moments.part(np.zeros(1, int)).held_out(np.full((1, 1), 1e-9))
+        is_random = varies[acted].any() and advantage(fits[0].losses, constant) <= SIGNIFICANT
+        return [cls(x.mean, responds, bool(is_random), x.validation.errors[0]) for x in fits]

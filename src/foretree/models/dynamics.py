@@ -1,0 +1,145 @@
+"""The model of a system: what its measurements do next, given its past and the action."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from foretree.data.cells import listing
+from foretree.data.names import resolved
+from foretree.data.schema import Schema
+from foretree.features.memory import Memory
+from foretree.features.signals import Signals
+from foretree.models.autoregression import Autoregression
+from foretree.models.causality import dead_time, helps, moved_signals, setpoints
+from foretree.models.selection import NO_MEMORY, Design, Selection, Span, affordable_spans
+from foretree.models.validation import HeldOut, Validation
+
+_STEP = 0.25  # of the action's spread in the log
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """Predicts the signals that the action moves. The others are disturbances, and are given."""
+
+    signals: Signals
+    mean: Autoregression
+    members: Autoregression  #: member k never saw fold k % `FOLDS`
+    family: str
+    span: Span
+    delays: np.ndarray  #: (acted,) in steps
+    shown: bool  #: whether the log shows that the action moves anything
+    validation: Validation
+    forgetful: Validation  #: that of the best model without memory
+
+    @classmethod
+    def of(
+        cls,
+        signals: Signals,
+        held_out: HeldOut,
+        rng: np.random.Generator,
+        disturbances: Sequence[str] | None = None,
+    ) -> Self:
+        """`disturbances` are all the columns that the action does not move, if they are known."""
+        width, varies = signals.width, signals.varies
+        observed = varies & (np.arange(len(varies)) < width)
+        spans = affordable_spans(held_out, int(varies.sum()))
+        span = max(spans, key=lambda each: (each.slowest, -abs(each.lags - 4)))
+        outside = np.pad(
+            np.isin(signals.columns, _places(signals.schema, disturbances or ())),
+            (0, len(varies) - width),
+        )
+        outputs = np.flatnonzero(observed & ~outside)
+        following = np.pad(setpoints(signals, held_out.series.rows), (0, len(varies) - width))
+
+        delays, actions = np.zeros(len(varies), int), _actions(signals)
+        for action in actions if span != NO_MEMORY else ():
+            delays[action] = dead_time(held_out, span, outputs, varies & ~action, action, following)
+        memory = Memory.of(delays, *np.max(spans, axis=0).tolist())
+        design = Design(held_out, memory, outputs)
+        moved = moved_signals(design, span, signals, following)
+        shown = bool(moved.any())
+        if disturbances is not None or not shown:
+            moved = observed & ~outside
+        used = varies.copy()
+        for signal in np.flatnonzero(following[moved].any(axis=0) & ~moved):
+            more = np.arange(len(used)) == signal
+            tested = np.flatnonzero(moved[outputs])
+            used[signal] = any(helps(design, span, k, used & ~more, more) for k in tested)
+
+        low, high = signals.limits[:, moved]
+        design = Design(held_out, memory, np.flatnonzero(moved))
+        fitted = Selection(design, used, np.array([2 * low - high, 2 * high - low]), rng).winner(
+            spans
+        )
+        return cls(signals, *fitted[:4], delays[width:], shown, *fitted[4:6])
+
+    @property
+    def remembers(self) -> bool:
+        return self.span != NO_MEMORY or bool(self.delays.any())
+
+    @property
+    def moved(self) -> list[str]:
+        """The columns that it predicts."""
+        columns = self.signals.schema.columns
+        return [columns[j] for j in np.unique(self.signals.columns[self.mean.outputs])]
+
+    @property
+    def disturbances(self) -> list[str]:
+        """The columns that vary, and that it takes as given."""
+        signals = self.signals
+        varying = np.unique(signals.columns[signals.varies[: signals.width]])
+        return [name for j in varying if (name := signals.schema.columns[j]) not in self.moved]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "family": self.family,
+            "memory": self.remembers,
+            "dead_time": int(self.delays.min()),
+            "moved": self.moved,
+            "disturbances": self.disturbances,
+        }
+
+    def description(self) -> str:
+        """A sentence or two on what was chosen."""
+        if not self.shown:
+            return (
+                "The log does not show the action's effect. Either it has none, or it was a fixed "
+                "function of the measurements, as under a controller with no dither and no change "
+                "of setpoint."
+            )
+        memory = "with memory" if self.remembers else "without memory"
+        delay = f", after a dead time of {self.delays.min()} step(s)" * bool(self.delays.min())
+        given = f" It does not move {listing(self.disturbances)}." * bool(self.disturbances)
+        return (
+            f"Held-out free runs chose a {self.family} model {memory}. The action moves "
+            f"{listing(self.moved)}{delay}.{given}"
+        )
+
+    def step_responses(self, steps: int, members: bool = False) -> np.ndarray:
+        """(members, acted, steps, outputs): the change for each unit of a small, lasting step.
+
+        It is taken from the middle of the log, and is the mean model's unless `members`.
+        """
+        model, count = self.members if members else self.mean, len(self.signals)
+        ensemble, pushes = len(model.weights), np.eye(count)[self.signals.width :] * _STEP
+        rows = np.tile(np.vstack([pushes, -pushes])[:, None], (ensemble, steps, 1))
+        memories = np.zeros((len(rows), len(model.memory.rates)))
+        runs = model.free_run(memories, rows, np.arange(ensemble).repeat(2 * len(pushes)))
+        up, down = runs.reshape(ensemble, 2, len(pushes), steps, -1).swapaxes(0, 1)
+        return np.asarray((up - down) / (2 * _STEP))
+
+
+def _places(schema: Schema, names: Sequence[str]) -> list[int]:
+    names = [names] if isinstance(names, str) else names
+    return [schema.columns.index(resolved(x, schema.columns, "disturbances")) for x in names]
+
+
+def _actions(signals: Signals) -> list[np.ndarray]:
+    """A mask of signals for each number of the action that varies, or one for all its labels."""
+    places = np.arange(len(signals.varies))
+    acted = signals.varies & (places >= signals.width)
+    if len(signals.codebook):
+        return [acted] if acted.any() else []
+    return [places == place for place in np.flatnonzero(acted)]

@@ -1,0 +1,116 @@
+"""All that is learned of a log of time series, for planning and for judging policies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from foretree.data.actions import DiscreteActions
+from foretree.data.formula import Formula
+from foretree.data.history import without_history
+from foretree.data.split import LEAST_BLOCKS
+from foretree.data.transitions import Transitions
+from foretree.features.signals import MOST_FLAGS, Signals, in_order, runs_of
+from foretree.models.autoregression import Autoregression
+from foretree.models.causality import LONGEST_DELAY
+from foretree.models.dynamics import Dynamics
+from foretree.models.outcomes import fit_reward
+from foretree.models.validation import HeldOut
+
+MOST_SIGNALS = 64
+#: Budgets for the steps past the dead time that are looked ahead. Shorter runs are no time series.
+FEWEST_STEPS, _STEPS, _LINEAR_STEPS = 12, 100, 400
+_SETTLED = 0.95  # the share of its effect by which an action counts as having had it
+_MARGIN = 0.1  # of a signal's logged range: how far beyond it a value still counts as covered
+
+
+def too_wide(data: Transitions) -> str | None:
+    """Why no model of signals can be fitted to this log, if none can."""
+    schema, space = without_history(data).schema, data.action_space
+    if schema.n_features + min(len(space), MOST_FLAGS) > MOST_SIGNALS:
+        return f"the observation and action make more than {MOST_SIGNALS} numbers"
+    return None
+
+
+def obstacle(data: Transitions) -> str | None:
+    """Why a policy cannot be planned or replayed on this log, if it cannot."""
+    space = data.action_space
+    if reason := too_wide(data):
+        return reason
+    if data.allowed is not None and not data.allowed.all():
+        return "a model cannot tell which actions will be allowed"
+    if isinstance(space, DiscreteActions) and len(space) > MOST_FLAGS and not space.are_numbers:
+        return f"there are more than {MOST_FLAGS} actions, and they are not amounts"
+    data = in_order(data)[0]
+    lengths = np.bincount(runs := runs_of(data))
+    if np.median(lengths[runs]) < FEWEST_STEPS or len(data) < FEWEST_STEPS * LEAST_BLOCKS:
+        return "the runs are too short"
+    if (lengths[runs[data.terminated]] < lengths.max()).any():
+        return "episodes end at different steps"
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Plant:
+    data: Transitions  #: in order of time, and without history
+    held_out: HeldOut
+    dynamics: Dynamics
+    reward: Formula | Autoregression
+    reward_members: Autoregression | None  #: of a learned reward, as those of the dynamics
+
+    @classmethod
+    def of(
+        cls,
+        data: Transitions,
+        discount: float,
+        rng: np.random.Generator,
+        disturbances: Sequence[str] | None = None,
+    ) -> Self:
+        """Learn a log's dynamics and, unless it has a formula, its reward."""
+        data = in_order(without_history(data))[0]
+        signals = Signals.of(data)
+        held_out = HeldOut.of(signals.series(data), _reach(discount) + LONGEST_DELAY, rng)
+        dynamics = Dynamics.of(signals, held_out, rng, disturbances)
+        if data.formula is not None:
+            return cls(data, held_out, dynamics, data.formula, None)
+        return cls(data, held_out, dynamics, *fit_reward(signals, held_out, data.rewards, rng)[:2])
+
+    @property
+    def signals(self) -> Signals:
+        return self.dynamics.signals
+
+    @cached_property
+    def runs_on(self) -> bool:
+        """Whether the log is a few stretches of one process, rather than a sample of episodes."""
+        return len(np.unique(self.data.episodes)) < LEAST_BLOCKS and not self.data.terminated.any()
+
+    @property
+    def needs_memory(self) -> bool:
+        """Whether the observation is clearly not the whole state."""
+        return self.dynamics.shown and self.dynamics.remembers
+
+    @property
+    def covered(self) -> np.ndarray:
+        """(2, signals): the range about which the log says something."""
+        low, high = self.signals.limits
+        slack = np.where(high > low, _MARGIN * (high - low), np.inf)
+        return np.array([low - slack, high + slack])
+
+    def settling(self, discount: float) -> int:
+        """The steps until an action has had most of its effect, or the discount leaves little."""
+        dynamics = self.dynamics
+        delay, most = (
+            int(dynamics.delays.max()),
+            _LINEAR_STEPS if dynamics.family == "linear" else _STEPS,
+        )
+        longest = min(delay + min(_reach(discount), most), int(self.held_out.series.lengths.max()))
+        sizes = np.abs(dynamics.step_responses(longest)[0]).max(axis=2, initial=0)
+        settled = (sizes >= _SETTLED * sizes.max(axis=1, keepdims=True)).argmax(axis=1).max()
+        return int(min(max(settled + 1, delay + FEWEST_STEPS), longest))
+
+
+def _reach(discount: float) -> int:
+    """Twice the discount's time constant: later steps have a seventh of the weight in all."""
+    return round(2 / max(1 - discount, 1 / _LINEAR_STEPS))

@@ -1,0 +1,301 @@
+"""Fitting an autoregression: memories and families compete on held-out free runs.
+
+Every candidate is fitted to predict one step. That stays consistent under feedback, where fitting
+free runs would learn the controller instead of the plant (Forssell and Ljung, 1999).
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from foretree.data.split import FOLDS, some_rows
+from foretree.features.memory import Memory
+from foretree.models.autoregression import Autoregression
+from foretree.models.validation import GROUPS, SIGNIFICANT, HeldOut, Validation, advantage
+from foretree.regressors.least_squares import (
+    Moments,
+    cosines,
+    fitted_frequencies,
+    random_frequencies,
+)
+
+MEMBERS = 3 * FOLDS
+FAMILIES = ("linear", "smooth", "network")
+#: Budgets: terms that are linear, random cosines, their inputs, and a network's frequencies.
+_TERMS, _COSINES, _INPUTS, _FREQUENCIES = 500, 160, 16, 200
+_NETWORK_ROWS, _NETWORK_STEPS = 6_000, 15
+_PENALTIES = np.logspace(-6, 2, 5)
+
+
+class Span(NamedTuple):
+    """How much of the past a model sees."""
+
+    lags: int  #: rows, the latest included
+    slowest: int  #: the time constant of the slowest average; 1 for none
+
+
+NO_MEMORY = Span(1, 1)
+SPANS = NO_MEMORY, Span(2, 1), Span(2, 8), Span(2, 64), Span(2, 512), Span(4, 512), Span(8, 512)
+
+
+def affordable_spans(held_out: HeldOut, signals: int) -> list[Span]:
+    """The spans, shortest first, that fit the runs' length, the number of rows, and the budget."""
+    lengths = held_out.series.lengths
+    length, most = int(np.median(lengths[held_out.series.runs])), min(_TERMS, lengths.sum() // 10)
+    spans = [Span(min(lags, length), min(slowest, length)) for lags, slowest in SPANS]
+    sizes = [signals * (lags + slowest.bit_length() - 1) for lags, slowest in spans]
+    return list(
+        dict.fromkeys([NO_MEMORY, *(s for s, n in zip(spans, sizes, strict=True) if n <= most)])
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The regression of some signals' next values on a memory. Terms are 1, then its entries."""
+
+    held_out: HeldOut
+    memory: Memory
+    outputs: np.ndarray
+    changes: bool = True  #: whether it is of their changes, so that a prior of 0 means no change
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """Those whose outcome is known."""
+        rows = self.held_out.rows
+        return np.asarray(
+            rows[~np.isnan(self.held_out.series.following[rows][:, self.outputs]).any(1)]
+        )
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        series = self.held_out.series
+        before = self.memory.before(series.rows, series.runs, series.origins, self.rows)
+        return np.column_stack(
+            [np.ones(len(before)), self.memory.step(before, series.rows[self.rows])]
+        )
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        series = self.held_out.series
+        return np.asarray(
+            (series.following[self.rows] - self.changes * series.rows[self.rows])[:, self.outputs]
+        )
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        return np.asarray(self.held_out.groups[self.rows])
+
+    @cached_property
+    def moments(self) -> Moments:
+        return Moments.of(self.basis, self.targets, self.groups, GROUPS)
+
+    def terms(self, used: np.ndarray, span: Span) -> np.ndarray:
+        """The terms of the signals that are `used` (a mask), within `span`."""
+        return np.flatnonzero(
+            np.append(True, self.memory.entries(*span) & used[self.memory.signals])
+        )
+
+
+class Fitted(NamedTuple):
+    """The winner. Member k never saw fold k % `FOLDS`, and later members resample the other rows."""
+
+    mean: Autoregression
+    members: Autoregression
+    family: str
+    span: Span
+    validation: Validation
+    forgetful: Validation  #: that of the best candidate without memory
+    losses: np.ndarray  #: (groups, outputs): held-out squared errors of one step
+
+
+class _Candidate(NamedTuple):
+    family: str
+    span: Span
+    terms: np.ndarray
+    inputs: np.ndarray
+    frequencies: list[np.ndarray]  # by fold
+    moments: list[Moments]  # by fold
+    penalties: np.ndarray
+    misses: np.ndarray
+    losses: np.ndarray  # (groups, octaves, outputs); the first octave is from every row
+
+
+class Selection:
+    """The competition for one design.
+
+    Args:
+        used: The mask of the signals that a candidate may read.
+        bounds: (2, outputs): what predictions are clipped to.
+    """
+
+    def __init__(
+        self, design: Design, used: np.ndarray, bounds: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        self.design, self.used, self.bounds, self.rng = design, used, bounds, rng
+
+    def winner(self, spans: list[Span], families: Iterable[str] = FAMILIES) -> Fitted:
+        """Memory grows while that clearly helps. A network enters where a curve beats a line."""
+        lines = [self._linear(span) for span in spans]
+        line = _simplest_best(lines)
+        entered = lines
+        if "smooth" in families:
+            starts = {each.span: each for each in (lines[0], line)}
+            entered = [*lines, *map(self._smooth, starts.values())]
+        best = _simplest_best(entered)
+        curved = [each for each in entered[len(lines) :] if _beats(each, line, slice(1))]
+        if "network" in families and (curved or "smooth" not in families):
+            span = _simplest_best(curved).span if curved else line.span
+            entered = [*entered, self._network(lines[spans.index(span)])]
+            best = _simplest_best(entered)
+        forgetful = _simplest_best([each for each in entered if each.span == NO_MEMORY])
+        if not _beats(best, forgetful):
+            best = forgetful
+        held_out = self.design.held_out
+        validations = (Validation.of(held_out, each.misses) for each in (best, forgetful))
+        return Fitted(
+            self._mean(best),
+            self._members(best),
+            best.family,
+            best.span,
+            *validations,
+            best.losses[:, 0],
+        )
+
+    def _linear(self, span: Span) -> _Candidate:
+        terms = self.design.terms(self.used, span)
+        moments = self.design.moments.part(terms)
+        penalties = moments.best_penalties(_PENALTIES[:, None] * np.ones(len(terms)))
+        nothing = np.zeros(0, np.int64), [np.zeros((1, 0))] * FOLDS
+        return self._judged("linear", span, terms, *nothing, [moments] * FOLDS, penalties)
+
+    def _smooth(self, line: _Candidate) -> _Candidate:
+        """Slow cosines are penalised least, which keeps extrapolation calm."""
+        inputs = self._inputs(line.span)
+        frequencies = random_frequencies(len(inputs), _COSINES, self.rng)
+        roughness = np.square(frequencies[:-1]).sum(axis=0) ** 2
+        moments = self._moments(line.terms, inputs, frequencies)
+        penalties = self._penalties(line, [moments], np.logspace(-5, 5, 6)[:, None] * roughness)
+        parts = inputs, [frequencies] * FOLDS, [moments] * FOLDS, penalties
+        return self._judged("smooth", line.span, line.terms, *parts)
+
+    def _network(self, line: _Candidate) -> _Candidate:
+        design, inputs = self.design, self._inputs(line.span)
+        count, networks = int(np.clip(_FREQUENCIES // (len(inputs) + 1), 4, 16)), []
+        for fold in range(FOLDS):
+            rows = np.flatnonzero(design.groups % FOLDS != fold)
+            rows = rows[some_rows(len(rows), _NETWORK_ROWS, self.rng)]
+            start = self.rng.normal(size=(len(inputs) + 1, count)) / np.sqrt(len(inputs))
+            start[-1] = self.rng.uniform(0, 2 * np.pi, count)
+            basis, targets = design.basis[rows], design.targets[rows]
+            # A prior under which a weight is of the size of a whole change.
+            penalty = float(
+                np.min(line.losses[:, 0].sum(0) / (design.moments.squares.sum(0) + 1e-30))
+            )
+            networks.append(
+                fitted_frequencies(
+                    basis[:, line.terms],
+                    basis[:, 1 + inputs],
+                    targets,
+                    start,
+                    penalty + 1e-9,
+                    _NETWORK_STEPS,
+                )
+            )
+        moments = [self._moments(line.terms, inputs, each) for each in networks]
+        penalties = np.vstack(
+            [line.penalties, np.full((count, len(design.outputs)), penalty + 1e-9)]
+        )
+        return self._judged("network", line.span, line.terms, inputs, networks, moments, penalties)
+
+    def _inputs(self, span: Span) -> np.ndarray:
+        """The most recent entries: every signal's latest value, and earlier ones within a budget."""
+        memory = self.design.memory
+        entries = self.design.terms(self.used, span)[1:] - 1
+        lateness = (memory.ages + 1 / memory.rates)[entries]
+        order = np.argsort(lateness, kind="stable")
+        return np.asarray(entries[order[lateness[order] <= 4]][: max(_INPUTS, self.used.sum())])
+
+    def _moments(self, terms: np.ndarray, inputs: np.ndarray, frequencies: np.ndarray) -> Moments:
+        design = self.design
+        basis = np.hstack(
+            [design.basis[:, terms], cosines(design.basis[:, 1 + inputs], frequencies)]
+        )
+        return Moments.of(basis, design.targets, design.groups, GROUPS)
+
+    def _penalties(self, line: _Candidate, moments: list[Moments], grid: np.ndarray) -> np.ndarray:
+        linear = np.tile(line.penalties.min(axis=1), (len(grid), 1))
+        return moments[0].best_penalties(np.hstack([linear, grid]))
+
+    def _judged(self, family: str, span: Span, *parts: np.ndarray | list) -> _Candidate:
+        candidate = _Candidate(family, span, *parts, np.empty(0), np.empty(0))  # type: ignore[call-arg, arg-type]
+        weights = [self._solved(candidate, fold, 1.0) for fold in range(FOLDS)]
+        held_out = self.design.held_out
+        misses = held_out.misses(self._model(candidate, candidate.frequencies, weights))
+        losses = held_out.losses(misses)
+        for fold, moments in enumerate(candidate.moments):
+            losses[fold::FOLDS, 0] = moments.errors(weights[fold], slice(fold, None, FOLDS))
+        return candidate._replace(misses=misses, losses=losses)
+
+    def _solved(
+        self,
+        candidate: _Candidate,
+        fold: int,
+        counts: np.ndarray | float,
+        pull: np.ndarray | float = 0.0,
+    ) -> np.ndarray:
+        counts = counts * (np.arange(GROUPS) % FOLDS != fold)
+        return candidate.moments[fold].solved(counts, candidate.penalties, pull)
+
+    def _members(self, best: _Candidate) -> Autoregression:
+        """Bayesian bootstraps of the groups (Rubin, 1981), pulled toward draws from the prior.
+
+        So where the log says nothing, the members disagree (Osband et al., 2018).
+        """
+        noise = best.losses[:, 0].sum(axis=0) / len(self.design.rows)
+        weights = [self._solved(best, fold, 1.0) for fold in range(FOLDS)]
+        for member in range(FOLDS, MEMBERS):
+            pull = np.sqrt(noise * best.penalties) * self.rng.normal(size=best.penalties.shape)
+            weights.append(
+                self._solved(best, member % FOLDS, self.rng.exponential(size=GROUPS), pull)
+            )
+        return self._model(best, best.frequencies * (MEMBERS // FOLDS), weights)
+
+    def _mean(self, best: _Candidate) -> Autoregression:
+        """Fitted on every row. The folds' networks are averaged, which makes one wide network."""
+        if best.family != "network":
+            weights = best.moments[0].solved(np.ones(GROUPS), best.penalties)
+            return self._model(best, best.frequencies[:1], [weights])
+        parts = np.array([each.solved(np.ones(GROUPS), best.penalties) for each in best.moments])
+        linear, hidden = np.split(parts / FOLDS, [len(best.terms)], axis=1)
+        return self._model(
+            best, [np.hstack(best.frequencies)], [np.vstack([linear.sum(0), *hidden])]
+        )
+
+    def _model(
+        self, candidate: _Candidate, frequencies: list[np.ndarray], weights: list[np.ndarray]
+    ) -> Autoregression:
+        """From weights for the targets, on some terms, to weights for values, on just enough memory."""
+        memory, outputs = self.design.memory, self.design.outputs
+        linear, hidden = np.split(np.array(weights), [len(candidate.terms)], axis=1)
+        every = np.zeros((len(weights), 1 + len(memory.rates), len(outputs)))
+        every[:, candidate.terms] = linear
+        latest = (memory.sources[:, None] == outputs) & (memory.rates[:, None] == 1)
+        every[:, 1:] += latest & self.design.changes
+        kept = every[:, 1:].any(axis=(0, 2)) | (memory.ages < 0)
+        every = np.concatenate([every[:, np.append(True, kept)], hidden], axis=1)
+        inputs = (np.cumsum(kept) - 1)[candidate.inputs]
+        parts = outputs, inputs, np.array(frequencies), every, self.bounds
+        return Autoregression(memory.part(kept, len(self.used)), *map(np.ascontiguousarray, parts))
+
+
+def _beats(one: _Candidate, other: _Candidate, octaves: slice = slice(None)) -> bool:
+    return advantage(one.losses[:, octaves], other.losses[:, octaves]) > SIGNIFICANT
+
+
+def _simplest_best(candidates: list[_Candidate]) -> _Candidate:
+    """The first that is within one standard error of the best (Breiman et al., 1984)."""
+    best = min(candidates, key=lambda each: np.log(each.losses.sum(axis=0) + 1e-30).sum())
+    return next(each for each in candidates if advantage(best.losses, each.losses) <= 1)

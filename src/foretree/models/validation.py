@@ -1,0 +1,110 @@
+"""How far a model can be followed: its errors in free runs over rows that it never saw."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from foretree.data.split import FOLDS, Split, some_rows
+from foretree.features.signals import Series
+from foretree.models.autoregression import Autoregression
+
+#: Blocks are pooled into this many groups, which are the units of resampling.
+GROUPS = 6 * FOLDS
+#: In standard errors: what a candidate must gain to replace a simpler one.
+SIGNIFICANT = 2.0
+BAND = 0.9  #: the share of rows that a band should hold
+_GAP = 8  # rows after a border between blocks, whose latest memory lies across it
+_MOST_ROWS, _STRETCH = 60_000, 500  # a longer log is learned from stretches spread over it
+_STEPS = 150_000  # in all the free runs that judge one candidate
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """A series, and which of its rows teach and judge each fold's model."""
+
+    series: Series
+    horizon: int
+    groups: np.ndarray  #: (rows,); group g is held out in fold g % `FOLDS`
+    ends: np.ndarray  #: (rows,) the first row after each row's block
+    rows: np.ndarray  #: those to learn from
+    starts: np.ndarray  #: those from which free runs start
+
+    @classmethod
+    def of(cls, series: Series, horizon: int, rng: np.random.Generator) -> Self:
+        split, count = Split.of(series.runs, rng, _GAP), len(series.runs)
+        groups = split.folds + FOLDS * (split.blocks // FOLDS % (GROUPS // FOLDS))
+        ends = np.searchsorted(split.blocks, split.blocks, side="right")
+        horizon = min(horizon, int(np.median(np.bincount(split.blocks)[split.blocks])))
+        spread = np.arange(count) // _STRETCH % -(-count // _MOST_ROWS) == 0
+        starts = some_rows(count, _STEPS // max(horizon, 30), rng)
+        return cls(
+            series, horizon, groups, ends, np.flatnonzero(spread & (split.follows < 0)), starts
+        )
+
+    def on(self, series: Series, horizon: int | None = None) -> Self:
+        """The same folds, for other signals of the same rows."""
+        return replace(self, series=series, horizon=horizon or self.horizon)
+
+    @cached_property
+    def octaves(self) -> np.ndarray:
+        """The edges of the lead times that are pooled: 1 step, 2, 3 to 4, 5 to 8, and so on."""
+        return np.unique(
+            np.minimum([0, *2 ** np.arange(self.horizon.bit_length() + 1)], self.horizon)
+        )
+
+    def misses(self, members: Autoregression) -> np.ndarray:
+        """(starts, horizon, outputs). Member k must not have seen fold k.
+
+        A run stops with its block, so it never enters a row that trained its model: NaN follows.
+        """
+        series, starts = self.series, self.starts
+        places = starts[:, None] + np.arange(self.horizon)
+        inside = places < self.ends[starts, None]
+        places = np.where(inside, places, starts[:, None])
+        memories = members.memory.before(series.rows, series.runs, series.origins, starts)
+        predicted = members.free_run(memories, series.rows[places], self.groups[starts] % FOLDS)
+        truths = series.following[:, members.outputs][places]
+        return np.where(inside[:, :, None], truths - predicted, np.nan)
+
+    def losses(self, misses: np.ndarray) -> np.ndarray:
+        """Squared `misses`, summed as (groups, octaves, outputs)."""
+        sums = np.add.reduceat(np.nan_to_num(misses) ** 2, self.octaves[:-1], axis=1)
+        return np.tensordot(self.groups[self.starts] == np.arange(GROUPS)[:, None], sums, 1)
+
+
+def advantage(losses: np.ndarray, others: np.ndarray) -> float:
+    """By how many standard errors `losses` (groups, ...) are below `others`: a paired t statistic.
+
+    Each further place counts by its relative change, so no lead time or column drowns the rest.
+    """
+    totals = (losses + others).sum(axis=0)
+    gains = ((others - losses) / np.where(totals > 0, totals, 1)).reshape(len(losses), -1).sum(1)
+    gains = gains[(losses + others).reshape(len(losses), -1).any(axis=1)]
+    if len(gains) < 2 or not gains.std():
+        return 0.0
+    return float(gains.mean() / gains.std(ddof=1) * np.sqrt(len(gains)))
+
+
+class Validation(NamedTuple):
+    """Held-out errors by lead time and output, in units of each output's spread in the log."""
+
+    leads: np.ndarray  #: (octaves,) the last step of each
+    errors: np.ndarray  #: (octaves, outputs) root mean squares
+    bands: np.ndarray  #: (octaves, outputs) the half-width that held `BAND` of the rows
+
+    @classmethod
+    def of(cls, held_out: HeldOut, misses: np.ndarray) -> Self:
+        errors, bands = np.full((2, len(held_out.octaves) - 1, misses.shape[2]), np.nan)
+        for octave, part in enumerate(np.split(misses, held_out.octaves[1:-1], axis=1)):
+            for output, sizes in enumerate(np.abs(part).reshape(-1, misses.shape[2]).T):
+                if len(sizes := sizes[~np.isnan(sizes)]):
+                    errors[octave, output] = np.sqrt(np.square(sizes).mean())
+                    bands[octave, output] = np.quantile(sizes, BAND)
+        # Where nothing could be tested, nothing is known: the error is the whole spread.
+        return cls(held_out.octaves[1:], np.nan_to_num(errors, nan=1), np.nan_to_num(bands, nan=2))
+
+    def octave(self, leads: np.ndarray | int) -> np.ndarray:
+        """The place of each lead time; past the horizon, the last."""
+        return np.asarray(np.searchsorted(self.leads[:-1], leads))

@@ -1,0 +1,127 @@
+"""Least squares from the sums of products of groups of rows, so that a refit costs no pass over them.
+
+Also networks of one hidden layer of cosines, drawn at random (Rahimi and Recht, 2007) or fitted by
+variable projection (Golub and Pereyra, 1973; Kaufman, 1975).
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from foretree.data.split import FOLDS
+
+
+class Moments(NamedTuple):
+    """Group g belongs to fold g % `FOLDS`."""
+
+    grams: np.ndarray  #: (groups, terms, terms)
+    crosses: np.ndarray  #: (groups, terms, targets)
+    squares: np.ndarray  #: (groups, targets)
+
+    @classmethod
+    def of(cls, basis: np.ndarray, targets: np.ndarray, groups: np.ndarray, count: int) -> Self:
+        parts = [(basis[groups == group], targets[groups == group]) for group in range(count)]
+        sums = [(x.T @ x, x.T @ y, np.square(y).sum(axis=0)) for x, y in parts]
+        return cls(*map(np.array, zip(*sums, strict=True)))
+
+    def part(self, terms: np.ndarray, targets: np.ndarray | slice = slice(None)) -> Self:
+        """The moments of some terms and targets."""
+        grams, crosses = self.grams[:, terms][:, :, terms], self.crosses[:, terms][:, :, targets]
+        return type(self)(grams, crosses, self.squares[:, targets])
+
+    def solved(
+        self, counts: np.ndarray, penalties: np.ndarray, pull: np.ndarray | float = 0.0
+    ) -> np.ndarray:
+        """Ridge weights (terms, targets), with each group counted so many times.
+
+        `penalties` are (terms, targets), or (terms, 1) for all. `pull` is added to the crosses.
+        """
+        gram, cross = (np.tensordot(counts, x, 1) for x in (self.grams, self.crosses))
+        weights, cross = np.empty_like(cross), cross + pull
+        distinct, places = np.unique(penalties, axis=1, return_inverse=True)
+        for place, penalty in enumerate(distinct.T):
+            targets = np.broadcast_to(places == place, cross.shape[1])
+            weights[:, targets] = np.linalg.solve(gram + np.diag(penalty), cross[:, targets])
+        return weights
+
+    def errors(self, weights: np.ndarray, groups: slice) -> np.ndarray:
+        """Sums of squared errors (groups, targets)."""
+        grams, crosses, squares = (each[groups] for each in self)
+        errors = squares + (weights * (grams @ weights - 2 * crosses)).sum(axis=1)
+        return np.asarray(np.maximum(errors, 1e-12 * squares))  # rounding could make it negative
+
+    def held_out(self, penalties: np.ndarray) -> np.ndarray:
+        """Each group's `errors` under the fit without its fold."""
+        errors = np.empty_like(self.squares)
+        for fold in range(FOLDS):
+            weights = self.solved(np.arange(len(errors)) % FOLDS != fold, penalties)
+            errors[fold::FOLDS] = self.errors(weights, slice(fold, None, FOLDS))
+        return errors
+
+    def best_penalties(self, candidates: np.ndarray) -> np.ndarray:
+        """Of `candidates` (candidates, terms), each target's with the least held-out error."""
+        errors = np.array([self.held_out(each[:, None]).sum(axis=0) for each in candidates])
+        return np.asarray(candidates[errors.argmin(axis=0)].T)
+
+
+def random_frequencies(inputs: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """(inputs + 1, count), with the phases last, for inputs of about unit size.
+
+    Each cosine involves few inputs, so that inputs which do not matter spoil few of them.
+    """
+    involved = rng.random((inputs, count)).argsort(axis=0) < rng.integers(1, 7, count)
+    directions = rng.normal(size=(inputs, count)) * involved
+    directions *= np.exp(rng.uniform(-2, 2, count)) / np.linalg.norm(directions, axis=0)
+    return np.vstack([directions, rng.uniform(0, 2 * np.pi, count)])
+
+
+def cosines(inputs: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    return np.asarray(np.cos(inputs @ frequencies[:-1] + frequencies[-1]))
+
+
+def fitted_frequencies(
+    linear: np.ndarray,
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    frequencies: np.ndarray,
+    penalty: float,
+    steps: int,
+) -> np.ndarray:
+    """Improve `frequencies` for a ridge regression on `linear` terms and cosines of `inputs`.
+
+    Each of the Levenberg-Marquardt `steps` solves for the output weights exactly. Targets count by
+    the logarithm of their error, so a noisy one does not drown those that can be exact.
+    """
+    inputs = np.column_stack([inputs, np.ones(len(inputs))])
+    lines = np.linalg.qr(np.vstack([linear, 1e-4 * np.eye(linear.shape[1])]))[0][: len(linear)]
+    targets = targets - lines @ (lines.T @ targets)
+
+    def projected(frequencies: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+        hidden = np.cos(inputs @ frequencies)
+        hidden -= lines @ (lines.T @ hidden)
+        gram = hidden.T @ hidden + penalty * np.eye(hidden.shape[1])
+        weights = np.linalg.solve(gram, hidden.T @ targets)
+        misses = targets - hidden @ weights
+        sizes = np.square(misses).sum(axis=0) + penalty * np.square(weights).sum(axis=0) + 1e-30
+        whitened = np.linalg.solve(np.linalg.cholesky(gram), hidden.T).T
+        return np.log(sizes).sum(), whitened, weights / np.sqrt(sizes), misses / np.sqrt(sizes)
+
+    (loss, hidden, weights, misses), damping = projected(frequencies), 1.0
+    for _ in range(steps):
+        sines = -np.sin(inputs @ frequencies)
+        slopes = (inputs[:, :, None] * sines[:, None]).reshape(len(inputs), -1)
+        explained = np.vstack([lines.T @ slopes, hidden.T @ slopes])
+        curvature = slopes.T @ slopes - explained.T @ explained
+        curvature *= np.tile(weights @ weights.T, (len(frequencies),) * 2)
+        gradient = (inputs.T @ (sines * (misses @ weights.T))).ravel()
+        unit = np.eye(len(gradient)) * (np.trace(curvature) / len(gradient) + 1e-30)
+        for _ in range(8):
+            change = np.linalg.solve(curvature + damping * unit, gradient)
+            trial = projected(moved := frequencies + change.reshape(frequencies.shape))
+            if trial[0] < loss:
+                break
+            damping *= 4
+        else:
+            break
+        frequencies, (loss, hidden, weights, misses), damping = moved, trial, damping / 5
+    return frequencies
