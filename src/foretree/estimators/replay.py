@@ -1,8 +1,8 @@
 """What a policy would have earned on the very stretches of time that were logged.
 
-The disturbances are replayed from the log, and so are the model's errors (counterfactual simulation;
-Buesing et al., 2019). The logged actions would therefore give back the logged rows exactly, and a
-policy's gain is free of the noise that it shares with them.
+The disturbances are replayed from the log, and so are the model's errors (counterfactual
+simulation; Buesing et al., 2019). The logged actions would therefore give back the logged rows
+exactly, and a policy's gain is free of the noise that it shares with them.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,8 @@ from foretree.models.selection import MEMBERS
 from foretree.planning.objective import Objective
 
 #: From each loop's features, and the encoded action that the log took before the loop's start (NaN
-#: if none), to encoded actions. It is called once for each step, and keeps any memory that it needs.
+#: if none), to encoded actions. It is called once for each step, and keeps any memory that it
+#: needs.
 Actor = Callable[[np.ndarray, np.ndarray], np.ndarray]
 #: The most of a policy's steps that may lie outside what the log covers.
 UNCOVERED = 0.05
@@ -39,9 +40,9 @@ class Stretches(NamedTuple):
     ) -> Self:
         """About so many `steps` in all, spread over the log.
 
-        Episodes count by their discounted return, as far as they were logged. A process that runs on
-        counts by its mean reward, once the loop has settled: using up what the log had stored, such
-        as heat, must not pass for a gain.
+        Episodes count by their discounted return, as far as they were logged. A process that runs
+        on counts by its mean reward, once the loop has settled: using up what the log had stored,
+        such as heat, must not pass for a gain.
         """
         held_out, series = plant.held_out, plant.held_out.series
         starts = (
@@ -143,9 +144,10 @@ class Replay:
         """Rewards and penalties. A learned reward is that of each stretch's own member."""
         values, learned = steps[..., self.objective.reads], self.plant.reward_members
         rewards = np.array(self.objective.rewards(values))
-        for member in np.unique(members) if learned is not None else ():
-            objective = replace(self.objective, reward=learned.member(member))
-            rewards[members == member] = objective.rewards(values[members == member])
+        if learned is not None:
+            for member in np.unique(members):
+                objective = replace(self.objective, reward=learned.member(member))
+                rewards[members == member] = objective.rewards(values[members == member])
         return rewards, self.objective.penalties(values) + np.zeros(rewards.shape)
 
 
@@ -160,8 +162,8 @@ class Mean(NamedTuple):
     def of(cls, totals: np.ndarray, stretches: Stretches) -> Self:
         """From the totals of `stretches.in_every_member()`.
 
-        The variance is that between stretches, plus that of the model. The first member of each fold
-        was fitted on all of the other folds, and the rest on resamples of them.
+        The variance is that between stretches, plus that of the model. The first member of each
+        fold was fitted on all of the other folds, and the rest on resamples of them.
         """
         totals, folds = totals.reshape(-1, len(stretches.members)), stretches.members
         shifts = [

@@ -1,7 +1,7 @@
 """A whole policy as an ONNX model: its inputs, its outputs, and a description of both."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
-from foretree.data.actions import ActionSpace, ContinuousActions, DiscreteActions, JointActions
+from foretree.data.actions import ActionSpace, DiscreteActions, JointActions
 from foretree.data.cells import Label
 from foretree.data.schema import Field
-from foretree.export import coding, cores, marks
-from foretree.export.control import declared, in_blocks, refusing, row_count
+from foretree.export import coding, cores, loops, marks
+from foretree.export.control import declared, given_or, in_blocks, refusing, row_count
 from foretree.export.graph import Graph
-from foretree.export.tensor import ROWS, Tensor
+from foretree.export.tensor import ROWS, Tensor, take
 from foretree.export.trees import ML_DOMAIN, GraphForest
 from foretree.planning.lookahead import Array
 from foretree.policy.allowed import ASK
+from foretree.policy.controller import NONE_LEFT
 from foretree.policy.networks import NetworkCore
 from foretree.policy.policy import Policy
 from foretree.support.errors import InputError
@@ -26,7 +27,17 @@ from foretree.support.errors import InputError
 #: The oldest versions that have trees in double precision.
 IR_VERSION, OPSETS = 10, {"": 21, ML_DOMAIN: 5}
 RUNTIME = "1.22"  #: the oldest ONNX Runtime that is supported
-_ROLES = ("allowed", "action", "action_index", "q_values", "failed", "unusual")
+_ROLES = (
+    "allowed",
+    "action",
+    "action_index",
+    "q_values",
+    "failed",
+    "unusual",
+    "memory",
+    "applied",
+    "next_memory",
+)
 
 
 def assemble(
@@ -48,9 +59,14 @@ def assemble(
     ]
     graph.rows = row_count(inputs[0]).name
     allowed = Tensor(graph, roles["allowed"], (ROWS, len(policy.actions)), np.dtype(bool))
+    optional = {
+        role: Tensor(graph, roles[role], (ROWS, size), np.dtype(float))
+        for role, size in zip(("memory", "applied"), loops.sizes(policy), strict=False)
+    }
+    carried = list(map(given_or, optional.values(), (0.0, np.nan)))
     outputs = {
         role: _named(result, roles[role])
-        for role, result in _decided(policy, inputs, allowed).items()
+        for role, result in _decided(policy, inputs, allowed, carried).items()
     }
     description: dict[str, Any] = {
         "lookahead": status,
@@ -72,34 +88,41 @@ def assemble(
         raise InputError("allowed applies to discrete actions only.")
     else:
         description |= {"low": list(space.low), "high": list(space.high)}
+    for role, tensor in optional.items():
+        description[role] = _described(tensor)
+        kind = helper.make_optional_type_proto(declared(tensor, "rows").type)
+        declarations.append(helper.make_value_info(tensor.name, kind))
     model = _model(graph, declarations, [declared(each, "rows") for each in outputs.values()])
     model.graph.initializer.extend(defaults)
     helper.set_model_props(model, {"foretree": json.dumps(description)})
     return model, description
 
 
-def _decided(policy: Policy, inputs: list[Tensor], allowed: Tensor) -> dict[str, Array]:
-    """The outputs, by role."""
+def _decided(
+    policy: Policy, inputs: list[Tensor], allowed: Tensor, carried: list[Array]
+) -> dict[str, Array]:
+    """The outputs, by role. `carried` are the memory and what was applied, if it keeps one."""
     schema, space, roles = policy.schema, policy.action_space, list[str]()
+    flags, is_given = _mask(allowed) if isinstance(space, DiscreteActions) else (None, None)
 
-    def decide(rows: Array, *flags: Array) -> list[Array]:
-        encoded, failed = coding.encoded(schema, rows), marks.failed(schema, rows)
-        outputs = _choice(policy, coding.held(schema, encoded), failed, *flags)
+    def decide(rows: Array, *blocks: Array) -> list[Array]:
+        encoded, cells = coding.encoded(schema, rows), marks.failed(schema, rows)
+        features = coding.held(schema, encoded)
+        mask = None if flags is None else _allowed(policy, features, blocks[-1], is_given)
+        outputs, failed = _choice(policy, features, cells, mask, blocks[: len(carried)])
         outputs["failed"] = failed
         if policy.familiar is not None:
-            strange = failed | marks.unseen(schema, rows)
+            strange = cells.any(axis=1) | marks.unseen(schema, rows)
             outputs["unusual"] = strange | marks.unusual(policy.familiar, encoded)
         roles.extend(outputs)
         return list(outputs.values())
 
-    rows = coding.stacked(schema, inputs)
-    if not isinstance(space, DiscreteActions):
-        results = in_blocks(decide, rows)
-        return dict(zip(roles, results, strict=True))
-    flags, is_given = _mask(allowed)
-    results = in_blocks(lambda *blocks: decide(*blocks, is_given), rows, flags)
-    actions = {role: coding.labels(known, results[0]) for role, known in _labels(space).items()}
-    return actions | dict(zip(roles, results, strict=True))
+    results = in_blocks(
+        decide, coding.stacked(schema, inputs), *carried, *[flags] * (flags is not None)
+    )
+    outputs = dict(zip(roles, results, strict=True))
+    labels = _labels(space).items()
+    return {role: coding.labels(known, outputs["action_index"]) for role, known in labels} | outputs
 
 
 def _labels(space: ActionSpace) -> dict[str, tuple[Label, ...]]:
@@ -111,28 +134,46 @@ def _labels(space: ActionSpace) -> dict[str, tuple[Label, ...]]:
     return labels
 
 
-def _choice(policy: Policy, features: Array, failed: Array, *flags: Array) -> dict[str, Array]:
-    """`Policy.act`, with blanks in the rows that have `failed`. `flags` are those of `_mask`."""
-    core, space = policy.core, policy.action_space
-    if isinstance(core, NetworkCore) and isinstance(space, ContinuousActions):
-        actions = coding.in_units(space, cores.continuous_choice(core, features))
-        blank = failed.reshape(-1, *(1 for _ in space.shape))
-        return {"action": np.where(blank, np.nan, actions)}
-    if cores.is_exportable(core) and isinstance(space, DiscreteActions):
-        (mask, is_given), usual = flags, policy.allowed_actions
-        if usual is not None and usual.forest is None:
-            mask = refusing(~is_given, ASK, mask)
-        elif usual is not None and usual.forest is not None:
-            mask = mask & (is_given | (GraphForest(usual.forest).predict(features)[:, 0] == 1))
-        codes, q_values = cores.discrete_choice(core, features, mask | failed[:, None])
-        return {
-            "action_index": np.where(failed, -1, codes),
-            "q_values": np.where(failed[:, None], np.nan, q_values),
-        }
-    raise InputError(
-        "A policy built on a regressor of your own cannot be exported. "
-        "Fit it with foretree.ExtraTreesRegressor."
-    )
+def _allowed(policy: Policy, features: Array, mask: Array, is_given: Array) -> Array:
+    """`Policy.mask`."""
+    if (usual := policy.allowed_actions) is None:
+        return mask
+    if usual.forest is None:
+        return refusing(~is_given, ASK, mask)
+    return mask & (is_given | (GraphForest(usual.forest).predict(features)[:, 0] == 1))
+
+
+def _choice(
+    policy: Policy, features: Array, cells: Array, mask: Array | None, carried: Sequence[Array]
+) -> tuple[dict[str, Array], Array]:
+    """`Policy.act` or `Controller.act`, with blanks where sensors have failed; and those rows."""
+    core, space, more = policy.core, policy.action_space, dict[str, Array]()
+
+    def choose(features: Array, mask: Array) -> Array:
+        if isinstance(core, NetworkCore):
+            return cores.continuous_choice(core, features)
+        if cores.is_exportable(core):
+            codes, more["q_values"] = cores.discrete_choice(core, features, mask)
+            return codes
+        raise InputError(
+            "A policy built on a regressor of your own cannot be exported. "
+            "Fit it with foretree.ExtraTreesRegressor."
+        )
+
+    if carried:
+        blanks = take(cells, policy.schema.feature_columns, axis=1)
+        outputs, failed = loops.advanced(policy, choose, features, blanks, mask, *carried)
+        chosen, more = outputs.pop("advised"), more | outputs
+    else:
+        failed = cells.any(axis=1)
+        chosen = choose(features, None if mask is None else mask | failed[:, None])
+        chosen = chosen[:, None] if isinstance(space, DiscreteActions) else space.in_units(chosen)
+    if isinstance(space, DiscreteActions):
+        codes = refusing(chosen < 0, NONE_LEFT, chosen[:, 0].astype(np.int64))
+        more["q_values"] = np.where(failed[:, None], np.nan, more["q_values"])
+        return {"action_index": np.where(failed, -1, codes), **more}, failed
+    actions = np.where(failed[:, None], np.nan, chosen.astype(space.dtype))
+    return {"action": actions.reshape(-1, *space.shape), **more}, failed
 
 
 def _mask(allowed: Tensor) -> tuple[Array, Array]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foretree.data.actions import ContinuousActions
 from foretree.data.cells import Label
 from foretree.data.schema import Field, Schema, category_features
 from foretree.export.categories import category_codes
@@ -69,10 +68,3 @@ def labels(known: tuple[Label, ...], codes: Array) -> Array:
     if mixed or table.dtype.kind not in "bif" or tuple(table.tolist()) != known:
         table = np.array([*map(str, known), ""], object)
     return take(np.append(table, np.nan) if table.dtype.kind == "f" else table, codes)
-
-
-def in_units(space: ContinuousActions, scaled: Array) -> Array:
-    """`ContinuousActions.decode`."""
-    low, high = np.array([space.low, space.high], float)
-    rows = ((scaled * (high - low) + (low + high)) / 2).clip(low, high)
-    return rows.astype(space.dtype).reshape(-1, *space.shape)

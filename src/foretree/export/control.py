@@ -1,4 +1,4 @@
-"""Loops and errors inside a graph."""
+"""Loops, optional inputs and errors inside a graph."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ import numpy as np
 from onnx import ValueInfoProto, helper
 
 from foretree.export.graph import Graph
-from foretree.export.tensor import ROWS, Tensor, onnx_type, take
+from foretree.export.tensor import ROWS, Tensor, lifted, onnx_type, take
 from foretree.planning.lookahead import Array
 
 _BLOCK = 256  # rows decided together, which bounds the memory that a large batch takes
@@ -74,3 +74,17 @@ def refusing(wrong: Array, message: str, value: Array) -> Array:
     """
     index = wrong.reshape(-1).any(0).astype(np.int64)
     return value[None].then("Gather", index, name=message, shape=value.shape)
+
+
+def given_or(optional: Tensor, default: float) -> Array:
+    """An input of ONNX's optional type, or `default` in every place if the caller left it out."""
+    graph, branches = optional.graph, {}
+    filled = np.broadcast_to(default, optional.shape)
+    for branch, value in [
+        ("then_branch", lambda: optional.then("OptionalGetElement")),
+        ("else_branch", lambda: lifted(graph, [filled])[0].then("Identity")),
+    ]:
+        with graph.scope() as nodes:
+            result = value()
+        branches[branch] = helper.make_graph(nodes, branch, [], [declared(result)])
+    return optional.then("OptionalHasElement").then("If", **branches)

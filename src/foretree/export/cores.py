@@ -20,6 +20,7 @@ from foretree.policy.core import Core
 from foretree.policy.forests import ForestCore
 from foretree.policy.model import Model, bounded, mixed
 from foretree.policy.networks import NetworkCore
+from foretree.policy.predictive import PredictiveCore
 from foretree.policy.stacked import StackedCore
 from foretree.support.errors import InputError
 
@@ -27,6 +28,8 @@ from foretree.support.errors import InputError
 def looks_ahead(core: Core) -> bool:
     if isinstance(core, BudgetedCore):
         return looks_ahead(core.within)
+    if isinstance(core, PredictiveCore):
+        return core.plans
     if isinstance(core, NetworkCore):
         return len(core.candidates) > 0
     return isinstance(core, AnticipatingCore) and core.horizon > 0
@@ -38,6 +41,8 @@ def without_lookahead(core: Core) -> Core:
         raise InputError(
             "The budget was set for the policy with its look-ahead. Fit with horizon=0."
         )
+    if isinstance(core, PredictiveCore):
+        raise InputError("This policy decides by its look-ahead alone, so it cannot drop it.")
     if isinstance(core, NetworkCore):
         return replace(core, candidates=core.candidates[:0])
     return replace(core, horizon=0) if isinstance(core, AnticipatingCore) else core

@@ -10,8 +10,8 @@ from foretree.policy.familiar import Familiar
 
 
 def failed(schema: Schema, rows: Array) -> Array:
-    """Whether a row has any cell of `Schema.failed`."""
-    return (np.isnan(rows.astype(np.float32)) & schema.required).any(axis=1)
+    """`Schema.failed`."""
+    return np.isnan(rows.astype(np.float32)) & schema.required
 
 
 def unseen(schema: Schema, rows: Array) -> Array:

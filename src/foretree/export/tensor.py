@@ -22,9 +22,11 @@ Shape = tuple[int, ...]
 _OPERATORS: dict[Any, str] = {
     np.add: "Add", np.subtract: "Sub", np.multiply: "Mul", np.divide: "Div", np.matmul: "MatMul",
     np.maximum: "Max", np.minimum: "Min", np.absolute: "Abs", np.sign: "Sign", np.sqrt: "Sqrt",
-    np.exp: "Exp", np.cos: "Cos", np.tanh: "Tanh", np.isnan: "IsNaN", np.isinf: "IsInf",
+    np.sin: "Sin", np.tanh: "Tanh", np.isnan: "IsNaN", np.isinf: "IsInf",
     np.equal: "Equal", np.greater: "Greater", np.less: "Less", np.invert: "Not",
-    np.less_equal: "LessOrEqual", np.bitwise_and: "And", np.bitwise_or: "Or",
+    np.less_equal: "LessOrEqual", np.greater_equal: "GreaterOrEqual",
+    np.bitwise_and: "And", np.bitwise_or: "Or",
+    np.negative: "Neg", np.exp: "Exp", np.power: "Pow", np.floor: "Floor", np.ceil: "Ceil",
 }  # fmt: skip
 
 
@@ -60,7 +62,7 @@ class Tensor(NDArrayOperatorsMixin):
         if method != "__call__" or set(options) - {"dtype"}:
             return NotImplemented
         if ufunc in _COMPOSED:
-            return _COMPOSED[ufunc](*inputs)
+            return _COMPOSED[ufunc](*lifted(self.graph, inputs, options.get("dtype")))
         first, *rest = lifted(self.graph, inputs, options.get("dtype"))
         shapes = [each.shape for each in (first, *rest)]
         if ufunc is np.matmul:
@@ -204,10 +206,41 @@ def _arcsinh(x: Array) -> Array:
     return np.where(abs(x) < 1e-8, x, np.sign(x) * (np.log(large) + np.log(rest)))
 
 
+def _solve(graph: Graph, matrix: Array, right: Array) -> Array:
+    """Gauss-Jordan elimination with no pivoting, which is stable for a positive definite matrix."""
+    both, size = np.concatenate([matrix, right], axis=-1), matrix.shape[-1]
+    for k, unit in enumerate(np.eye(size)[:, :, None]):
+        pivot = both[..., k : k + 1, :] / both[..., k : k + 1, k : k + 1]
+        both = np.where(unit > 0, pivot, both - both[..., k : k + 1] * pivot)
+    return both[..., size:]
+
+
+def _in_single(operator: str) -> Callable[[Array], Array]:
+    """For the operators that ONNX Runtime has in single precision only."""
+    return lambda x: x.astype(np.float32).then(operator).astype(x.dtype)
+
+
+def _arctan2(y: Array, x: Array) -> Array:
+    angle = np.where((x == 0) & (y == 0), 0.0, np.arctan(y / x))
+    return angle + np.where(x < 0, np.where(y < 0, -np.pi, np.pi), 0.0)
+
+
 _COMPOSED: dict[Any, Callable[..., Array]] = {
     np.square: lambda x: x * x,
     np.isfinite: lambda x: abs(x) < np.inf,
     np.arcsinh: _arcsinh,
+    np.cos: lambda x: x.then("Cos") if x.dtype == np.float32 else np.sin(x + np.pi / 2),
+    np.tan: lambda x: np.sin(x) / np.cos(x),
+    np.arcsin: _in_single("Asin"),
+    np.arccos: _in_single("Acos"),
+    np.arctan: _in_single("Atan"),
+    np.arctan2: _arctan2,
+    np.log1p: lambda x: np.log(1 + x),
+    np.log10: lambda x: np.log(x) / math.log(10),
+    np.trunc: lambda x: np.sign(x) * np.floor(abs(x)),
+    np.fmod: lambda x, y: x - y * np.trunc(x / y),
+    np.fmax: lambda x, y: np.where(np.isnan(x) | (y > x), y, x),
+    np.fmin: lambda x, y: np.where(np.isnan(x) | (y < x), y, x),
     # ONNX Runtime's Log rounds a number by its place in the tensor, which would break ties.
     np.log: lambda x: x[..., None].then("ReduceLogSum", [-1], keepdims=0, shape=x.shape),
 }
@@ -216,6 +249,9 @@ _FUNCTIONS: dict[Any, Callable[..., Array]] = {
     np.broadcast_to: _broadcast_to,
     np.concatenate: _concatenate,
     np.hstack: lambda graph, parts: _concatenate(graph, parts, 1),
+    np.linalg.solve: _solve,
+    np.shape: lambda _, tensor: tensor.shape,
+    np.take: lambda _, source, indices, axis: take(source, indices, axis),
     np.take_along_axis: _take_along_axis,
     np.where: _where,
 }

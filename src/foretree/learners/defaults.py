@@ -110,7 +110,7 @@ def _best(
     disturbances: Sequence[str] | None,
     choices: dict[str, Any],
 ) -> Policy:
-    """A log of time series gets a model with memory, unless the learner's own settings are given."""
+    """A log of time series gets a model with memory, unless a learner's settings are given."""
     by_hand = choices.keys() - {"horizon"} or choices.get("horizon") == 0
     reason = f"{listing(choices)} was set by hand" if by_hand else obstacle(data)
     if reason and (keep or disturbances is not None):

@@ -113,16 +113,17 @@ def _gained(plant: Plant, trial: Trial) -> str:
     if not trial.shown:
         return "The logged actions were random, so there is no practice to keep."
     return (
-        f"Replayed on held-out parts of the log, it gained {trial.gain.value:.3g} {_unit(plant)} on "
-        f"logged practice (at least {trial.gain.bound(1 - CONFIDENCE):.3g}, with {CONFIDENCE:.0%} "
-        "confidence)."
+        f"Replayed on held-out parts of the log, it gained {trial.gain.value:.3g} {_unit(plant)} "
+        f"on logged practice (at least {trial.gain.bound(1 - CONFIDENCE):.3g}, with "
+        f"{CONFIDENCE:.0%} confidence)."
     )
 
 
 def _planned(contest: Contest, trial: Trial) -> Iterator[str]:
     plant, core = contest.replay.plant, trial.policy.core
     assert isinstance(core, PredictiveCore)
-    yield f"The policy looks {core.horizon} steps ahead in a model of the log. {_gained(plant, trial)}"
+    yield f"The policy looks {core.horizon} steps ahead in a model of the log."
+    yield _gained(plant, trial)
     if plant.dynamics.remembers:
         few = replace(contest, stretches=contest.stretches.part(slice(None, None, 4)))
         remembering = trial.course.totals()[: len(contest.stretches.rows) : 4].mean()

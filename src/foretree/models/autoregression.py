@@ -25,14 +25,17 @@ class Autoregression(NamedTuple):
     weights: np.ndarray  #: (members, 1 + entries + cosines, outputs), with the constant first
     bounds: np.ndarray  #: (2, outputs): predictions are clipped, which keeps a free run finite
 
-    def predict(self, memories: Array) -> Array:
-        """The first member's predictions (rows, outputs), from memories with the latest row."""
+    def predict(self, memories: Array, precision: type = float) -> Array:
+        """The first member's predictions (rows, outputs), from memories with the latest row.
+
+        Cosines in single `precision` take a tenth of the time.
+        """
         frequencies, weights = self.frequencies[0], self.weights[0]
         edge = 1 + len(self.memory.rates)
         values = memories @ weights[1:edge] + weights[0]
         if len(weights) > edge:
             angles = np.take(memories, self.inputs, axis=1) @ frequencies[:-1] + frequencies[-1]
-            values = values + np.cos(angles) @ weights[edge:]
+            values = values + np.cos(angles, dtype=precision) @ weights[edge:]
         return values.clip(*self.bounds)
 
     def free_run(
@@ -51,7 +54,7 @@ class Autoregression(NamedTuple):
         values = np.empty((runs, steps, len(self.outputs)))
         values[:] = offsets
         members = np.full(runs, members, np.int64)
-        memories, rows = (np.require(each, float, "CW") for each in (memories, rows))
+        memories, rows = (np.require(each, float, ["C", "W"]) for each in (memories, rows))
         _free_run(*self.memory[:2], *self[1:], members, memories, rows, values)
         return values
 

@@ -28,7 +28,7 @@ def setpoints(signals: Signals, rows: np.ndarray) -> np.ndarray:
 
 
 def helps(design: Design, span: Span, output: int, base: np.ndarray, more: np.ndarray) -> bool:
-    """Whether `more` signals improve on `base` for held-out changes of an output (Granger, 1969)."""
+    """Whether `more` signals improve on `base` for an output's held-out rows (Granger, 1969)."""
     losses = [
         design.moments.part(terms, np.array([output])).held_out(np.full((len(terms), 1), _PENALTY))
         for terms in (design.terms(base | more, span), design.terms(base, span))
@@ -73,7 +73,7 @@ def dead_time(
     longest = min(LONGEST_DELAY, int(np.median(series.lengths[series.runs])) // 4)
     places = np.arange(min(len(design.rows), _SCANNED_ROWS))
     rows, groups = design.rows[places], design.groups[places]
-    explained = []  # for each set of other signals: a basis of them, and what they leave unexplained
+    explained = []  # for each set of other signals: a basis of them, and what they leave over
     sets, which = np.unique(others & ~follows[outputs], axis=0, return_inverse=True)
     for number, each in enumerate(sets):
         known = design.basis[places][:, design.terms(each, span)]

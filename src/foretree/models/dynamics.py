@@ -65,7 +65,7 @@ class Dynamics:
         used = varies.copy()
         for signal in np.flatnonzero(following[moved].any(axis=0) & ~moved):
             more = np.arange(len(used)) == signal
-            tested = np.flatnonzero(moved[outputs])
+            tested = np.flatnonzero(moved[outputs]).tolist()
             used[signal] = any(helps(design, span, k, used & ~more, more) for k in tested)
 
         low, high = signals.limits[:, moved]

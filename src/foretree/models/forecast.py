@@ -37,7 +37,7 @@ class Forecast(NamedTuple):
         series, width = held_out.series, len(disturbances)
         memory = Memory.of([0] * width, 1, _SLOWEST)
         memory = memory.part(disturbances[memory.signals], width)
-        persistence = cls(memory.part(memory.rates < 0, width), None, np.zeros((0, width)))
+        persistence = cls(Memory.of([0] * width, 1, 1), None, np.zeros((0, width)))
         rows = held_out.rows[some_rows(len(held_out.rows), _ROWS, rng)]
         if not disturbances.any():
             return persistence

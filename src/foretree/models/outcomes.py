@@ -21,7 +21,7 @@ def steps_of(series: Series, width: int) -> np.ndarray:
 def fit_reward(
     signals: Signals, held_out: HeldOut, rewards: np.ndarray, rng: np.random.Generator
 ) -> tuple[Autoregression, Autoregression, float]:
-    """The regression of `rewards` on `steps_of` the series, followed by a zero.
+    """The regression of `rewards` on `steps_of` the series.
 
     With it come its members, and their held-out error as a share of the rewards' spread.
     """
@@ -32,7 +32,10 @@ def fit_reward(
     following[:, -1] = values
     held_out = held_out.on(Series(rows, following, series.runs, rows[series.starts]), horizon=1)
     design = Design(
-        held_out, Memory.of([0] * rows.shape[1], *NO_MEMORY), np.array([rows.shape[1] - 1])
+        held_out,
+        Memory.of([0] * rows.shape[1], *NO_MEMORY),
+        np.array([rows.shape[1] - 1]),
+        changes=False,
     )
     used = np.concatenate([signals.varies, signals.varies[: signals.width], [False]])
     low, high = values.min(), values.max()

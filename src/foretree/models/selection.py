@@ -100,7 +100,7 @@ class Design:
 
 
 class Fitted(NamedTuple):
-    """The winner. Member k never saw fold k % `FOLDS`, and later members resample the other rows."""
+    """The winner. Member k never saw fold k % `FOLDS`, and later ones resample the rest."""
 
     mean: Autoregression
     members: Autoregression
@@ -154,15 +154,9 @@ class Selection:
         if not _beats(best, forgetful):
             best = forgetful
         held_out = self.design.held_out
-        validations = (Validation.of(held_out, each.misses) for each in (best, forgetful))
-        return Fitted(
-            self._mean(best),
-            self._members(best),
-            best.family,
-            best.span,
-            *validations,
-            best.losses[:, 0],
-        )
+        own, plain = (Validation.of(held_out, each.misses) for each in (best, forgetful))
+        models = self._mean(best), self._members(best)
+        return Fitted(*models, best.family, best.span, own, plain, best.losses[:, 0])
 
     def _linear(self, span: Span) -> _Candidate:
         terms = self.design.terms(self.used, span)
@@ -211,7 +205,7 @@ class Selection:
         return self._judged("network", line.span, line.terms, inputs, networks, moments, penalties)
 
     def _inputs(self, span: Span) -> np.ndarray:
-        """The most recent entries: every signal's latest value, and earlier ones within a budget."""
+        """Every signal's latest value, and other recent entries within a budget."""
         memory = self.design.memory
         entries = self.design.terms(self.used, span)[1:] - 1
         lateness = (memory.ages + 1 / memory.rates)[entries]
@@ -277,7 +271,7 @@ class Selection:
     def _model(
         self, candidate: _Candidate, frequencies: list[np.ndarray], weights: list[np.ndarray]
     ) -> Autoregression:
-        """From weights for the targets, on some terms, to weights for values, on just enough memory."""
+        """From weights for the targets to weights for values, on just enough memory."""
         memory, outputs = self.design.memory, self.design.outputs
         linear, hidden = np.split(np.array(weights), [len(candidate.terms)], axis=1)
         every = np.zeros((len(weights), 1 + len(memory.rates), len(outputs)))

@@ -10,7 +10,7 @@ def _edges(first: int, stop: int, count: int) -> np.ndarray:
     """The starts of at most `count` stretches that reach `stop`, and grow geometrically."""
     rates = np.linspace(1, 4, 301)[:, None]
     edges = (first * rates ** np.arange(count)).astype(int).cumsum(axis=1)
-    edges = edges[min(np.searchsorted(edges[:, -1], stop), len(edges) - 1), :-1]
+    edges = edges[min(int(np.searchsorted(edges[:, -1], stop)), len(edges) - 1), :-1]
     return np.append(0, edges[edges < stop])
 
 

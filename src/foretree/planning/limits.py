@@ -21,7 +21,7 @@ class Actuator(NamedTuple):
     @classmethod
     def unknown(cls, rows: int, space: ActionSpace) -> Self:
         width = 1 if isinstance(space, DiscreteActions) else len(space)
-        return cls(np.full((rows, width), np.nan), np.full((rows, 1), np.inf))
+        return cls(np.broadcast_to(np.nan, (rows, width)), np.broadcast_to(np.inf, (rows, 1)))
 
     def after(self, action: Array) -> Self:
         changed = (~(action == self.action)).any(axis=1, keepdims=True)
@@ -37,7 +37,7 @@ class MoveLimits:
 
     @classmethod
     def of(cls, max_move: Any, min_hold: Any, space: ActionSpace) -> Self:
-        """From the user's settings: one `max_move` for all numbers, one for each, or some by name."""
+        """From the user's settings: one `max_move` for all, one for each, or some by name."""
         require_whole("min_hold", min_hold := 1 if min_hold is None else min_hold)
         if max_move is None:
             return cls(None, int(min_hold))
@@ -55,9 +55,8 @@ class MoveLimits:
                 )
             max_move = [max_move.get(name) for name in names]
         try:
-            moves = np.broadcast_to(
-                np.where(np.equal(max_move, None), np.inf, max_move), len(names)
-            ).astype(float)
+            given = [np.inf if x is None else x for x in np.ravel(np.array(max_move, object))]
+            moves = np.broadcast_to(np.array(given, float), len(names))
         except (TypeError, ValueError):
             moves = np.zeros(1)
         if not (moves > 0).all():
@@ -81,7 +80,7 @@ class MoveLimits:
 
     def clipped(self, actions: Array, actuator: Actuator, dtype: str) -> Array:
         """The nearest continuous actions that are within the limits even when cast to `dtype`."""
-        last = np.where(np.isnan(actuator.action), actions, actuator.action)
+        last: Array = np.where(np.isnan(actuator.action), actions, actuator.action)
         rounding = 2 * float(np.finfo(dtype).eps) * (abs(last) + abs(actions))
         reach = np.maximum(self.reach(actuator) - rounding, 0.0)
         return actions.clip(last - reach, last + reach).astype(dtype).astype(float)

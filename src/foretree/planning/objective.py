@@ -127,14 +127,14 @@ class Objective:
                 if np.shape(rewards) == values.shape[:-1]
                 else rewards + 0.0 * values[..., 0]
             )
-        width, count = self.signals.width, len(self.signals)
-        acted = values[..., width:count]
-        acted = acted if labels is None else self.signals.codebook.reshape(*labels, count - width)
-        shape = np.broadcast_shapes(values.shape[:-1], acted.shape[:-1])
-        parts = values[..., :width], acted, values[..., count:], np.zeros(1)
-        rows = np.concatenate([np.broadcast_to(x, (*shape, x.shape[-1])) for x in parts], axis=-1)
-        memories = self.reward.memory.at_rest(rows.reshape(-1, rows.shape[-1]))
-        return self.reward.predict(memories).reshape(shape)
+        if labels is not None:
+            width, count = self.signals.width, len(self.signals)
+            acted = np.pad(self.signals.codebook, ((0, 0), (width, width))).reshape(
+                *labels, count + width
+            )
+            values = np.where((self.reads >= width) & (self.reads < count), acted, values)
+        memories = self.reward.memory.at_rest(values.reshape(-1, values.shape[-1]))
+        return self.reward.predict(memories, np.float32).reshape(values.shape[:-1])
 
     @cached_property
     def _readers(self) -> dict[str, Callable[[Array, Any], Array]]:

@@ -1,9 +1,9 @@
 """Model predictive control: improving a plan of actions by looking ahead in a learned model.
 
-The model is run along the last plan, and once more for a small step in each action. A change of plan
-is then taken to add up those step responses (nonlinear dynamic matrix control; Garcia, 1984). On that
-prediction the plan takes a few projected Newton steps (Bertsekas, 1982), and the next decision goes
-on from there. Everything takes NumPy arrays, or the tensors of the ONNX export.
+The model is run along the last plan, and once more for a small step in each action. A change of
+plan is then taken to add up those step responses (nonlinear dynamic matrix control; Garcia, 1984).
+On that prediction the plan takes a few projected Newton steps (Bertsekas, 1982), and the next
+decision goes on from there. Everything takes NumPy arrays, or the tensors of the ONNX export.
 """
 
 import math
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from foretree.data.formula import Formula
 from foretree.models.autoregression import Autoregression
 from foretree.planning.grid import Grid
 from foretree.planning.objective import Objective
@@ -84,36 +85,43 @@ class Planner:
         )
 
     def improved(
-        self, outlook: Outlook, plan: Array, previous: Array, low: Array, high: Array
+        self, outlook: Outlook, plan: Array, previous: Array, known: Array, low: Array, high: Array
     ) -> tuple[Array, Array]:
         """Better plans (rows, options, acted, blocks) and their scores (rows, options).
 
-        Each option has its own bounds `low` and `high`, which broadcast against the result.
+        Each option has its own bounds `low` and `high`, which broadcast against the result. The
+        move from the `previous` action costs nothing where that is not `known` (rows, 1).
         """
         shape = np.broadcast_shapes(plan[:, None].shape, low.shape, high.shape)
         flat = (*shape[:2], 1, -1)
         low, high = (np.broadcast_to(each, shape).reshape(flat) for each in (low, high))
         rest = np.broadcast_to(previous[..., None], plan.shape).reshape(len(plan), 1, 1, -1)
+        counted = np.where(self._is_first, known[:, :, None, None], 1.0)
+        moves = self._moves * np.sqrt(self._cost * counted)
+        stiffness = 2 * moves @ moves.transpose(0, 1, 3, 2)
         plans = self._feasible(plan.reshape(rest.shape), low, high)
         for _ in range(_NEWTON_STEPS):
-            steps = self._newton_steps(outlook, plans, rest, low, high)
+            steps = self._newton_steps(outlook, plans, rest, stiffness, low, high)
             trials = plans[:, :, None] + steps[:, :, :, None] * _STEP_SHARES[:, None]
             trials = self._feasible(trials.reshape(*shape[:2], -1, plans.shape[-1]), low, high)
             scores = self.expected(outlook.under(trials)) @ self.grid.weights
-            scores = scores - (self._cost * np.square((trials - rest) @ self._moves)).sum(axis=-1)
+            scores = scores - np.square((trials - rest) @ moves).sum(axis=-1)
             scores = np.where(np.isfinite(scores), scores, -np.inf)
             plans = np.take_along_axis(trials, scores.argmax(axis=2)[..., None, None], axis=2)
         return plans.reshape(shape), scores.max(axis=2)
 
     def expected(self, values: Array) -> Array:
         """Each interval's expected reward, from flat `values` (..., intervals x reads)."""
-        values = values.reshape(*values.shape[:-1], 1, -1, len(self.objective.reads))
-        return (self._weights @ self._aim(values + self._nodes))[..., 0, :]
+        objective, shape = self._aim, (-1, len(self.objective.reads))
+        if not (isinstance(objective.reward, Formula) or objective.keep):  # it is smooth already
+            return objective(values.reshape(*values.shape[:-1], *shape))
+        values = values.reshape(*values.shape[:-1], 1, *shape)
+        return (_NODE_WEIGHTS[None] @ objective(values + self._nodes))[..., 0, :]
 
     def _newton_steps(
-        self, outlook: Outlook, plans: Array, rest: Array, low: Array, high: Array
+        self, outlook: Outlook, plans: Array, rest: Array, stiffness: Array, low: Array, high: Array
     ) -> Array:
-        """(rows, options, widths, plan). An action that is pressed against its bound stays there."""
+        """(rows, options, widths, plan). An action pressed against its bound stays there."""
         front, reads = plans.shape[:2], len(self._steered)
         values = self.expected(outlook.under(plans) + self._stencil) * self.grid.weights
         around = (
@@ -128,16 +136,17 @@ class Planner:
         bends = np.maximum(2 * centre - around[0] - around[1], 0.0) / widths**2
         slopes, bends = (np.where(np.isfinite(x), x, 0.0).reshape(flat) for x in (slopes, bends))
 
-        effects, stiffness = outlook.steered, self._stiffness
-        gradients = slopes @ effects.transpose(0, 1, 3, 2) - self._cost * (
-            (plans - rest) @ stiffness
-        )
+        effects = outlook.steered
+        gradients = slopes @ effects.transpose(0, 1, 3, 2) - (plans - rest) @ stiffness
         curvatures = (effects[:, :, None] * bends[:, :, :, None]) @ effects.transpose(0, 1, 3, 2)[
             :, :, None
         ]
-        curvatures = curvatures + self._cost[..., None] * stiffness
+        curvatures = curvatures + stiffness[:, :, None]
         pressed = ((plans <= low) & (gradients <= 0)) | ((plans >= high) & (gradients >= 0))
-        free, ridge = (~pressed).astype(float), 1e-6 * self.objective.scale * np.eye(len(stiffness))
+        free, ridge = (
+            (~pressed).astype(float),
+            1e-6 * self.objective.scale * np.eye(plans.shape[-1]),
+        )
         curvatures = curvatures * free[..., None] * free[..., None, :] + ridge
         steps = np.linalg.solve(curvatures, (gradients * free)[..., None])[..., 0]
         return steps / np.maximum(abs(steps).max(axis=-1, keepdims=True) / _LONGEST_STEP, 1.0)
@@ -172,10 +181,6 @@ class Planner:
         return np.asarray(_NODES[:, None, None] * noise)
 
     @cached_property
-    def _weights(self) -> np.ndarray:
-        return _NODE_WEIGHTS[None]
-
-    @cached_property
     def _steered(self) -> np.ndarray:
         """The places, among the objective's reads, of the signals that a plan changes."""
         signals, moved = self.objective.signals, self.model.outputs
@@ -183,8 +188,8 @@ class Planner:
         return np.flatnonzero(np.isin(self.objective.reads, steered))
 
     @cached_property
-    def _stiffness(self) -> np.ndarray:
-        return np.asarray(2 * self._moves @ self._moves.T)
+    def _is_first(self) -> np.ndarray:
+        return np.asarray(np.arange(len(self._moves)) % len(self.grid.moves) == 0)
 
     @cached_property
     def _stencil(self) -> np.ndarray:

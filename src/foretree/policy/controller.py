@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 #: The most steps in a row for which a policy with a model goes on without a reading.
 MOST_BLANKS = 5
+NONE_LEFT = "No action that the log tried is both allowed and within the limits."
 
 
 class Loops(NamedTuple):
@@ -83,7 +84,7 @@ def _encoded(policy: "Policy", actions: Array) -> Array:
 
 
 def in_loops(policy: "Policy") -> Callable[..., np.ndarray]:
-    """A function of each step's features (loops, features) that gives the loops' encoded actions."""
+    """A function from each step's features (loops, features) to the loops' encoded actions."""
     loops = None
 
     def act(features: np.ndarray, applied: np.ndarray | None = None) -> np.ndarray:
@@ -122,13 +123,14 @@ class Controller:
         """The action for this step's observation. After an error, the controller is as it was.
 
         Args:
-            applied: What was really done after the last row, if not what was advised. With the first
+            applied: What was really done after the last row, if not what was advised. With the
+                first
                 row: where the actuator stands, so that the controller takes over without a bump.
             forecast: By column, the coming values of disturbances, from the next row on.
             allowed: As for `Policy.act`.
         """
         policy, space = self.policy, self.policy.action_space
-        features, loops, *progress = self._seen(row, applied)
+        features, loops, stacked, blanks = self._seen(row, applied)
         if isinstance(space, DiscreteActions):
             allowed = policy.mask(features, None if allowed is None else space.mask(allowed, 1))
         elif allowed is not None:
@@ -139,8 +141,8 @@ class Controller:
         elif (code := int(loops.advised[0, 0])) >= 0:
             action = space.labels[code]
         else:
-            raise InputError("No action that the log tried is allowed and within the limits.")
-        self._loops, (self._row, self._blanks) = loops, progress
+            raise InputError(NONE_LEFT)
+        self._loops, self._row, self._blanks = loops, stacked, blanks
         return action
 
     def follow(self, history: Any) -> "Controller":

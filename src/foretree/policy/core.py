@@ -67,8 +67,8 @@ class Core(ABC):
     def with_reward(self, reward: str) -> Self:
         """This core, planning for another reward formula."""
         raise InputError(
-            "This policy does not plan with a model, so it has none to reuse. Read the log with the "
-            "new reward, and fit again."
+            "This policy does not plan with a model, so it has none to reuse. Read the log with "
+            "the new reward, and fit again."
         )
 
     @abstractmethod

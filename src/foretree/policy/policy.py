@@ -78,6 +78,11 @@ class Policy:
         """The observation's columns, in the order in which a plain array must give them."""
         return self.schema.columns
 
+    @property
+    def has_memory(self) -> bool:
+        """Whether a `controller` decides by more than the latest row."""
+        return isinstance(self.core, Recurrent) or bool(self.limits)
+
     def act(self, observation: Any, *, allowed: Any = None, history: Any = None) -> Any:
         """The action for one observation, or an array of them for a batch. Ties go to the first.
 
@@ -92,7 +97,7 @@ class Policy:
             history: The episode's earlier rows, oldest first, each with the action that was taken.
                 Without them, it is a fresh controller's first step. A loop should use `controller`.
         """
-        if history is not None and (self.limits or isinstance(self.core, Recurrent)):
+        if history is not None and self.has_memory:
             return self.controller().follow(history).act(observation, allowed=allowed)
         features, single, failed = self._features(observation, history)
         space = self.action_space
@@ -124,8 +129,8 @@ class Policy:
         """A policy for another reward formula, such as a new setpoint, from the stored model."""
         core = self.core.with_reward(reward)
         note = (
-            f"The reward was changed to {reward}, with no new data. Nothing has shown yet that this "
-            "policy gains on practice: evaluate it on the log, read with that reward."
+            f"The reward was changed to {reward}, with no new data. Nothing has shown yet that "
+            "this policy gains on practice: evaluate it on the log, read with that reward."
         )
         settings = {**self.settings, "method": "predictive control"}
         training = self.training and replace(self.training, recipe=None)

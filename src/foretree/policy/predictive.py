@@ -28,6 +28,7 @@ class Belief(NamedTuple):
 
     observed: Array  #: the latest observation, with the model's guess for a blank
     previous: Array  #: the action that was applied before it
+    known: Array  #: 1 if that action is known, 0 if it is a guess
     dynamics: Array  #: the model's memory of the rows before the latest
     offsets: Array  #: a slow average of the model's errors, which is added to its predictions
     practice: Array
@@ -71,11 +72,12 @@ class PredictiveCore(Recurrent):
         observed = signals.observed(features)
         observed = np.where(np.isnan(observed), 0.0, observed)
         known = ~np.isnan(previous).any(axis=1, keepdims=True)
-        acted = np.where(known, self._acted(previous), signals.at_rest(observed))
+        acted: Array = np.where(known, self._acted(previous), signals.at_rest(observed))
         row, blocks = np.concatenate([observed, acted], axis=1), len(self.planner.grid.moves)
         return Belief(
             observed,
             acted,
+            known.astype(float),
             model.memory.at_rest(row),
             0.0 * np.take(observed, model.outputs, axis=1),
             self.clone.memory.at_rest(row),
@@ -98,6 +100,7 @@ class PredictiveCore(Recurrent):
         return Belief(
             observed,
             acted,
+            np.maximum(memory.known, 1.0),
             dynamics,
             memory.offsets + self.offset_rate * errors,
             self.clone.memory.step(memory.practice, np.concatenate([observed, acted], axis=1)),
@@ -158,7 +161,7 @@ class PredictiveCore(Recurrent):
     def _planned(
         self, memory: Belief, outlook: Outlook, firsts: Array | None
     ) -> tuple[Array, Array]:
-        """The best plans, and their scores, that start with each of `firsts` (rows, options, acted).
+        """The best plans that start with each of `firsts` (rows, options, acted); their scores.
 
         Actions stay in the logged range, or go as far beyond it as practice now would.
         """
@@ -176,7 +179,7 @@ class PredictiveCore(Recurrent):
             low, high = (
                 np.where(blocks[:-1] == 0, firsts[..., None], each) for each in (low, high)
             )
-        return self.planner.improved(outlook, memory.plan, memory.previous, low, high)
+        return self.planner.improved(outlook, memory.plan, memory.previous, memory.known, low, high)
 
     def choose(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         decisions = _in_blocks(lambda rows: self.control(self.fresh(rows))[0], features)
@@ -261,7 +264,7 @@ class PredictiveCore(Recurrent):
         grid = Grid(*settings["grid"])
         planner = Planner(model, objective, grid, arrays["noise"], float(settings["move_cost"]))
         forecast = Forecast.from_arrays(group("forecast"), signals.width)
-        own = (arrays[name] for name in ("covered", "tried", "reach"))
+        own = arrays["covered"], arrays["tried"], arrays["reach"]
         core = cls(
             planner,
             forecast,

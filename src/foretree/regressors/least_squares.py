@@ -1,4 +1,4 @@
-"""Least squares from the sums of products of groups of rows, so that a refit costs no pass over them.
+"""Least squares from each group's sums of products, so that a refit needs no pass over the rows.
 
 Also networks of one hidden layer of cosines, drawn at random (Rahimi and Recht, 2007) or fitted by
 variable projection (Golub and Pereyra, 1973; Kaufman, 1975).
