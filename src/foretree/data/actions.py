@@ -71,6 +71,10 @@ class DiscreteActions:
             raise CellError(row, "action", f"holds {label!r}, which is not in action_space. {hint}")
         return codes
 
+    def label(self, code: int) -> Any:
+        """One action, as a policy gives it."""
+        return self.labels[code]
+
     def decode(self, codes: np.ndarray) -> np.ndarray:
         """The label of each code."""
         return np.asarray(self._array.take(codes))
@@ -144,6 +148,9 @@ class JointActions(DiscreteActions):
         if rows.shape[-1:] != (len(self.names),) or rows.flat[0] in self.labels:
             return super().encode(rows)
         return super().encode(combined(rows.reshape(-1, len(self.names)).T))
+
+    def label(self, code: int) -> Any:
+        return dict(zip(self.names, self.choices[code], strict=True))
 
     def is_by_column(self, action: Any) -> bool:
         """Whether `action` is one action as `Policy.act` gives it."""

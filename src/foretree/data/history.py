@@ -64,11 +64,11 @@ def advanced(rows: np.ndarray, acted: np.ndarray, following: np.ndarray) -> np.n
 def with_lags(
     schema: Schema, now: np.ndarray, last: np.ndarray | None, acted: np.ndarray | None
 ) -> np.ndarray:
-    """One row with its history, from the `last` such row and the action after it, if any."""
+    """Rows with their history, from the `last` such rows and the actions after them, if any."""
     if last is not None and acted is not None:
         return advanced(last, acted, now)
-    blank = np.full((1, len(parts(schema)[1].columns)), np.nan)
-    return lagged(now, blank, np.zeros(1, int), schema.history)
+    blank = np.full((len(now), len(parts(schema)[1].columns)), np.nan)
+    return lagged(now, blank, np.zeros(len(now), int), schema.history)
 
 
 def without_history(data: Transitions) -> Transitions:

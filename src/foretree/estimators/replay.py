@@ -40,9 +40,9 @@ class Stretches(NamedTuple):
     ) -> Self:
         """About so many `steps` in all, spread over the log.
 
-        Episodes count by their discounted return, as far as they were logged. A process that runs
-        on counts by its mean reward, once the loop has settled: using up what the log had stored,
-        such as heat, must not pass for a gain.
+        Episodes count by their discounted return, over the steps that most of them have. A process
+        that runs on counts by its mean reward, once the loop has settled: using up what the log had
+        stored, such as heat, must not pass for a gain.
         """
         held_out, series = plant.held_out, plant.held_out.series
         starts = (
@@ -53,7 +53,8 @@ class Stretches(NamedTuple):
             length = int(np.median(held_out.ends[starts] - starts))
             length = min(length, max(steps // LEAST_BLOCKS, settling))
         else:
-            settling, length = 0, min(horizon, int(series.lengths.max()))
+            settling, length = 0, min(horizon, int(np.median(series.lengths[series.runs])))
+            starts = starts[series.lengths >= length]
         starts = starts[some_rows(len(starts), max(LEAST_BLOCKS, steps // length), rng)]
         room = (np.searchsorted(series.runs, series.runs[starts], side="right") - starts)[:, None]
         skipped = np.minimum(settling, room // 2)
@@ -174,6 +175,10 @@ class Mean(NamedTuple):
         shares = variances / (variances.sum() or 1)
         freedom = 1 / ((shares**2 / [len(folds) - 1, np.size(shifts)]).sum() or 1)
         return cls(float(totals[0].mean()), float(np.sqrt(variances.sum())), float(freedom))
+
+    def interval(self) -> tuple[float, float, float]:
+        """The value, and its 95% interval."""
+        return self.value, self.bound(0.025), self.bound(0.975)
 
     def bound(self, chance: float) -> float:
         """The value that the truth lies below with this chance."""

@@ -27,6 +27,8 @@ class TargetPolicy:
     schema: Schema
     space: ActionSpace
     batched: bool = False  #: whether a user's function takes many observations at once
+    #: For a `Policy`, in place of its core's `choose`: one that takes each row for a loop.
+    choose: Callable[[np.ndarray, Any], np.ndarray] | None = None
 
     @property
     def is_constant(self) -> bool:
@@ -70,11 +72,12 @@ class TargetPolicy:
                 f"{kind!r} when reading it."
             )
         features = policy.schema.features(restacked(stacked, self.schema, policy.schema))
-        first, places = distinct_rows(features) if allowed is None else (slice(None),) * 2
+        alone, choose = allowed is None and not self.choose, self.choose or policy.core.choose
+        first, places = distinct_rows(features) if alone else (slice(None),) * 2
         theirs = policy.action_space
         if isinstance(theirs, ContinuousActions):
             assert isinstance(self.space, ContinuousActions)
-            actions = theirs.decode(policy.core.choose(features[first], None))
+            actions = theirs.decode(choose(features[first], None))
             if sorted(theirs.names) == sorted(self.space.names):
                 order = [theirs.names.index(name) for name in self.space.names]
                 actions = actions.reshape(len(actions), -1)[:, order]
@@ -84,7 +87,7 @@ class TargetPolicy:
         mask = None if allowed is None else allowed @ labels.T > 0
         if policy.allowed_actions is not None and policy.allowed_actions.forest is not None:
             mask = policy.mask(features[first], mask)  # as `act` does
-        codes = policy.core.choose(features[first], mask)
+        codes = choose(features[first], mask)
         return np.asarray((labels[codes] * (codes >= 0)[:, None])[places])
 
     def _answers(self, function: Callable[[Any], Any], stacked: np.ndarray) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from foretree.data.cells import Label
@@ -32,6 +32,19 @@ def _verdict(baseline: str, low: float, high: float) -> str:
     return f"Worse than {baseline}" if high < 0 else f"No clear difference from {baseline}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    """How a plant runs. Each pair is as logged, and then under the policy."""
+
+    travel: dict[str, list[float]]  #: by action: its mean move in a step; for labels, switches
+    out_of_band: dict[str, list[float]]  #: by column of the policy's `keep`: the share of steps
+    bands: dict[str, tuple[float, float]]
+    moved: tuple[str, ...]  #: the columns that the action moves
+    step_seconds: float | None
+    first_row: int  #: of the trends, in the log
+    trends: dict[str, tuple[Any, ...]] = field(compare=False)  #: by column and action
+
+
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Estimate:
     """A policy's discounted return from the logged starts, over `horizon` steps.
@@ -49,6 +62,9 @@ class Estimate:
     gain_low: float | None = None
     gain_high: float | None = None
     logged: float | None = None  #: the value of the logged behaviour
+    #: For a process that runs on: the seven figures above, by name, as long-run rewards of a step.
+    per_step: dict[str, float] | None = None
+    operation: Operation | None = None  #: where the policy was replayed on a plant
     baseline: str = LOGGED  #: in words
     comparisons: tuple[Comparison, ...] = ()  #: separate claims, over other baselines
     #: Where the policy is better: a loss of this size, in this share of decisions, would undo the
@@ -115,6 +131,7 @@ class Estimate:
             yield "Logged", self.rounded(self.logged)
             gain = self.interval(self.gain, self.gain_low, self.gain_high, signed=True)
             yield "Gain", gain + f" over {self.baseline}" * (self.baseline != LOGGED)
+        yield from self._running()
         for each in self.comparisons:
             gain = self.interval(each.gain, each.gain_low, each.gain_high, signed=True)
             action = "" if each.action is None else f" ({each.action})"
@@ -127,12 +144,35 @@ class Estimate:
                 f"{self.rounded(self.unseen_loss)} or more.",
             )
         steps = f"{self.horizon:,} step{'s' * (self.horizon > 1)}"
-        yield "Meaning", f"the return over {steps}, at discount {self.discount:g}"
+        start = ", from a typical moment of a long run" * (self.per_step is not None)
+        yield "Meaning", f"the return over {steps}, at discount {self.discount:g}{start}"
+
+    def rates(self) -> dict[str, "Estimate"]:
+        """The long-run figures: "Per step" and, where rows have times, "Per day"."""
+        seconds = self.operation and self.operation.step_seconds
+        steps = {"Per step": 1.0} | ({"Per day": 86_400 / seconds} if seconds else {})
+        figures: Any = self.per_step
+        return {
+            title: replace(self, per_step=None, **{k: count * x for k, x in figures.items()})
+            for title, count in (steps.items() if figures else ())
+        }
+
+    def _running(self) -> Iterator[tuple[str, str]]:
+        for title, rate in self.rates().items():
+            gain = rate.interval(rate.gain, rate.gain_low, rate.gain_high, signed=True)
+            yield title, f"{rate.interval(rate.value, rate.low, rate.high)}; gain {gain}"
+        if self.operation is not None:
+            for name, (logged, own) in self.operation.travel.items():
+                yield "Travel", f"{name} moves {own:.3g} a step; as logged, {logged:.3g}"
+            for name, (logged, own) in self.operation.out_of_band.items():
+                yield "Out of band", f"{name}, in {own:.1%} of steps; as logged, {logged:.1%}"
 
     def to_json(self) -> dict[str, Any]:
         return {
             "verdict": self.verdict,
             **asdict(self),
+            "operation": self.operation
+            and {name: getattr(self.operation, name) for name in ("travel", "out_of_band")},
             "comparisons": [{"verdict": x.verdict, **asdict(x)} for x in self.comparisons],
             "subgroups": {name: part.to_json() for name, part in self.subgroups.items()},
         }

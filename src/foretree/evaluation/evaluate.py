@@ -12,6 +12,7 @@ from foretree.estimators.trajectories import Trajectories
 from foretree.evaluation.estimate import CannotTell, Estimate
 from foretree.evaluation.gains import from_log
 from foretree.evaluation.refits import held_out_policies
+from foretree.evaluation.replayed import from_replay, plant_to_replay
 from foretree.evaluation.subgroups import require_column, with_subgroups
 from foretree.evaluation.trials import from_environment
 from foretree.planning.bellman import check_discount
@@ -119,11 +120,15 @@ def evaluation(
         for each in ([policy] if baseline is None else [policy, baseline])
     ]
     log, rng = Trajectories.of(data), np.random.default_rng(seed)
-    horizon = horizon or log.default_horizon(discount)
     for target in targets:
         target(data.observations[:1])  # one that does not fit the log is refused before the work
     # Threaded linear algebra would make the result depend on the number of cores.
     with one_blas_thread(), progress_bar("Evaluating", None, progress):
+        if plant := plant_to_replay(targets, data, discount, seed):
+            if by is not None:
+                raise InputError("by compares episodes, so it does not apply to a replayed plant.")
+            return from_replay(targets, plant, discount, horizon, rng), data
+        horizon = horizon or log.default_horizon(discount)
         try:
             policies = held_out_policies(targets, log, horizon, rng)
         except CannotTell as error:

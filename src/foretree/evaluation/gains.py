@@ -31,7 +31,7 @@ def from_log(
     estimate = Estimate(
         reliable=False,
         reason="",
-        baseline=_in_words(others[0].targets[0]) if others else LOGGED,
+        baseline=in_words(others[0].targets[0]) if others else LOGGED,
         discount=discount,
         horizon=horizon,
         episodes=len(ours.log),
@@ -173,7 +173,7 @@ def _comparison(baseline: str, gain: Sample) -> Comparison:
     return Comparison(baseline=baseline, gain=value, gain_low=low, gain_high=high)
 
 
-def _in_words(baseline: TargetPolicy) -> str:
+def in_words(baseline: TargetPolicy) -> str:
     return f"always {baseline.policy}" if baseline.is_constant else "the baseline"
 
 

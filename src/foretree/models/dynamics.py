@@ -117,6 +117,19 @@ class Dynamics:
             f"{listing(self.moved)}{delay}.{given}"
         )
 
+    def unsupported(self, horizon: int) -> str | None:
+        """Why held-out free runs do not bear the model out over so many steps, if they do not.
+
+        Two logged rows drawn at random differ by the root of 2 times their spread.
+        """
+        errors = self.validation.errors[self.validation.octave(horizon)]
+        if errors.min() < np.sqrt(2):
+            return None
+        return (
+            f"Over the {horizon} steps that an action takes to work, held-out free runs of a model "
+            f"miss {listing(self.moved)} by more than a guess would."
+        )
+
     def step_responses(self, steps: int, members: bool = False) -> np.ndarray:
         """(members, acted, steps, outputs): the change for each unit of a small, lasting step.
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from foretree.data.actions import ActionSpace, DiscreteActions
+from foretree.data.actions import ActionSpace, DiscreteActions, JointActions
 from foretree.data.cells import label_key
 from foretree.data.formula import Formula
 from foretree.data.names import resolved
@@ -148,8 +148,13 @@ class Objective:
         if name in self.action_names:
             column = self.action_names.index(name)
             if signals.is_flags:
-                table = space.decode(np.arange(len(space))).reshape(len(space), -1)
-                return lambda _, labels: table[:, column].reshape(labels)
+                codes = np.arange(len(space))
+                table = (
+                    space.by_column(codes)[name]
+                    if isinstance(space, JointActions)
+                    else space.decode(codes)
+                )
+                return lambda _, labels: table.reshape(labels)
             if not isinstance(space, DiscreteActions):
                 ends = space.in_units(np.array([[-1.0], [1.0]]))[:, column]
                 factor, shift = factor * np.ptp(ends) / 2, shift * np.ptp(ends) / 2 + ends.mean()

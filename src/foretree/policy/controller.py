@@ -139,7 +139,7 @@ class Controller:
         if not isinstance(space, DiscreteActions):
             action = loops.advised[0].astype(space.dtype).reshape(space.shape)
         elif (code := int(loops.advised[0, 0])) >= 0:
-            action = space.labels[code]
+            action = space.label(code)
         else:
             raise InputError(NONE_LEFT)
         self._loops, self._row, self._blanks = loops, stacked, blanks

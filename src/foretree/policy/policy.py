@@ -107,13 +107,11 @@ class Policy:
             if mask is not None and (codes < 0).any():
                 problem = ASK if given is None else "no action that the log tried is allowed."
                 raise InputError(f"Row {codes.argmin()}: {problem}")
+            if single:
+                return space.label(codes[0])
             if isinstance(space, JointActions):
-                if single:
-                    return dict(zip(space.names, space.choices[codes[0]], strict=True))
                 named = space.by_column(codes).items()
                 return {n: x if failed is None else with_blanks(x, failed) for n, x in named}
-            if single:
-                return space.labels[codes[0]]
             actions = space.decode(codes)
         elif allowed is not None:
             raise InputError("allowed applies to discrete actions only.")
