@@ -19,7 +19,9 @@ class Comparison:
     gain: float
     gain_low: float
     gain_high: float
-    action: Label | None = None  #: for the best single action: the one that most folds chose
+    #: The best single action, as most folds chose it; or the one that a budget limits.
+    action: Label | None = None
+    share: float | None = None  #: the most rows that may get it, under that budget
 
     @property
     def verdict(self) -> str:
@@ -71,6 +73,7 @@ class Estimate:
     #: gain and yet might be missing from the log.
     unseen_loss: float | None = None
     unseen_share: float | None = None
+    budgets: tuple[Comparison, ...] = ()  #: for a policy with a budget: the gain at other shares
     by: str | None = None  #: the column whose value at an episode's start defines the subgroups
     subgroups: dict[str, "Estimate"] = field(default_factory=dict)
     discount: float
@@ -136,6 +139,9 @@ class Estimate:
             gain = self.interval(each.gain, each.gain_low, each.gain_high, signed=True)
             action = "" if each.action is None else f" ({each.action})"
             yield "Also", f"{each.verdict}{action}: {gain}"
+        if self.budgets:
+            gains = (f"{x.share:.0%}: {self.rounded(x.gain, signed=True)}" for x in self.budgets)
+            yield "Budgets", f"gain if {self.budgets[0].action} goes to at most {'; '.join(gains)}"
         if self.unseen_loss is not None and self.unseen_share is not None:
             yield (
                 "Rare losses",

@@ -1,6 +1,5 @@
 """One policy's headline: the method that assumes the least, or the reason why none will do."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -133,33 +132,40 @@ def _weighted(methods: Methods, way: int) -> Headline:
 def _linear(methods: Methods) -> tuple[Headline | None, bool]:
     """Linear fitted Q evaluation, where it is needed; and whether held-out rows find no fault.
 
-    It must predict held-out rows better than trees. It assumes the most, so where marginal weights
-    would do, it must also halve their variance of the gain. Two signs of bias are allowed for:
-    errors that can still be predicted, and a correction by those weights beyond its own noise.
+    Two signs of bias are allowed for: held-out errors that trees can still predict, and a
+    correction by marginal weights that goes beyond its own noise.
     """
     q = methods.held_out_q
-    if q.linear_residuals is None or q.linear_share < 0.5:
+    if q.linear_residuals is None:
         return None, False
     sample, effective, steps, uncovered = methods.linear
-    if not (effective >= _FEW and uncovered <= UNCOVERED and np.isfinite(sample.terms).all()):
+    is_usable = effective >= _FEW and uncovered <= UNCOVERED and np.isfinite(sample.terms).all()
+    if not is_usable or _weights_suffice(methods):
         return None, False
-    bias = 0.0
+    bias = error = steps * misfit(methods.problem, q.linear_residuals, methods.rng)
+    if error and q.linear_share < 0.5:  # trees do better
+        return None, False
     if methods.robust:
-        marginal = Sample(methods.weighted(MARGINAL).terms)
-        if methods.effective(MARGINAL) >= 2 * _FEW and not (
-            math.sqrt(2) * sample.minus(methods.linear_logged).width
-            < marginal.minus(methods.logged).width
-        ):
-            return None, False
-        correction = marginal.minus(sample)
-        bias = max(0.0, abs(correction.value) - correction.standard_error)
-    error = steps * misfit(methods.problem, q.linear_residuals, methods.rng)
-    sample = sample._replace(bias=max(bias, error) + uncovered * float(np.ptp(methods.fit.targets)))
+        correction = methods.weighted(MARGINAL).minus(sample)
+        bias = max(bias, abs(correction.value) - correction.standard_error)
+    sample = sample._replace(bias=bias + uncovered * float(np.ptp(methods.fit.targets)))
     reason = (
-        f"A regression on all {len(methods.log.data):,} decisions predicted held-out ones better "
-        f"than trees did, and was followed forward under the policy. {_COMPLETE}"
+        f"A regression on all {len(methods.log.data):,} decisions was checked on held-out ones, "
+        f"and followed forward under the policy. {_COMPLETE}"
     )
     return Headline(LINEAR, sample, reason, uncovered, effective / steps), not error
+
+
+def _weights_suffice(methods: Methods) -> bool:
+    """Whether there are more episodes than steps, and a linear fit would not halve the variance.
+
+    It assumes more than marginal weights do, so it is then not worth its risk.
+    """
+    if methods.effective(MARGINAL) < 2 * _FEW or len(methods.log) < methods.problem.horizon:
+        return False
+    linear = methods.linear.sample.minus(methods.linear_logged)
+    weighted = methods.weighted(MARGINAL).minus(methods.logged)
+    return 2 * linear.standard_error**2 >= weighted.standard_error**2
 
 
 def _modelled(methods: Methods, rollouts: Rollouts) -> Headline:

@@ -98,12 +98,14 @@ def _finding(
 def _mixes(sampled: SampledDecisions) -> Iterator[Mix]:
     space, both = sampled.target.space, np.stack([sampled.logged, sampled.chosen])
     if isinstance(space, DiscreteActions):
-        codes = commonest(both)
-        shown = np.sort(codes[:_BARS])
-        bars = [(sampled.named(code), (both == code).mean(axis=1)) for code in shown]
-        if len(codes) > len(shown):
-            bars.append((f"{len(codes) - _BARS} others", (~np.isin(both, shown)).mean(axis=1)))
-        yield Mix("", bars)
+        stages = np.zeros(both.shape[1], int) if sampled.stages is None else sampled.stages
+        for stage in np.unique(stages):
+            codes = commonest(taken := both[:, stages == stage])
+            shown = np.sort(codes[:_BARS])
+            bars = [(sampled.named(code), (taken == code).mean(axis=1)) for code in shown]
+            if len(codes) > len(shown):
+                bars.append((f"{len(codes) - _BARS} others", (~np.isin(taken, shown)).mean(axis=1)))
+            yield Mix("" if sampled.stages is None else f"Stage {stage + 1}", bars)
         return
     for j, name in enumerate(space.names[:_NUMBERS]):
         amounts = sampled.amounts(both)[..., j]

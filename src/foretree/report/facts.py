@@ -8,13 +8,18 @@ import numpy as np
 from foretree.data.cells import listing
 from foretree.data.schema import Field
 from foretree.data.transitions import Transitions
-from foretree.evaluation.estimate import Estimate
+from foretree.evaluation.estimate import LOGGED, Estimate
 from foretree.logs.check import check
+from foretree.logs.read import KNOWN_BEFORE
 from foretree.policy.policy import Policy
 from foretree.report.drawing import Axis, Tick, number, percent, short
 
 _CHECKED_ROWS, _CHECKED_CELLS = 500_000, 2**25
-_POINTS = 200
+_POINTS, _MOST_STAGES = 200, 5
+_GAIN_WORDS = {
+    "good": ("raise", "more", "cautious", "gain"),
+    "bad": ("lower", "less", "hopeful", "loss"),
+}
 
 
 class IntervalPlot(NamedTuple):
@@ -55,7 +60,26 @@ def measured(estimate: Estimate | None) -> bool:
     return estimate is not None and estimate.reliable and estimate.logged is None
 
 
-def verdict(estimate: Estimate | None) -> Verdict:
+def stage_of_rows(data: Transitions) -> np.ndarray | None:
+    """Each row's stage from 0, if episodes are a few decisions that end in an outcome."""
+    _, ids, lengths = np.unique(data.episodes, return_inverse=True, return_counts=True)
+    if not 2 <= lengths.max() <= _MOST_STAGES or not data.terminated.any():
+        return None
+    stages = np.empty(len(ids), int)
+    stages[ids.argsort(kind="stable")] = np.arange(len(ids)) - (lengths.cumsum() - lengths).repeat(
+        lengths
+    )
+    return stages
+
+
+def outcome(data: Transitions) -> str | None:
+    """The user's name for the reward, if it says more than that."""
+    name = data.reward_name
+    return None if name is None or name.lower() in ("reward", "rewards") else short(name)
+
+
+def verdict(estimate: Estimate | None, outcome: str | None, stages: int) -> Verdict:
+    """`stages` is how many decisions an episode has, if they are few; else 0."""
     if estimate is None:
         words = "This page describes what the policy does. It does not say whether that is good."
         return Verdict("Not evaluated", "plain", words)
@@ -73,24 +97,27 @@ def verdict(estimate: Estimate | None) -> Verdict:
         return Verdict(estimate.verdict, "plain", words, (own,), _interval(values, gain=False))
     gains = np.array([estimate.gain_low, estimate.gain, estimate.gain_high], float)
     least, gain, most = (estimate.rounded(x, signed=True) for x in gains.tolist())
-    size = f"The policy is expected to earn about {estimate.rounded(abs(float(gains[1])))}"
-    span = "per decision" if estimate.horizon == 1 else f"over {estimate.horizon:,} steps"
-    if gains[0] > 0:
-        tone = "good"
-        words = f"{size} more {span} than what was done in the log."
-        words += " Even the cautious end of the estimate is a gain."
-    elif gains[2] < 0:
-        tone = "bad"
-        words = f"{size} less {span} than what was done in the log."
-        words += " Even the hopeful end of the estimate is a loss."
+    size, is_logged = estimate.rounded(abs(float(gains[1]))), estimate.baseline == LOGGED
+    other = "what was done in the log" if is_logged else short(estimate.baseline)
+    span = f"over {estimate.horizon:,} {'stages' if estimate.horizon <= stages else 'steps'}"
+    span = "per decision" if estimate.horizon == 1 else span
+    tone = "good" if gains[0] > 0 else "bad" if gains[2] < 0 else "plain"
+    if tone == "plain":
+        words = f"The log does not show that the policy is better or worse than {other}."
+        words += f" The difference{f' in {outcome}' * bool(outcome)} {span}"
+        words += f" could be anything from {least} to {most}."
     else:
-        tone = "plain"
-        words = "The log does not show that the policy is better or worse than what was done."
-        words += f" The difference {span} could be anything from {least} to {most}."
+        verb, amount, end, kind = _GAIN_WORDS[tone]
+        if outcome:
+            words = f"The policy is expected to {verb} {outcome} by about {size} {span}"
+            words += f", compared with {other}."
+        else:
+            words = f"The policy is expected to earn about {size} {amount} {span} than {other}."
+        words += f" Even the {end} end of the estimate is a {kind}."
     figures = (
         ("Logged practice", estimate.rounded(estimate.logged), "what was done"),
         own,
-        ("Gain", gain, f"95% interval {least} to {most}"),
+        ("Gain" if is_logged else f"Gain over {other}", gain, f"95% interval {least} to {most}"),
     )
     return Verdict(estimate.verdict, tone, words, figures, _interval(gains, gain=True))
 
@@ -123,9 +150,11 @@ def data_check(data: Transitions, unusual: float | None, *, is_log: bool) -> Dat
     facts = [
         ("Checked", f"the first {most:,} of {len(data):,} decisions" if partial else ""),
         ("Decisions", f"{report.transitions:,}, in {report.episodes:,} episodes; {ends}"),
+        ("Outcome", f"{name}; higher is better" if (name := outcome(data)) else ""),
         ("Episode totals", f"{totals}, not discounted"),
         ("Actions", listing(actions)),
         ("Columns", listing(map(_described, data.schema.fields), 20)),
+        ("Assumed", KNOWN_BEFORE * is_log),
         ("Left out", listing(f"{short(name)} ({why})" for name, why in report.left_out.items())),
         ("With blanks", listing(map(short, report.blanks))),
         ("Constant", listing(map(short, report.constant))),
@@ -137,7 +166,8 @@ def data_check(data: Transitions, unusual: float | None, *, is_log: bool) -> Dat
         ),
     ]
     shown = [(title, text) for title, text in facts if text]
-    return DataCheck(shown, report.problems if is_log else [], report.notes, partial)
+    notes = [note for note in report.notes if note != KNOWN_BEFORE]
+    return DataCheck(shown, report.problems if is_log else [], notes, partial)
 
 
 def _described(field: Field) -> str:

@@ -12,7 +12,7 @@ from foretree.data.transitions import Transitions, require_transitions
 from foretree.evaluation.estimate import Estimate
 from foretree.policy.familiar import FEWEST_ROWS
 from foretree.policy.policy import Policy
-from foretree.report import decisions, drawing, facts, policy_map
+from foretree.report import comparisons, decisions, drawing, facts, policy_map
 from foretree.report.influence import influence
 from foretree.report.sampled import TOLERANCE, SampledDecisions
 from foretree.support.atomic import PathLike, check_writable, replacing
@@ -49,8 +49,10 @@ def write_report(
 def _parts(policy: Any, data: Transitions, estimate: Estimate | None) -> dict[str, Any]:
     ours, is_log = isinstance(policy, Policy), not facts.measured(estimate)
     constant = isinstance(policy, Label) and isinstance(data.action_space, DiscreteActions)
+    stages, settings = facts.stage_of_rows(data), policy.settings if ours else {}
+    judged = estimate if estimate is not None and estimate.reliable else None
     sampled = (
-        SampledDecisions.of(policy, data)
+        SampledDecisions.of(policy, data, stages)
         if (ours or constant) and len(data) >= FEWEST_ROWS
         else None
     )
@@ -59,7 +61,14 @@ def _parts(policy: Any, data: Transitions, estimate: Estimate | None) -> dict[st
         "constant": str(policy) if constant else None,
         "estimate": estimate,
         "is_log": is_log,
-        "verdict": facts.verdict(estimate),
+        "verdict": facts.verdict(
+            estimate, facts.outcome(data), 0 if stages is None else stages.max() + 1
+        ),
+        "outcome": facts.outcome(data),
+        "baselines": judged and comparisons.baselines(judged),
+        "subgroups": estimate and comparisons.subgroups(estimate),
+        "budgets": judged and comparisons.budgets(judged, settings.get("budget", {})),
+        "rule": settings.get("rule"),
         "data": facts.data_check(data, sampled.unusual if sampled else None, is_log=is_log),
         "curve": facts.learning_curve(policy) if ours else None,
         "sampled": sampled,
@@ -71,7 +80,7 @@ def _parts(policy: Any, data: Transitions, estimate: Estimate | None) -> dict[st
     if ours:
         parts["influence"] = found = influence(sampled)
         columns = found.columns
-        parts["summary"] = decisions.summary(sampled, columns)
+        parts["summary"] = None if parts["rule"] else decisions.summary(sampled, columns)
         parts["map"] = policy_map.policy_map(sampled, columns) if columns else None
     if is_log:
         parts["departures"] = decisions.departures(sampled, columns)

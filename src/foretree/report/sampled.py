@@ -39,16 +39,17 @@ class SampledDecisions:
     logged: np.ndarray
     held_out: np.ndarray  #: booleans: the rows that test rules, rather than make them
     unusual: float | None  #: the share that is unlike the policy's training data
+    stages: np.ndarray | None  #: each row's, from 0, if episodes are a few stages
     effort: float  #: below 1 for a policy whose decisions are costly: ask it that much less
 
     @classmethod
-    def of(cls, policy: Any, data: Transitions) -> Self:
+    def of(cls, policy: Any, data: Transitions, stages: np.ndarray | None = None) -> Self:
         """`policy` is a Policy, or one discrete action's label."""
         ours = isinstance(policy, Policy)
         schema, effort = (policy.schema, _effort(policy)) if ours else (data.schema, 1.0)
         count = min(len(data), int(ROWS * effort), max(_CELLS // len(schema.columns), 600))
         rng = np.random.default_rng(0)
-        part = data[rng.choice(len(data), count, replace=False)]
+        part = data[picked := rng.choice(len(data), count, replace=False)]
         unusual = None
         if ours and policy.familiar is not None:
             noticed = restacked(part.observations, data.schema, noticing(schema))
@@ -60,8 +61,16 @@ class SampledDecisions:
         held_out = episodes % 3 == 2
         if not 0.2 < held_out.mean() < 0.5:
             held_out = np.arange(count) % 3 == 2
+        stages = None if stages is None else stages[picked]
         return cls(
-            TargetPolicy(policy, schema, space), rows, allowed, logged, held_out, unusual, effort
+            TargetPolicy(policy, schema, space),
+            rows,
+            allowed,
+            logged,
+            held_out,
+            unusual,
+            stages,
+            effort,
         )
 
     @property
