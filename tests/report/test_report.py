@@ -18,7 +18,7 @@ from PIL import Image
 
 import foretree as ft
 from foretree.data.actions import bounded
-from foretree.evaluation.estimate import Estimate
+from foretree.evaluation.estimate import Comparison, Estimate
 from foretree.policy.core import Core
 from foretree.report import facts, write_report
 from foretree.report.influence import influence
@@ -108,7 +108,7 @@ def plant(n=3000, seed=0):
 def test_a_known_rule_is_found_with_its_columns_and_departures(page):
     policy, data, rows = plant()
     made = page(policy, data)
-    assert made.parts == ["verdict", "data", "learning", "departures", "columns", "map", "rules"]
+    assert made.parts == ["verdict", "data", "departures", "columns", "map", "rules", "learning"]
     assert "If heat is above 70 and grade is B, then cool" in made["rules"]
     assert "If heat is above 70 and grade is A or C, then hold" in made["rules"]
     assert "agree with the policy in 100% of 1,000 decisions" in made["rules"]
@@ -291,6 +291,59 @@ def test_verdicts_and_their_pictures(page, gains, words):
     left, width, point, zero = (float(shapes[kind][key][:-1]) for kind, key in places)
     drawn = (np.array([left, point, left + width]) - zero) * (gains[2] - gains[0]) / width
     assert drawn == pytest.approx(gains, abs=0.02)
+
+
+def test_a_trial_is_told_in_its_own_words(page):
+    rng = np.random.default_rng(0)
+    second = np.arange(200) % 2
+    rows = {"second": second, "age": rng.uniform(20, 80, 200)}
+    actions = np.where(second, rng.choice(["coach", "wait"], 200), "diet")
+    data = ft.Transitions(
+        rows, actions, rng.random(200), rows, second, episodes=np.arange(200) // 2
+    ).replaced(reward_name="<b>kilos lost</b>")
+    policy = known(data, lambda x: 1 + x[:, 0])
+    policy = replace(policy, notes=("A tuning number: 0.123.",), settings={"rule": ["Always <i>."]})
+    made = page(policy, data, replace(GOOD, horizon=2))
+    assert "raise <b>kilos lost</b> by about 9.1 over 2 stages" in made["verdict"]
+    assert "taken as known before the decision" in made["data"]
+    assert re.search(
+        r"Stage1diet100%100%Stage2coach\d+%0%wait", made["departures"].replace(" ", "")
+    )
+    assert "Always <i>." in made["rule"]
+    assert "rules" not in made.parts
+    assert "0.123" in made.html
+    assert "0.123" not in re.sub(r"(?s)<details>.*?</details>", "", made.html)
+
+
+def test_baselines_and_subgroups_are_drawn_to_scale(page):
+    single = Comparison(
+        baseline="the best single action", gain=1, gain_low=-2, gain_high=4, action="a"
+    )
+    unsure = Estimate(reliable=False, reason="Few.", discount=1, horizon=4, episodes=9)
+    estimate = replace(GOOD, comparisons=(single,), by="<s>", subgroups={"f": GOOD, "m": unsure})
+    made = page(None, plant(100)[1], estimate)
+    assert "does not show that personalising helps" in made["baselines"]
+    assert "always a +1.0 (-2.0 to +4.0)" in made["baselines"]
+    assert "By <s>" in made["subgroups"]
+    assert "m 9 episodes cannot tell" in made["subgroups"]
+    zero = [float(x["x1"][:-1]) for _, x in made.tags if x.get("class") == "zero"][1]
+    dots = [float(x["cx"][:-1]) - zero for _, x in made.tags if x.get("class") == "point"]
+    assert dots[1] / dots[2] == pytest.approx(9.1, rel=0.01)
+
+
+def test_gain_is_drawn_against_the_budget(page):
+    """Mail gains a uniform amount, so the best share s of rows gains s - s * s / 2."""
+    rng = np.random.default_rng(0)
+    rows, actions = {"keen": rng.random(1000)}, rng.choice(["mail", "none"], 1000)
+    rewards = (actions == "mail") * rows["keen"] + 0.1 * rng.normal(size=1000)
+    data = ft.Transitions(rows, actions, rewards, rows, np.ones(1000))
+    policy = ft.fit(data, discount=1, budget={"mail": 0.2})
+    estimate = ft.evaluate(policy, data, baseline="none")
+    shares = np.array([each.share for each in estimate.budgets])
+    assert shares.tolist() == [0, 0.1, 0.2, 0.25, 0.5, 0.75, 1]
+    assert [x.gain for x in estimate.budgets] == pytest.approx(shares - shares**2 / 2, abs=0.03)
+    made = page(policy, data, estimate)
+    assert [x["cx"] for _, x in made.tags if x.get("r") == "7" and x["class"] == "own"] == ["20.0%"]
 
 
 def test_cannot_tell_shows_no_figure(page):

@@ -111,9 +111,9 @@ class Estimate:
         figures = (self.rounded(x, signed) for x in (middle, low, high))
         return "{} (95% interval {} to {})".format(*figures)
 
-    def facts(self) -> list[tuple[str, str]]:
+    def facts(self, unit: str = "step") -> list[tuple[str, str]]:
         """Titled lines for people. Without a reliable headline they hold no figure of the value."""
-        lines = list(self._figures()) if self.reliable else []
+        lines = list(self._figures(unit)) if self.reliable else []
         lines.append(("Basis" if self.reliable else "Reason", self.reason))
         for name, part in self.subgroups.items():
             gain = part.gain, part.gain_low, part.gain_high
@@ -128,7 +128,7 @@ class Estimate:
             lines.append(("Methods", "; ".join(figures)))
         return lines + [("Note", note) for note in self.notes]
 
-    def _figures(self) -> Iterator[tuple[str, str]]:
+    def _figures(self, unit: str) -> Iterator[tuple[str, str]]:
         yield "Value", self.interval(self.value, self.low, self.high)
         if self.logged is not None:
             yield "Logged", self.rounded(self.logged)
@@ -147,9 +147,9 @@ class Estimate:
                 "Rare losses",
                 f"An outcome that comes once in {1 / self.unseen_share:,.0f} decisions may be "
                 f"missing from this log. It would undo the gain if it cost "
-                f"{self.rounded(self.unseen_loss)} or more.",
+                f"about {float(f'{self.unseen_loss:.2g}'):,.15g} or more.",
             )
-        steps = f"{self.horizon:,} step{'s' * (self.horizon > 1)}"
+        steps = f"{self.horizon:,} {unit}{'s' * (self.horizon > 1)}"
         start = ", from a typical moment of a long run" * (self.per_step is not None)
         yield "Meaning", f"the return over {steps}, at discount {self.discount:g}{start}"
 

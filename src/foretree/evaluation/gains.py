@@ -13,7 +13,12 @@ from foretree.estimators.target_policy import TargetPolicy
 from foretree.evaluation.estimate import LOGGED, SINGLE_ACTION, CannotTell, Comparison, Estimate
 from foretree.evaluation.headline import DOUBLY_ROBUST, LINEAR, ROLLOUTS, Headline, headline
 from foretree.evaluation.methods import UNCOVERED, LoggedProcess, Methods
-from foretree.evaluation.refits import HeldOutPolicies
+from foretree.evaluation.refits import HeldOutPolicies, as_observed
+from foretree.learners.discrete.budget import with_budget
+from foretree.policy.policy import Policy
+from foretree.support.errors import InputError
+
+_SHARES = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)  #: the budgets at which a gain is given
 
 
 def from_log(
@@ -22,9 +27,12 @@ def from_log(
     horizon: int,
     rng: np.random.Generator,
     *,
-    single_action: bool = True,
+    is_whole: bool = True,
 ) -> Estimate:
-    """`policies` are the policy and perhaps a baseline; without one, it is logged practice."""
+    """`policies` are the policy and perhaps a baseline; without one, it is logged practice.
+
+    Unless the log `is_whole`, rather than a subgroup, only that gain is given.
+    """
     ours, *others = policies
     process = LoggedProcess(ours.log, ours.folds, ours.in_blocks, discount, horizon, rng)
     methods = Methods(process, ours)
@@ -36,7 +44,7 @@ def from_log(
         horizon=horizon,
         episodes=len(ours.log),
     )
-    found, notes = None, ours.notes
+    found, baseline, notes = None, None, ours.notes
     try:
         candidate = _allowing_for_delivered(methods, headline(methods))
         baseline = _baseline(process, others[0]) if others else None
@@ -45,8 +53,10 @@ def from_log(
         estimate = replace(estimate, reason=str(error))
     if others and len(others[0].targets) > 1:
         notes += ("The baseline was trained on this log, so it was trained again on each part.",)
-    if found and single_action and not others and found.method != ROLLOUTS:
-        estimate = replace(estimate, comparisons=tuple(_over_single_action(methods, found)))
+    if found and is_whole and found.method != ROLLOUTS:
+        single = () if others else tuple(_over_single_action(methods, found))
+        budgets = tuple(_at_other_budgets(methods, estimate, baseline))
+        estimate = replace(estimate, comparisons=estimate.comparisons + single, budgets=budgets)
     figures, effective = methods.figures()
     notes += tuple(_notes(methods, found, effective))
     return replace(estimate, methods=figures, effective_sample_size=effective, notes=notes)
@@ -168,13 +178,48 @@ def _over_single_action(methods: Methods, found: Headline) -> Iterator[Compariso
     yield replace(_comparison(SINGLE_ACTION, gain), action=space.labels[usual])
 
 
+def _at_other_budgets(
+    methods: Methods, estimate: Estimate, baseline: Sample | None
+) -> Iterator[Comparison]:
+    """For a policy with a budget: the gain if its first limited action had other shares."""
+    ours, data = methods.policies, methods.log.data
+    first = ours.targets[0].policy
+    if not (isinstance(first, Policy) and first.action_space == data.action_space):
+        return
+    labels = {str(label): label for label in first.actions}
+    limits = first.settings.get("budget", {})
+    if not (budget := {labels[name]: limits[name] for name in limits if name in labels}):
+        return
+    (action, own), *_ = budget.items()
+    rows = as_observed(first, data)
+    for share in sorted({own, *_SHARES}):
+        point = estimate
+        try:
+            if share != own:
+                targets = [
+                    replace(each, policy=with_budget(each.policy, rows, budget | {action: share}))
+                    for each in ours.targets
+                ]
+                other = Methods(methods.process, ours._replace(targets=targets))
+                found = headline(other, simulate=False, test=estimate.method == DOUBLY_ROBUST)
+                point = _with_gains(estimate, other, found, baseline)
+        except (CannotTell, InputError):  # the log does not cover that share, or it cannot be kept
+            continue
+        gains = {
+            name: getattr(point, name) for name in ("baseline", "gain", "gain_low", "gain_high")
+        }
+        yield Comparison(**gains, action=action, share=share)
+
+
 def _comparison(baseline: str, gain: Sample) -> Comparison:
     value, low, high = gain.interval()
     return Comparison(baseline=baseline, gain=value, gain_low=low, gain_high=high)
 
 
 def in_words(baseline: TargetPolicy) -> str:
-    return f"always {baseline.policy}" if baseline.is_constant else "the baseline"
+    if not baseline.is_constant:
+        return "the baseline"
+    return f"always {np.asarray(baseline.policy).tolist()!r}"
 
 
 def _possible(methods: Methods) -> tuple[float, float]:

@@ -112,7 +112,7 @@ def _without_training(
                 f"The {name} does not record which rows trained it, so they may be in this log. "
                 "Fit it again or, if you know that they are not, evaluate policy.act instead."
             )
-        seen, is_exact, shared = seen_rows(training, _as_observed(policy, data), rng)
+        seen, is_exact, shared = seen_rows(training, as_observed(policy, data), rng)
         too_few_left = seen.all() or (seen.any() and not _suffices(data[~seen], horizon))
         if training.recipe and too_few_left and seen.sum() > _TRAINING_SHARE * len(training.rows):
             refitted[-1] = True
@@ -167,7 +167,7 @@ def _clusters(log: Trajectories) -> np.ndarray:
     return np.arange(len(log))
 
 
-def _as_observed(policy: Policy, data: Transitions) -> Transitions:
+def as_observed(policy: Policy, data: Transitions) -> Transitions:
     """The log with just the policy's columns, in its order."""
     if data.schema == policy.schema:
         return data
@@ -185,7 +185,7 @@ def _cross_fitted(
     log, policy = plain.log, target.policy
     if len(log) < LEAST_BLOCKS:
         raise CannotTell(too_few(len(log)))
-    data, folds = _as_observed(policy, log.data), plain.folds[log.episode]
+    data, folds = as_observed(policy, log.data), plain.folds[log.episode]
     try:
         with warnings.catch_warnings(action="ignore"):  # those of the whole log were given once
             shared = data, folds, policy.discount, policy.training.recipe

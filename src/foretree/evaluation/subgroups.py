@@ -41,7 +41,7 @@ def with_subgroups(
             )
         else:
             own = [each.on(episodes)._replace(notes=()) for each in policies]
-            parts[name] = from_log(own, *span, rng, single_action=False)
+            parts[name] = from_log(own, *span, rng, is_whole=False)
     return replace(whole, by=by, subgroups=parts)
 
 

@@ -78,8 +78,8 @@ def outcome(data: Transitions) -> str | None:
     return None if name is None or name.lower() in ("reward", "rewards") else short(name)
 
 
-def verdict(estimate: Estimate | None, outcome: str | None, stages: int) -> Verdict:
-    """`stages` is how many decisions an episode has, if they are few; else 0."""
+def verdict(estimate: Estimate | None, outcome: str | None, unit: str) -> Verdict:
+    """`unit` is the word for one of an episode's decisions."""
     if estimate is None:
         words = "This page describes what the policy does. It does not say whether that is good."
         return Verdict("Not evaluated", "plain", words)
@@ -99,7 +99,7 @@ def verdict(estimate: Estimate | None, outcome: str | None, stages: int) -> Verd
     least, gain, most = (estimate.rounded(x, signed=True) for x in gains.tolist())
     size, is_logged = estimate.rounded(abs(float(gains[1]))), estimate.baseline == LOGGED
     other = "what was done in the log" if is_logged else short(estimate.baseline)
-    span = f"over {estimate.horizon:,} {'stages' if estimate.horizon <= stages else 'steps'}"
+    span = f"over {estimate.horizon:,} {unit}s"
     span = "per decision" if estimate.horizon == 1 else span
     tone = "good" if gains[0] > 0 else "bad" if gains[2] < 0 else "plain"
     if tone == "plain":

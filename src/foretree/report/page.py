@@ -61,9 +61,8 @@ def _parts(policy: Any, data: Transitions, estimate: Estimate | None) -> dict[st
         "constant": str(policy) if constant else None,
         "estimate": estimate,
         "is_log": is_log,
-        "verdict": facts.verdict(
-            estimate, facts.outcome(data), 0 if stages is None else stages.max() + 1
-        ),
+        "unit": (unit := "step" if stages is None else "stage"),
+        "verdict": facts.verdict(estimate, facts.outcome(data), unit),
         "outcome": facts.outcome(data),
         "baselines": judged and comparisons.baselines(judged),
         "subgroups": estimate and comparisons.subgroups(estimate),
