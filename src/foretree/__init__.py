@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from foretree.evaluation.estimate import Estimate as Estimate
     from foretree.evaluation.evaluate import evaluate as evaluate
     from foretree.export import export_onnx as export_onnx
+    from foretree.identification.identify import identify as identify
+    from foretree.identification.loading import load as load
+    from foretree.identification.system import SystemModel as SystemModel
     from foretree.learners.defaults import fit as fit
     from foretree.learners.defaults import train as train
     from foretree.learners.published.ernst import fitted_q_iteration as fitted_q_iteration
@@ -22,7 +25,6 @@ if TYPE_CHECKING:
     from foretree.logs.read import read_log as read_log
     from foretree.logs.write import write_log as write_log
     from foretree.policy.policy import Policy as Policy
-    from foretree.policy.policy import load as load
     from foretree.regressors.trees.regressor import ExtraTreesRegressor as ExtraTreesRegressor
     from foretree.report import write_report as write_report
     from foretree.runs.checkpoint import read_checkpoint as read_checkpoint
@@ -34,6 +36,7 @@ _HOMES = {
     "ExtraTreesRegressor": "regressors.trees.regressor",
     "ForetreeError": "support.errors",
     "Policy": "policy.policy",
+    "SystemModel": "identification.system",
     "Transitions": "data.transitions",
     "anticipative_rl": "learners.published.maire",
     "check": "logs.check",
@@ -43,7 +46,8 @@ _HOMES = {
     "export_onnx": "export",
     "fit": "learners.defaults",
     "fitted_q_iteration": "learners.published.ernst",
-    "load": "policy.policy",
+    "identify": "identification.identify",
+    "load": "identification.loading",
     "read_checkpoint": "runs.checkpoint",
     "read_log": "logs.read",
     "train": "learners.defaults",

@@ -276,7 +276,9 @@ def declared_space(declared: Any, names: tuple[str, ...] | None = None) -> Actio
     from gymnasium import spaces
 
     if isinstance(declared, spaces.Discrete):
-        return DiscreteActions(tuple(range(int(declared.start), int(declared.start + declared.n))))
+        numbers = tuple(range(int(declared.start), int(declared.start + declared.n)))
+        labelled = getattr(declared, "actions", None)  # as those of a model's environment are
+        return labelled if isinstance(labelled, DiscreteActions) else DiscreteActions(numbers)
     if isinstance(declared, spaces.MultiDiscrete) and names and declared.shape == (len(names),):
         _check_count(math.prod(declared.nvec.tolist()))
         return JointActions.of(

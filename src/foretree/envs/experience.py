@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
+from dataclasses import replace
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from foretree.data.actions import ActionSpace, DiscreteActions, declared_space
 from foretree.data.cells import all_finite
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
+from foretree.envs.spaces import Category
 from foretree.support.errors import ForetreeError, InputError, blame_environment, require_whole
 from foretree.support.progress import progress_bar
 
@@ -69,9 +71,12 @@ def space_schema(space: gym.Space[Any]) -> Schema:
         schema = Schema.learn([_named(_example(space, seed)) for seed in range(16)])
     except (ValueError, TypeError) as error:
         raise problem from error
-    if any(field.categories is not None for field in schema.fields):
+    parts = space.spaces if isinstance(space, gym.spaces.Dict) else {}
+    labels = {name: part.labels for name, part in parts.items() if isinstance(part, Category)}
+    if any(field.categories is not None and field.name not in labels for field in schema.fields):
         raise problem
-    return schema
+    fields = (replace(field, categories=labels.get(field.name)) for field in schema.fields)
+    return replace(schema, fields=tuple(fields))
 
 
 def _example(space: gym.Space[Any], seed: int) -> Any:

@@ -1,6 +1,6 @@
 """The model of a system: what its measurements do next, given its past and the action."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -47,7 +47,7 @@ class Dynamics:
         spans = affordable_spans(held_out, int(varies.sum()))
         span = max(spans, key=lambda each: (each.slowest, -abs(each.lags - 4)))
         outside = np.pad(
-            np.isin(signals.columns, _places(signals.schema, disturbances or ())),
+            np.isin(signals.columns, places_of(signals.schema, disturbances or ())),
             (0, len(varies) - width),
         )
         outputs = np.flatnonzero(observed & ~outside)
@@ -143,8 +143,37 @@ class Dynamics:
         up, down = runs.reshape(ensemble, 2, len(pushes), steps, -1).swapaxes(0, 1)
         return np.asarray((up - down) / (2 * _STEP))
 
+    def to_parts(self) -> tuple[dict[str, Any], dict[str, dict[str, np.ndarray]]]:
+        """All but the signals: settings that JSON can hold, and groups of arrays."""
+        settings = {name: getattr(self, name) for name in ("family", "span", "delays", "shown")}
+        models = {name: getattr(self, name).to_arrays() for name in ("mean", "members")}
+        errors = {name: getattr(self, name)._asdict() for name in ("validation", "forgetful")}
+        return settings, models | errors
 
-def _places(schema: Schema, names: Sequence[str]) -> list[int]:
+    @classmethod
+    def from_parts(
+        cls,
+        settings: dict[str, Any],
+        group: Callable[[str], dict[str, np.ndarray]],
+        signals: Signals,
+    ) -> Self:
+        """The inverse of `to_parts`. Raises ValueError for parts that do not fit together."""
+        mean, members = (
+            Autoregression.from_arrays(group(x), len(signals)) for x in ("mean", "members")
+        )
+        own, plain = (Validation(**group(x)) for x in ("validation", "forgetful"))
+        delays = np.array(settings["delays"], int).reshape(len(signals) - signals.width)
+        shape = len(own.leads), len(mean.outputs)
+        if {own.errors.shape, own.bands.shape} != {shape} or not (
+            np.array_equal(mean.outputs, members.outputs) and mean.outputs.max() < signals.width
+        ):
+            raise ValueError("its model does not match its columns")
+        chosen = str(settings["family"]), Span(*settings["span"]), delays, bool(settings["shown"])
+        return cls(signals, mean, members, *chosen, own, plain)
+
+
+def places_of(schema: Schema, names: Sequence[str]) -> list[int]:
+    """Of the columns that the user named as disturbances."""
     names = [names] if isinstance(names, str) else names
     return [schema.columns.index(resolved(x, schema.columns, "disturbances")) for x in names]
 

@@ -13,6 +13,7 @@ from foretree.support.atomic import PathLike, replacing
 from foretree.support.errors import PolicyFileError
 
 FORMAT_VERSION = 2
+SYSTEM = "system model"  #: the one kind of file that holds no policy
 _ENTRY = "foretree"
 
 

@@ -247,7 +247,12 @@ class Policy:
 
 def load(path: PathLike) -> Policy:
     """Read a policy that `Policy.save` wrote. The file holds numbers and text, and runs no code."""
-    header, arrays = files.read(path)
+    return stored_policy(path, *files.read(path))
+
+
+def stored_policy(path: PathLike, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Policy:
+    if header.get("kind") == files.SYSTEM:
+        raise PolicyFileError(f"{path} holds a model from identify, not a policy. See fit.")
     if (kind := header.get("kind")) not in list(KINDS):
         raise PolicyFileError(
             f"{path} holds a policy of the unknown kind {kind!r}. Upgrade foretree."
