@@ -87,7 +87,7 @@ class LinearQ:
         """Linear terms are hardly penalised here, since shrinking them would shrink the gain.
 
         With `by_fold`, each fold is valued by its own rows alone: the others trained its policy.
-        Residuals are those of leaving each row out. The shrinkage of the finer terms counts as an
+        Residuals are corrected for leverage (HC2). The shrinkage of the finer terms counts as an
         error of the size that their penalties imply (Wahba, 1983).
         """
         log, (logged, chosen, *_) = self.problem.log, self.basis
@@ -108,7 +108,7 @@ class LinearQ:
                 free = (1 - ((here @ inverse) * here).sum(axis=1)).clip(0.05)
                 weights[at] = here @ dual.sum(axis=0)
                 later = (here @ (dual.T @ before)) * there - (here @ (dual.T @ after)) * here
-                errors[at] = (weights[at] * rewards + later.sum(axis=1)) / free
+                errors[at] = (weights[at] * rewards + later.sum(axis=1)) / np.sqrt(free)
                 residuals[at] = rewards + there @ before[-1] - here @ after[-1]
                 shrinkage[stage] += penalties[stage] @ np.square(dual.sum(axis=0))
         noise = [np.square(residuals[self.stages == s]).mean() for s in range(len(penalties))]

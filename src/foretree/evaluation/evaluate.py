@@ -1,10 +1,12 @@
 """`evaluate`: how good a policy is, or why the log cannot tell."""
 
+from functools import cache, partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from foretree.data.split import LEAST_BLOCKS
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, opened
 from foretree.estimators.target_policy import TargetPolicy
@@ -124,19 +126,37 @@ def evaluation(
         target(data.observations[:1])  # one that does not fit the log is refused before the work
     # Threaded linear algebra would make the result depend on the number of cores.
     with one_blas_thread(), progress_bar("Evaluating", None, progress):
-        if plant := plant_to_replay(targets, data, discount, seed):
-            if by is not None:
-                raise InputError("by compares episodes, so it does not apply to a replayed plant.")
-            return from_replay(targets, plant, discount, horizon, rng), data
-        horizon = horizon or log.default_horizon(discount)
-        try:
-            policies = held_out_policies(targets, log, horizon, rng)
-        except CannotTell as error:
-            return Estimate(
-                reliable=False, reason=str(error), discount=discount, horizon=horizon, episodes=0
-            ), data
-        estimate = from_log(policies, discount, horizon, rng)
-        return estimate if by is None else with_subgroups(estimate, policies, by, rng), data
+        # Many episodes can show for themselves whether the observation is complete enough. A model
+        # with memory would take steady differences between people for slow effects.
+        remembers = any(isinstance(x.policy, Policy) and x.policy.has_memory for x in targets)
+        from_rows = cache(partial(_from_rows, targets, log, discount, horizon, by, rng))
+        if not remembers and len(log) >= LEAST_BLOCKS and (from_rows().reliable or by is not None):
+            return from_rows(), data
+        if not (plant := plant_to_replay(targets, data, discount, seed)):
+            return from_rows(), data
+        if by is not None:
+            raise InputError("by compares episodes, so it does not apply to a replayed plant.")
+        return from_replay(targets, plant, discount, horizon, rng), data
+
+
+def _from_rows(
+    targets: list[TargetPolicy],
+    log: Trajectories,
+    discount: float,
+    horizon: int | None,
+    by: str | None,
+    rng: np.random.Generator,
+) -> Estimate:
+    """By the methods that take each row's observation for the whole state."""
+    horizon = horizon or log.default_horizon(discount)
+    try:
+        policies = held_out_policies(targets, log, horizon, rng)
+    except CannotTell as error:
+        return Estimate(
+            reliable=False, reason=str(error), discount=discount, horizon=horizon, episodes=0
+        )
+    estimate = from_log(policies, discount, horizon, rng)
+    return estimate if by is None else with_subgroups(estimate, policies, by, rng)
 
 
 def _owner(policy: Any) -> Any:

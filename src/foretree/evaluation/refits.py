@@ -8,6 +8,7 @@ import numpy as np
 
 from foretree.data.split import FOLDS, LEAST_BLOCKS, Split, some_rows
 from foretree.data.transitions import Transitions
+from foretree.estimators.basis import ordered_amounts
 from foretree.estimators.target_policy import TargetPolicy, restacked
 from foretree.estimators.trajectories import Trajectories
 from foretree.evaluation.estimate import CannotTell
@@ -196,8 +197,10 @@ def _cross_fitted(
         ) from None
     targets = [replace(target, policy=each) for each in policies]
     sample = log.data.observations[some_rows(len(log.data), 200, rng)]
-    delivered = target(sample)
-    unlike = np.mean([np.abs(each(sample) - delivered).max(axis=1).clip(0, 1) for each in targets])
+    decisions = np.array([each(sample) for each in [target, *targets]])
+    if (amounts := ordered_amounts(log.data)) is not None:  # they differ as continuous ones do
+        decisions = decisions @ (2 * amounts[:, None] / np.ptp(amounts))
+    unlike = np.abs(decisions[1:] - decisions[0]).max(axis=2).clip(0, 1).mean()
     note = (
         f"The policy was trained on this log, so it was trained again {FOLDS} times, and each "
         "part of the log judged the one that had not seen it."
