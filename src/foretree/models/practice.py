@@ -9,6 +9,7 @@ from foretree.data.split import Split, some_rows
 from foretree.regressors.linear import logistic, softmax
 from foretree.regressors.stack import (
     Stack,
+    affordable,
     blocks,
     contrasts,
     convex_weights,
@@ -196,7 +197,13 @@ class _Contest:
             rows = np.flatnonzero(split.training(fold))
             rows = rows[some_rows(len(rows), _GROWING_ROWS, rng)]
             forest = action_shares(
-                states[rows], actions[rows], count, size, rng, doses, _TREES // 2
+                states[rows],
+                actions[rows],
+                count,
+                size,
+                rng,
+                doses,
+                affordable(_TREES // 2, len(rows)),
             )
             chances = forest.predict(states[judged[held]])[:, 0]
             chances = _among(chances, None if masks is None else masks[held])
@@ -221,7 +228,7 @@ class _Contest:
             ):
                 best, size = finer, size // 4
             _, self._forests[fold], predicted[held, :, 2] = best
-        self._weights = convex_weights(predicted.reshape(-1, 3), truth.ravel())
+        self._weights = convex_weights(predicted.reshape(-1, 3), truth.ravel(), np.full(3, 1 / 3))
         plain = predicted[..., 0]
         agreement = np.zeros(len(actions))
         agreement[judged] = ((truth - plain) * (predicted[..., 1:].mean(axis=2) - plain)).sum(

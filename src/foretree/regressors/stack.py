@@ -19,14 +19,24 @@ from foretree.regressors.trees.averaging import Averager, Smoothing, least_node_
 from foretree.regressors.trees.forest import Forest
 from foretree.regressors.trees.grow import Limits, Table
 
-CANDIDATES = ("constant", "ridge", "sparse", "coarse trees", "medium trees", "fine trees")
+#: Each candidate's weight where held-out rows cannot tell them apart.
+CANDIDATES = {
+    "constant": 0.05,
+    "ridge": 0.2,
+    "sparse": 0.4,
+    "smooth": 0.2,
+    "coarse trees": 0.05,
+    "medium trees": 0.05,
+    "fine trees": 0.05,
+}
 #: In standard errors: evidence that chance alone gives one time in twenty.
 SIGNIFICANT = 1.645
 # Budgets: the terms of the linear fits, multiplications for their sums, and numbers in a block.
-_TERMS, _LINEAR_TERMS, _PRODUCTS, _CELLS = 600, 1024, 1.5e9, 2**18
-_CONTRASTS, _LEAVES, _GROWING_ROWS = 4, 1000, 100_000
+_TERMS, _LINEAR_TERMS, _SMOOTH_TERMS, _PRODUCTS, _CELLS = 600, 1024, 120, 1.5e9, 2**18
+# Budgets of the trees: their outputs and leaves, the rows of one, and of all of a fold's together.
+_CONTRASTS, _LEAVES, _GROWING_ROWS, _FOREST_ROWS = 4, 1000, 100_000, 150_000
 _NEGLIGIBLE = 0.02  # of its standard error: a smaller coefficient is dropped
-_WEIGHT_SPREAD = 0.3  # the prior deviation of a candidate's weight from an equal share
+_WEIGHT_SPREAD = 0.3  # the prior deviation of a candidate's weight, if all are alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +112,7 @@ class CrossFit(NamedTuple):
     weights: dict[str, float]  #: of `CANDIDATES`
     constant: Stack  #: the first candidate alone
     held_out_constant: np.ndarray
+    relevance: np.ndarray  #: (features,) from 0 to 1: how surely the sparse fit uses each
 
 
 def fit(
@@ -112,11 +123,13 @@ def fit(
     split: Split,
     rng: np.random.Generator,
     treatments: Treatments | None = None,
+    relevance: np.ndarray | None = None,
     n_trees: int = 40,
 ) -> CrossFit:
     """The mean of `y` (rows,) given `x` (rows, features), or with `treatments` their effects.
 
     `weights` must be positive. Where too few rows can be held out, only the constant counts.
+    The `relevance` of another fit, such as the mean's, gives its features half of the prior.
     """
     weights = np.ones(len(y)) if weights is None else weights / weights.mean()
     mean = 0.0 if treatments is not None else float(np.average(y, weights=weights))
@@ -124,7 +137,7 @@ def fit(
     y = (y - mean) / unit
     if treatments is None:
         treatments = Treatments(np.zeros(len(y), int), np.zeros((len(y), 1)))
-    design = _Design(x, treatments)
+    design = _Design(x, treatments, relevance)
     folds = usable_folds(split)
     parts = {
         k: design.moments(np.flatnonzero(split.folds == k), y, weights)
@@ -153,27 +166,28 @@ def fit(
             predicted[rows] = np.column_stack([treatments.contrast(each, rows) for each in values])
 
     def blend(shares: np.ndarray, line: np.ndarray, trees: list[Forest]) -> Stack:
-        model = design.model(np.array([1 - shares[1] - shares[2], *shares[1:3]]) @ line)
+        model = design.model(shares[:-3] @ line + shares[-3:].sum() * line[0])
         coefficients = unit * model.coefficients
         coefficients[0] += mean
-        if not (trees and shares[3:].any()):
+        if not (trees and shares[-3:].any()):
             return Stack(model.terms, coefficients)
         forest = Forest.join(trees)
-        values = unit * shares[3:] @ forest.values.reshape(len(forest.nodes), 3, -1)
+        values = unit * shares[-3:] @ forest.values.reshape(len(forest.nodes), 3, -1)
         forest = replace(forest, values=values, roots=forest.roots.reshape(1, -1))
         return Stack(model.terms, coefficients, forest)
 
-    root = np.sqrt(weights)
+    root, prior = np.sqrt(weights), np.array(list(CANDIDATES.values()))
     only_constant, line = np.eye(len(CANDIDATES))[0], design.candidates(total)
-    shares = convex_weights(predicted * root[:, None], y * root) if folds else only_constant
+    shares = convex_weights(predicted * root[:, None], y * root, prior) if folds else only_constant
     held_out, by_fold = np.zeros(len(y)), {}
     for fold in folds:
         held, others = split.held_out(fold), ~split.held_out(fold)
-        own = convex_weights(predicted[others] * root[others, None], (y * root)[others])
+        own = convex_weights(predicted[others] * root[others, None], (y * root)[others], prior)
         held_out[held], by_fold[fold] = (
             predicted[held] @ own,
             blend(own, lines[fold], [forests[fold]]),
         )
+
     return CrossFit(
         blend(shares, line, list(forests.values())),
         mean + unit * held_out,
@@ -181,6 +195,7 @@ def fit(
         dict(zip(CANDIDATES, shares.tolist(), strict=True)),
         blend(only_constant, line, []),
         mean + unit * predicted[:, 0],
+        1 - np.exp(-design.strengths(total, line[2]) / 2),
     )
 
 
@@ -189,10 +204,10 @@ def usable_folds(split: Split) -> list[int]:
     return [int(fold) for fold in np.unique(split.folds) if split.training(fold).any()]
 
 
-def convex_weights(predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
+def convex_weights(predicted: np.ndarray, y: np.ndarray, prior: np.ndarray) -> np.ndarray:
     """The non-negative weights, summing to 1, by which columns predict `y` best.
 
-    They are drawn toward equal shares as far as the rows cannot tell the columns apart.
+    They are drawn toward the `prior` shares as far as the rows cannot tell the columns apart.
     """
     from scipy.optimize import nnls
 
@@ -201,7 +216,7 @@ def convex_weights(predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
     if not gram.any():
         return np.eye(count)[0]
     noise = max(np.diag(gram).min() / len(y), 1e-12 * gram.max())
-    gram = gram + noise / _WEIGHT_SPREAD**2 * np.eye(count)
+    gram = gram + noise / _WEIGHT_SPREAD**2 * np.diag(1 / (count * prior))
     # Least squares toward a sum of 1 gives the least w'Gw on the simplex, up to scale.
     root = np.linalg.cholesky(gram / np.diag(gram).min()).T
     shares = nnls(np.vstack([root, np.ones(count)]), np.eye(count + 1)[-1])[0]
@@ -227,6 +242,11 @@ def evidence(terms: np.ndarray, split: Split) -> float:
     return standard_errors(terms, split) / float(np.sqrt(2))
 
 
+def affordable(n_trees: int, rows: int) -> int:
+    """How many of a fold's trees to grow. With many rows, a few are steady enough."""
+    return min(n_trees, max(_FOREST_ROWS // rows, 3))
+
+
 def blocks(count: int, width: int) -> Iterator[slice]:
     """Slices of `count` rows, each short enough that a table so wide stays in the cache."""
     size = max(_CELLS // max(width, 1), 1024)
@@ -247,11 +267,14 @@ def contrasts(count: int, doses: np.ndarray | None, rng: np.random.Generator) ->
 class _Design:
     """The linear candidates' terms: the likeliest products of a state's term and an action's."""
 
-    def __init__(self, x: np.ndarray, treatments: Treatments) -> None:
+    def __init__(self, x: np.ndarray, treatments: Treatments, relevance: np.ndarray | None) -> None:
         self._x, self._treatments = x, treatments
         self._basis, by_action = treatments.basis()
         most = min(_TERMS, int(np.sqrt(_PRODUCTS / len(x))))
-        terms, by_state = Terms.of(x, max(most, min(x.shape[1] + 1, _LINEAR_TERMS)))
+        odds = (
+            None if relevance is None else 1 + relevance * len(relevance) / max(relevance.sum(), 1)
+        )
+        terms, by_state = Terms.of(x, max(most, min(x.shape[1] + 1, _LINEAR_TERMS)), odds)
         prior = by_state[:, None] * by_action
         lines = terms.is_linear
         # The constant goes with every action. So does each line, if there is room.
@@ -283,15 +306,29 @@ class _Design:
         return Moments(gram, cross, weights[rows] @ y[rows] ** 2, weights[rows].sum())
 
     def candidates(self, moments: Moments) -> np.ndarray:
-        """(3, terms): the coefficients of the constant, the ridge and the sparse fit."""
-        found = np.zeros((3, len(self._prior)))
+        """(4, terms): the coefficients of the linear candidates."""
+        found = np.zeros((4, len(self._prior)))
         found[:2, self._constant] = ridge(moments.only(self._constant), self._prior[self._constant])
         rest = moments.less(found[0]).only(self._lines)
         found[1, self._lines] += ridge(rest, self._prior[self._lines])
         found[2] = sparse(moments, self._prior)
         noise = moments.less(found[2]).square / moments.mass
         found[2] *= found[2] ** 2 * np.diag(moments.gram) > _NEGLIGIBLE**2 * noise
+        # The smooth fit is ridge regression on every kind of term, of the columns that matter.
+        strengths = self.strengths(moments, found[2])
+        variances = (
+            self._prior * self._terms.by_term(strengths / (strengths.max() or 1))[self._of_state]
+        )
+        kept = np.union1d(self._constant, np.argsort(-variances, kind="stable")[:_SMOOTH_TERMS])
+        found[3] = found[0]
+        found[3, kept] += ridge(moments.less(found[0]).only(kept), variances[kept])
         return found
+
+    def strengths(self, moments: Moments, coefficients: np.ndarray) -> np.ndarray:
+        """(features,) the sum of the squared t statistics of the terms that use each."""
+        noise = moments.less(coefficients).square / moments.mass or 1.0
+        squares = np.bincount(self._of_state, coefficients**2 * np.diag(moments.gram) / noise)
+        return self._terms.by_column(squares, self._x.shape[1])
 
     def model(self, coefficients: np.ndarray) -> Stack:
         """With the constant first, and without the terms that do not count."""
@@ -317,7 +354,7 @@ def _forests(
     least = max(2, len(used) // _LEAVES, least_node_size(len(used), len(used), count))
     trees = Table(x[used]).grow(
         y[used, None] * signs,
-        n_trees=n_trees,
+        n_trees=affordable(n_trees, len(rows)),
         rng=rng,
         limits=Limits(min_samples_split=least),
         weights=weights[used] if np.ptp(weights) else None,

@@ -1,4 +1,4 @@
-"""The basis of the linear regressors: columns, and their squares, products, hinges and steps."""
+"""The linear regressors' basis: columns, and their squares, products, hinges, steps and bands."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,7 +8,15 @@ import numpy as np
 _SAMPLE = 4000  # rows that place the knots
 _STEP_LEVELS = 5  # steps lie at the halves, quarters, ... of a column's rows, down to 1 / 2**5
 #: The prior probability that a term which matters is of each kind.
-_PRIOR = {"constant": 0.1, "line": 0.4, "square": 0.1, "hinge": 0.1, "step": 0.2, "product": 0.1}
+_PRIOR = {
+    "constant": 0.1,
+    "line": 0.3,
+    "square": 0.1,
+    "hinge": 0.1,
+    "step": 0.2,
+    "band": 0.1,
+    "product": 0.1,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,43 +67,59 @@ class Terms:
             (second == 0) & ((first == 0) | (high - low == widest[self.columns])[first])
         )
 
+    def by_column(self, amounts: np.ndarray, n_columns: int) -> np.ndarray:
+        """For each column, the sum of the `amounts` (terms,) of the terms that use it."""
+        uses = (self.pairs > 0) * amounts
+        return np.bincount(self.columns[self.pairs].ravel(), uses.ravel(), n_columns)
+
+    def by_term(self, factors: np.ndarray) -> np.ndarray:
+        """For each term, the product of the `factors` (columns,) of the columns that it uses."""
+        first, second = np.where(self.pairs > 0, factors[self.columns[self.pairs]], 1.0)
+        return np.asarray(
+            first * np.where(np.ptp(self.columns[self.pairs], axis=0) > 0, second, 1.0)
+        )
+
     @classmethod
-    def of(cls, x: np.ndarray, most: int) -> tuple[Self, np.ndarray]:
-        """The `most` likeliest terms for these rows, and the prior probability of each."""
+    def of(
+        cls, x: np.ndarray, most: int, odds: np.ndarray | None = None
+    ) -> tuple[Self, np.ndarray]:
+        """The `most` likeliest terms for these rows, and the prior probability of each.
+
+        `odds` (columns,) makes some columns likelier to matter than others.
+        """
         sample = np.sort(x[:: 1 + len(x) // _SAMPLE], axis=0).astype(float)
         low, high = x.min(axis=0).astype(float), x.max(axis=0).astype(float)
         varying = np.flatnonzero(low < high)[: most - 1]
         ramps = [(0, 0.0, 0.0)] + [(j, low[j], high[j]) for j in varying]
-        kinds, masses = ["constant"] + ["line"] * len(varying), [1.0] * len(ramps)
-        curved = []
-        for line, j in enumerate(varying if len(ramps) < most else [], 1):
-            knots = _knots(sample[:, j])
-            if len(knots) > 1:
-                curved.append(line)
-                bends = {(a + b) / 2 for (a, b), level in knots.items() if level <= 2}
-                found = [("step", a, b, 2 ** (-level / 2)) for (a, b), level in knots.items()]
-                found += [("hinge", low[j], bend, 1.0) for bend in sorted(bends)]
-                found += [("hinge", bend, high[j], 1.0) for bend in sorted(bends)]
-                for kind, start, end, mass in found:
-                    ramps.append((j, start, end))
-                    kinds.append(kind)
-                    masses.append(mass)
-        pairs = [(ramp, 0) for ramp in range(len(ramps))] + [(line, line) for line in curved]
-        kinds += ["square"] * len(curved)
-        if len(varying) * (len(varying) - 1) // 2 <= most:
-            pairs += [(i, j) for i in range(1, len(varying) + 1) for j in range(1, i)]
-            kinds += ["product"] * (len(pairs) - len(kinds))
-        prior, names = np.append(masses, np.ones(len(pairs) - len(masses))), np.array(kinds)
+        lines = range(1, len(ramps))
+        # Each term's kind, its two ramps, and its prior odds against others of its kind.
+        found = [("constant", 0, 0, 1.0)] + [("line", line, 0, 1.0) for line in lines]
+        for line, j in zip(lines, varying if len(ramps) < most else [], strict=False):
+            if len(knots := _knots(sample[:, j])) < 2:
+                continue
+            found.append(("square", line, line, 1.0))
+            edges = []
+            for (start, end), level in sorted(knots.items()):
+                found.append(("step", len(ramps), 0, 2 ** (-level / 2)))
+                edges += [len(ramps)] * (level <= 3)
+                ramps.append((j, start, end))
+                if level <= 2:
+                    found += [("hinge", len(ramps) + side, 0, 1.0) for side in (0, 1)]
+                    ramps += [(j, low[j], (start + end) / 2), (j, (start + end) / 2, high[j])]
+            found += [("band", a, b, 1.0) for i, a in enumerate(edges) for b in edges[i + 2 :]]
+        if len(lines) * (len(lines) - 1) // 2 <= most:
+            found += [("product", a, b, 1.0) for a in lines for b in range(1, a)]
+        kinds, *pairs, prior = map(np.array, zip(*found, strict=True))
+        columns, starts, ends = np.array(ramps).T
+        level = starts == ends  # only the constant, which these make 1
+        shapes = np.array([starts, ends, starts - level, ends - starts + level])
+        terms = cls(columns.astype(np.int64), shapes, np.array(pairs, np.int64))
+        prior *= 1.0 if odds is None else terms.by_term(odds)
         for kind in set(kinds):
-            prior[names == kind] *= _PRIOR[kind] / prior[names == kind].sum()
+            prior[kinds == kind] *= _PRIOR[kind] / prior[kinds == kind].sum()
         first = np.arange(len(prior)) <= len(varying)
         kept = np.sort(np.argsort(-(prior + first), kind="stable")[:most])
-        columns, starts, ends = np.array(ramps).T
-        shapes = np.array(
-            [starts, ends, starts - (starts == ends), ends - starts + (starts == ends)]
-        )
-        terms = cls(columns.astype(np.int64), shapes, np.array(pairs, np.int64).T).only(kept)
-        return terms._standardised(sample), prior[kept] / prior[kept].sum()
+        return terms.only(kept)._standardised(sample), prior[kept] / prior[kept].sum()
 
     def _standardised(self, sample: np.ndarray) -> Self:
         if len(self.columns) == 1:

@@ -1,11 +1,11 @@
 """One regression of the stacked learner: a level, the actions' effects, and their evidence."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from foretree.data.split import Split
+from foretree.data.split import FOLDS, Split
 from foretree.learners.discrete.choices import Choices
 from foretree.learners.discrete.problem import Problem
 from foretree.models.practice import Practice, Support
@@ -66,27 +66,33 @@ class Decisions:
     ) -> StageFit:
         """The R-learner (Nie and Wager, 2021)."""
 
-        def regressed(y: np.ndarray, treatments: Treatments | None = None) -> CrossFit:
+        def regressed(y: np.ndarray, **more: Any) -> CrossFit:
             return stack.fit(
                 *(self.states, y, self.weights),
                 split=self.split,
                 rng=rng,
-                treatments=treatments,
                 n_trees=choices.trees,
+                **more,
             )
 
         level = regressed(targets)
-        effects = regressed(rest := targets - level.held_out, self.treatments)
+        effects = regressed(
+            rest := targets - level.held_out, treatments=self.treatments, relevance=level.relevance
+        )
         needed, randomised = choices.caution * SIGNIFICANT, self.practice.randomised
         if randomised:
             gap, left = (
                 effects.held_out - effects.held_out_constant,
                 rest - effects.held_out_constant,
             )
-            evidence, margins = stack.evidence(self.weights * gap * left, self.split), Margins()
+            evidence, margins = (
+                stack.standard_errors(self.weights * gap * left, self.split),
+                Margins(),
+            )
         else:
             evidence, margins = self._against_practice(rest, effects.held_out, needed)
-        departs = evidence > needed or not needed
+        # No practice is at stake in a randomised log, so there the one-standard-error rule holds.
+        departs = evidence > (choices.caution if randomised else needed) or not needed
         chosen = effects.model if departs or self.must_rank else effects.constant
         # The first level was that of practice. This one goes with the effects, whatever is done.
         own, taken = np.empty(len(targets)), self.treatments.taken
@@ -101,6 +107,20 @@ class Decisions:
         chosen = replace(chosen, coefficients=coefficients)
         stage = Stage(self.tried, level.model, chosen, self.practice.model, self.support, margins)
         return StageFit(stage, effects.weights, evidence, departs, randomised, residuals)
+
+    def has_effect_on(self, residuals: np.ndarray, rng: np.random.Generator) -> bool:
+        """Whether held-out rows give a sign that the action bears on these residuals."""
+        centred = residuals - np.average(residuals, weights=self.weights)
+        effects = stack.fit(
+            self.states,
+            centred,
+            self.weights,
+            split=self.split,
+            rng=rng,
+            treatments=self.treatments,
+            n_trees=FOLDS,
+        )
+        return stack.standard_errors(self.weights * centred * effects.held_out, self.split) > 1
 
     def _against_practice(
         self, rest: np.ndarray, effects: np.ndarray, needed: float

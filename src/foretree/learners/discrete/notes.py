@@ -12,6 +12,7 @@ _KINDS = {
     "constant": "the same for all",
     "ridge": "linear in every column",
     "sparse": "from a few terms",
+    "smooth": "from smooth curves",
     "trees": "from trees",
 }
 

@@ -49,27 +49,29 @@ class Stages(NamedTuple):
     def fit(self, problem: Problem, choices: Choices, rng: np.random.Generator) -> list[StageFit]:
         """Each stage's fit, the first one first.
 
-        A stage passes down the outcome that was observed, plus the regret of the action taken. So
-        an error in its level does no harm to earlier stages. Only a dropout needs that level.
+        A stage passes down the outcome that was observed, plus the regret of the action taken, so
+        that errors in its level do no harm. Half of its residual is left out, as in TD(1/2), unless
+        the earlier action has an effect on that: then the state did not tell all that happened.
         """
-        data, fits = problem.data, list[StageFit]()
-        outcomes = np.zeros(len(data))
+        data, fits, discount = problem.data, list[StageFit](), problem.stated_discount
+        outcomes, noise = np.zeros((2, len(data) + 1))  # the last entry stands for no successor
         for number in range(len(self.tests), -1, -1):
             rows = np.flatnonzero(self.numbers == number)
-            later = outcomes[self.successors[rows]] * (self.successors[rows] >= 0)
+            decisions = Decisions.of(problem, rows, rng)
+            later, left_out = outcomes[self.successors[rows]], noise[self.successors[rows]]
             if fits and (lost := (self.successors[rows] < 0) & ~data.terminated[rows]).any():
                 values = fits[0].stage.q_values(problem.states[problem.there[rows[lost]]])
                 later[lost] = best_values(values, _part(data.next_allowed, rows[lost]))
-            targets = backup(
-                data.rewards[rows], data.terminated[rows], later, problem.stated_discount
-            )
-            decisions = Decisions.of(problem, rows, rng)
+            if left_out.any() and decisions.has_effect_on(left_out, rng):
+                left_out = np.zeros(len(rows))
+            targets = backup(data.rewards[rows], data.terminated[rows], later - left_out, discount)
             fits.insert(0, decisions.fit(targets, choices, rng))
+            outcomes[rows] = targets + discount * left_out
+            noise[rows] = fits[0].residuals / 2 + discount * left_out
             for part in blocks(len(rows) * (number > 0), len(problem.tried)):
                 values = fits[0].stage.q_values(decisions.states[part])
                 taken = values[np.arange(len(values)), data.encoded_actions[rows[part]]]
-                regrets = best_values(values, _part(data.allowed, rows[part])) - taken
-                outcomes[rows[part]] = targets[part] + regrets
+                outcomes[rows[part]] += best_values(values, _part(data.allowed, rows[part])) - taken
         return fits
 
 
