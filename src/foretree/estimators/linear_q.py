@@ -16,7 +16,7 @@ from foretree.estimators.weights import SMOOTH, EvaluationProblem
 
 _STAGES = 12  #: the most steps that each get a regression of their own
 _UPDATES = 8  #: of the penalties, each time that they are chosen
-_NO_PENALTY, _UNIT_INFORMATION = 1e-8, 1.0
+_NO_PENALTY, _UNIT_INFORMATION, _EXCLUDED = 1e-8, 1.0, 1e30
 
 
 class LinearEstimate(NamedTuple):
@@ -24,6 +24,15 @@ class LinearEstimate(NamedTuple):
     effective: float  #: how many equally weighted rows would be as precise
     steps: float  #: the expected discounted length of an episode
     uncovered: float  #: the share of the policy's decisions that the log does not cover
+
+
+class _Influence(NamedTuple):
+    terms: np.ndarray  #: (episodes,) their mean is the estimate
+    weights: np.ndarray  #: (rows,) over all steps
+    residuals: np.ndarray  #: (rows,)
+    #: The error of shrinking the finer terms, if they are as large as their penalties imply
+    #: (Wahba, 1983).
+    shrinkage: float
 
 
 class _Regression(NamedTuple):
@@ -72,7 +81,7 @@ class LinearQ:
 
     def of_the_log(self) -> Self:
         """The same for the logged behaviour, whose value is a regression on the state alone."""
-        return replace(self, penalties=np.where(self.basis.has_action, 1e30, self.penalties))
+        return replace(self, penalties=np.where(self.basis.has_action, _EXCLUDED, self.penalties))
 
     def held_out(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
         """From the other folds: its starts' values, and its residuals (steps to go, rows)."""
@@ -83,46 +92,34 @@ class LinearQ:
         starts = self.basis.chosen[log.starts[folds == fold]] @ backups[-1]
         return starts, targets - backups[1:] @ self.basis.logged[rows].T
 
-    def estimate(self, by_fold: bool) -> LinearEstimate:
+    def influence(self, fold: int | None = None) -> _Influence:
         """Linear terms are hardly penalised here, since shrinking them would shrink the gain.
 
-        With `by_fold`, each fold is valued by its own rows alone: the others trained its policy.
-        Residuals are corrected for leverage (HC2). The shrinkage of the finer terms counts as an
-        error of the size that their penalties imply (Wahba, 1983).
+        For a policy that the other folds trained, Q-values come from those, and are corrected on
+        `fold`. Without one, residuals are corrected for their leverage instead (HC2).
         """
         log, (logged, chosen, *_) = self.problem.log, self.basis
-        weak = self.basis.is_linear & (self.penalties < 1e30)
+        weak = self.basis.is_linear & (self.penalties < _EXCLUDED)
         penalties = np.where(weak, self.penalties.clip(max=_UNIT_INFORMATION), self.penalties)
-        values, shrinkage = np.zeros(len(log)), np.zeros(len(penalties))
-        weights, errors, residuals = np.zeros((3, len(logged)))
-        for used in np.eye(FOLDS, dtype=bool) if by_fold else np.ones((1, FOLDS), bool):
-            regressions, episodes = self._regressions(used, penalties), used[self.problem.folds]
-            backups, starts = self._backups(regressions), chosen[log.starts[episodes]]
-            values[episodes] = starts @ backups[-1]
-            duals = self._duals(regressions, starts.sum(axis=0))
-            for stage, (inverse, *_) in enumerate(regressions):
-                steps = self._stage(np.arange(len(duals))) == stage
-                dual, before, after = duals[steps], backups[:-1][steps], backups[1:][steps]
-                at = (self.stages == stage) & episodes[log.episode]
-                here, there, rewards = logged[at], self.following[at], self.rewards[at]
-                free = (1 - ((here @ inverse) * here).sum(axis=1)).clip(0.05)
-                weights[at] = here @ dual.sum(axis=0)
-                later = (here @ (dual.T @ before)) * there - (here @ (dual.T @ after)) * here
-                errors[at] = (weights[at] * rewards + later.sum(axis=1)) / np.sqrt(free)
-                residuals[at] = rewards + there @ before[-1] - here @ after[-1]
-                shrinkage[stage] += penalties[stage] @ np.square(dual.sum(axis=0))
-        noise = [np.square(residuals[self.stages == s]).mean() for s in range(len(penalties))]
-        effective = float(weights.sum() ** 2 / (weights @ weights))
-        steps_mean = float(weights.sum() / len(log))
-        arrivals = np.bincount(log.starts, minlength=len(chosen)).astype(float)
-        arrivals[log.after[log.after >= 0]] += self.problem.discount * weights[log.after >= 0]
-        uncovered = float(np.average(self.problem.uncovered[:, SMOOTH], weights=arrivals.clip(0)))
-        sample = Sample(
-            (values + log.totals(errors) - errors.sum() / len(log))[None],
-            unseen=unseen_margin(np.abs(residuals).max() * steps_mean, effective),
-            model_error=float(np.sqrt(shrinkage @ noise)) / len(log),
-        )
-        return LinearEstimate(sample, effective, steps_mean, uncovered)
+        regressions = self._regressions(np.ones(FOLDS, bool), penalties)
+        duals = self._duals(regressions, chosen[log.starts].sum(axis=0))
+        backups = self._backups(self._regressions(np.arange(FOLDS) != fold, penalties))
+        (weights, errors, residuals), shrinkage = np.zeros((3, len(logged))), 0.0
+        for stage, (inverse, *_) in enumerate(regressions):
+            steps, at = self._stage(np.arange(len(duals))) == stage, self.stages == stage
+            dual, before, after = duals[steps], backups[:-1][steps], backups[1:][steps]
+            here, there, rewards = logged[at], self.following[at], self.rewards[at]
+            weights[at] = here @ dual.sum(axis=0)
+            later = (here @ (dual.T @ before)) * there - (here @ (dual.T @ after)) * here
+            errors[at] = weights[at] * rewards + later.sum(axis=1)
+            if fold is None:
+                errors[at] /= np.sqrt((1 - ((here @ inverse) * here).sum(axis=1)).clip(1e-2))
+            residuals[at] = rewards + there @ before[-1] - here @ after[-1]
+            imbalance = penalties[stage] @ np.square(dual.sum(axis=0))
+            shrinkage += imbalance * np.square(residuals[at]).mean()
+        corrections = log.totals(errors)
+        terms = chosen[log.starts] @ backups[-1] + corrections - corrections.mean() * (fold is None)
+        return _Influence(terms, weights, residuals, np.sqrt(shrinkage) / len(log))
 
     def _stage(self, steps_after: np.ndarray | int) -> np.ndarray:
         return np.asarray(np.minimum(steps_after, len(self.penalties) - 1))
@@ -168,6 +165,22 @@ class LinearQ:
             if not np.abs(coefficients).max() <= largest:
                 return None
         return replace(self, penalties=penalties)
+
+
+def linear_estimate(fits: list[LinearQ]) -> LinearEstimate:
+    """From one policy's fit; or from that of each fold's policy, which counts on its own fold."""
+    problem, log = fits[0].problem, fits[0].problem.log
+    parts = [fit.influence(None if len(fits) == 1 else fold) for fold, fit in enumerate(fits)]
+    terms, weights, residuals, shrinkage = map(np.array, zip(*parts, strict=True))
+    owners = problem.folds % len(fits)
+    weights, residuals = (np.choose(owners[log.episode], x) for x in (weights, residuals))
+    effective, steps = weights.sum() ** 2 / (weights @ weights), weights.sum() / len(log)
+    arrivals = np.bincount(log.starts, minlength=len(log.origin)).astype(float)
+    arrivals[log.after[log.after >= 0]] += problem.discount * weights[log.after >= 0]
+    uncovered = np.average(problem.uncovered[:, SMOOTH], weights=arrivals.clip(0))
+    unseen = unseen_margin(np.abs(residuals).max() * steps, effective)
+    sample = Sample(np.choose(owners, terms)[None], unseen, model_error=float(shrinkage.mean()))
+    return LinearEstimate(sample, float(effective), float(steps), float(uncovered))
 
 
 def _evidence_penalties(

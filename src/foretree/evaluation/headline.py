@@ -136,7 +136,7 @@ def _linear(methods: Methods) -> tuple[Headline | None, bool]:
     correction by marginal weights that goes beyond its own noise.
     """
     q = methods.held_out_q
-    if q.linear_residuals is None:
+    if q.linear_residuals is None or not methods.linear_fits:
         return None, False
     sample, effective, steps, uncovered = methods.linear
     is_usable = effective >= _FEW and uncovered <= UNCOVERED and np.isfinite(sample.terms).all()

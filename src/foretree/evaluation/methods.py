@@ -12,7 +12,7 @@ from foretree.estimators.doubly_robust import DoublyRobust, HeldOutQ
 from foretree.estimators.fitted_q import FittedQ
 from foretree.estimators.importance import importance_sampling
 from foretree.estimators.intervals import Sample
-from foretree.estimators.linear_q import LinearEstimate, LinearQ
+from foretree.estimators.linear_q import LinearEstimate, LinearQ, linear_estimate
 from foretree.estimators.overlap import (
     Positivity,
     action_spread,
@@ -143,18 +143,25 @@ class Methods:
         return first._replace(terms=terms, bias=first.bias + abs(first.value - second.value) / 2)
 
     @cached_property
+    def linear_fits(self) -> list[LinearQ]:
+        """One for each of the policies, as it decides at every point. Empty if any fails."""
+        policies, fits = self.policies, [self.linear_q]
+        if self.linear_q and len(policies.targets) > 1:
+            tables = (policies.only(target).decisions() for target in policies.targets)
+            fits = [LinearQ.of(self.problem, each, self.fit.level) for each in tables]
+        return [fit for fit in fits if fit] if all(fits) else []
+
+    @cached_property
     def linear(self) -> LinearEstimate:
-        assert self.linear_q is not None
-        return self._estimated(self.linear_q)
+        return self._estimated(self.linear_fits)
 
     @cached_property
     def linear_logged(self) -> Sample:
         """The value of logged practice, by the same terms and rows as `linear`."""
-        assert self.linear_q is not None
-        return self._estimated(self.linear_q.of_the_log()).sample
+        return self._estimated([fit.of_the_log() for fit in self.linear_fits]).sample
 
-    def _estimated(self, fit: LinearQ) -> LinearEstimate:
-        found = fit.estimate(by_fold=len(self.policies.targets) > 1)
+    def _estimated(self, fits: list[LinearQ]) -> LinearEstimate:
+        found = linear_estimate(fits)
         terms = found.sample.terms + self.fit.added(self.problem.horizon)
         return found._replace(sample=found.sample._replace(terms=terms))
 
@@ -183,7 +190,13 @@ class Methods:
         fitted, rewards = self.fit.estimate(self.policies.groups, self.rng)
         is_tried = self.untried <= UNCOVERED
         figures: dict[str, float | None] = {"fitted_q_evaluation": fitted if is_tried else None}
-        if self.linear_q and is_tried and np.isfinite(value := self.linear.sample.value):
+        is_cheap = len(self.policies.targets) == 1 or "linear" in vars(self)
+        if (
+            is_tried
+            and is_cheap
+            and self.linear_fits
+            and np.isfinite(value := self.linear.sample.value)
+        ):
             figures["linear_fitted_q_evaluation"] = value
         effective = None
         if self.discrete:
