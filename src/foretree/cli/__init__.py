@@ -9,7 +9,19 @@ import warnings
 
 import typer
 
-from foretree.cli import act, collect, demo, evaluate, export, fit, logs, reproduce, train
+from foretree.cli import (
+    act,
+    collect,
+    demo,
+    evaluate,
+    export,
+    fit,
+    identify,
+    logs,
+    reproduce,
+    retarget,
+    train,
+)
 from foretree.support.errors import described
 
 app = typer.Typer(
@@ -20,8 +32,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    *(demo.demo, logs.check, fit.fit, train.train, collect.collect),
-    *(evaluate.evaluate, act.act, export.export),
+    *(demo.demo, logs.check, identify.identify, fit.fit, train.train, collect.collect),
+    *(evaluate.evaluate, retarget.retarget, act.act, export.export),
 ):
     app.command()(_command)
 app.add_typer(reproduce.app, name="reproduce")

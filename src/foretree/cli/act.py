@@ -26,7 +26,11 @@ def act(
     json: Json = False,
     **options: Any,
 ) -> None:
-    """Give each row's action and Q-values, and flag unusual rows. By default it prints CSV."""
+    """Give each row's action and Q-values, and flag unusual rows. By default it prints CSV.
+
+    A policy with memory goes through each episode in order of time. The table's own action column,
+    if it has one, says what was applied.
+    """
     from foretree.logs.write import check_output, for_spreadsheet, write_table
     from foretree.policy.policy import load
     from foretree.policy.tables import act_on_table

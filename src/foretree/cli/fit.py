@@ -7,6 +7,7 @@ import typer
 from foretree.cli.cluster import Scheduler, computing_on
 from foretree.cli.guard import Force, guard
 from foretree.cli.learning import Choices, Discount, Horizon, Output, chosen, deliver
+from foretree.cli.limits import Disturbances, Keep, MaxMove, MinHold, bands, disturbed, moves
 from foretree.cli.logs import Logs, read, with_log_options
 from foretree.cli.output import Json, Seed
 from foretree.cli.reporting import Report, assessed
@@ -36,6 +37,10 @@ def fit(
             help="The most rows that may get an action. Repeatable.",
         ),
     ] = None,
+    max_move: MaxMove = None,
+    min_hold: MinHold = None,
+    keep: Keep = None,
+    disturbances: Disturbances = None,
     horizon: Horizon = None,
     settings: Choices = None,
     scheduler: Scheduler = None,
@@ -50,9 +55,12 @@ def fit(
     choices = chosen(settings, horizon)
     choices |= {} if leaves is None else {"leaves": leaves}
     choices |= {"budget": dict(map(_share, budget))} if budget else {}
+    limits = {"max_move": moves(max_move), "min_hold": min_hold, "keep": bands(keep)}
     check_discount(discount)
     guard([(output, "policy"), (report, "report")], logs, force)
     data = read(logs, options)
+    limits["disturbances"] = disturbed(disturbances, data.schema.columns)
+    choices |= {name: value for name, value in limits.items() if value is not None}
     checked = ft.check(data)
     typer.echo(f"{checked}\n", err=json)
 

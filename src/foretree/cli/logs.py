@@ -93,17 +93,18 @@ def with_log_options(*names: str) -> Callable[[Callable[..., None]], Callable[..
     return decorate
 
 
-def read(logs: list[str], options: dict[str, Any]) -> "Transitions":
+def read(logs: list[str], options: dict[str, Any], reward_needed: bool = True) -> "Transitions":
     """`read_log` for a command that prints the report, and so needs no warnings."""
     from foretree.logs.findings import LogWarning
     from foretree.logs.read import read_log
 
     warnings.simplefilter("ignore", LogWarning)
-    if "action_space" in options:
-        options = options | {"action_space": _action_space(options["action_space"])}
+    space = options.get("action_space") and _action_space(options["action_space"])
     try:
-        return read_log(logs, **options)
+        return read_log(logs, **options | {"action_space": space})
     except InputError as error:
+        if not reward_needed and "reward" not in options and "reward" in str(error):
+            return read(logs, options | {"reward": "0"})
         words = set(re.findall(r"\w+_\w+|(?:(?<=[Ss]et )|(?<= in )|(?<=, and ))\w+", str(error)))
         if flags := [flag(name) for name in LOG_OPTIONS if name in words]:
             raise InputError(f"{error} (Options: {', '.join(flags)})") from None

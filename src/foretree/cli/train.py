@@ -13,6 +13,7 @@ from foretree.cli.cluster import Scheduler, computing_on
 from foretree.cli.environment import Env, EnvArguments, environment
 from foretree.cli.guard import Force, guard
 from foretree.cli.learning import Choices, Discount, Horizon, Output, chosen, deliver
+from foretree.cli.limits import MaxMove, MinHold, moves
 from foretree.cli.logs import flag, read, with_log_options
 from foretree.cli.output import Json, Seed
 from foretree.cli.reporting import Report, assessed
@@ -44,6 +45,8 @@ def train(
     output: Output,
     discount: Discount = 0.99,
     seed: Seed = 0,
+    max_move: MaxMove = None,
+    min_hold: MinHold = None,
     horizon: Horizon = None,
     settings: Choices = None,
     checkpoint: Checkpoint = None,
@@ -61,7 +64,7 @@ def train(
     from foretree.learners.defaults import train_with_rows
     from foretree.runs.loop import Run
 
-    run = Run(steps, discount, seed, chosen(settings, horizon))
+    run = Run(steps, discount, seed, chosen(settings, horizon), moves(max_move), min_hold)
     folder = checkpoint or Path(f"{output}.checkpoint")
     _check_paths(output, report, folder, logs or [], force)
     log = _read_start(logs or [], options)

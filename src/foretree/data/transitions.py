@@ -21,6 +21,9 @@ from foretree.data.names import by_name
 from foretree.data.schema import Schema
 from foretree.support.errors import InputError
 
+CLOSING = "final observations, with no action"
+CUT_OFF = "last rows of cut-off episodes, with no next observation"
+
 
 @dataclass
 class Reading:
@@ -40,6 +43,11 @@ class Reading:
 
     def unused_lines(self) -> list[str]:
         return [f"{n:,} {why} (the first at {at})" for why, (n, at) in self.unused.items()]
+
+    def unused_messages(self, harmless: bool) -> list[str]:
+        """A sentence on each reason that is, or is not, just how a record ends."""
+        lines = zip(self.unused, self.unused_lines(), strict=True)
+        return [f"Not used: {x}." for why, x in lines if (why in (CLOSING, CUT_OFF)) == harmless]
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)

@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from foretree.data.actions import ActionSpace, DiscreteActions, declared_space
+from foretree.data.actions import ActionSpace, DiscreteActions, JointActions, declared_space
 from foretree.data.cells import all_finite
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
@@ -315,10 +315,16 @@ def _chooser(experience: Experience, policy: Any, seed: int) -> Callable[[], tup
             f"{experience.env.action_space}."
         )
     rng = np.random.default_rng([seed, 1])  # not the stream that the environment gets from `seed`
+    controller = policy.controller() if getattr(policy, "needs_controller", False) else None
 
     def choose() -> tuple[Any, float]:
+        if controller is not None and not experience.episode_steps:
+            controller.reset()
         if hasattr(policy, "act"):
-            return policy.act(experience.observation, allowed=experience.allowed), np.nan
+            action = (controller or policy).act(experience.observation, allowed=experience.allowed)
+            if isinstance(space, JointActions):
+                action = space.labels[space.encode([action])[0]]
+            return action, np.nan
         if policy is not None:
             return policy(experience.observation), np.nan
         if not isinstance(space, DiscreteActions):

@@ -1,16 +1,20 @@
 """Measuring a policy by running it in an environment."""
 
+from collections.abc import Callable
+
 import gymnasium as gym
 import numpy as np
 
 from foretree.data.actions import DiscreteActions
 from foretree.data.cells import listing
+from foretree.data.history import parts
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, Experience
 from foretree.estimators.intervals import RULE_OF_THREE, Sample, unseen_margin
-from foretree.estimators.target_policy import TargetPolicy, drawn
+from foretree.estimators.target_policy import TargetPolicy, drawn, restacked
 from foretree.estimators.trajectories import Trajectories, discount_horizon
 from foretree.evaluation.estimate import Estimate
+from foretree.policy.policy import Policy
 from foretree.support.errors import InputError
 from foretree.support.progress import progress_bar
 
@@ -39,11 +43,11 @@ def from_environment(
     # Another stream than that of `train` with the same seed, whose starts the policy has met.
     experience = Experience(gym.wrappers.TimeLimit(env, horizon), seed + 2**31)
     target = TargetPolicy(policy, experience.schema, experience.action_space, batched)
+    decide = _decider(target, experience)
     rng, space = np.random.default_rng([seed, 2]), experience.action_space
     with progress_bar("Running episodes", episodes, progress) as advance:
         while len(experience.curve) < episodes:
-            allowed = experience.allowed
-            decision = target(experience.stacked, None if allowed is None else allowed[None])
+            decision = decide()
             if not isinstance(space, DiscreteActions):
                 action = space.decode(decision)[0]
             elif decision.sum() < 1 - 1e-6:
@@ -72,3 +76,29 @@ def from_environment(
         methods={"episodes": sample.value},
     )
     return estimate, data
+
+
+def _decider(target: TargetPolicy, experience: Experience) -> Callable[[], np.ndarray]:
+    """What gives the next decision. A policy with memory starts each episode without any."""
+    policy, space = target.policy, experience.action_space
+
+    def afresh() -> np.ndarray:
+        allowed = experience.allowed
+        return target(experience.stacked, None if allowed is None else allowed[None])
+
+    if not (isinstance(policy, Policy) and policy.needs_controller):
+        return afresh
+    theirs, controller = policy.action_space, policy.controller()
+    if isinstance(theirs, DiscreteActions) != isinstance(space, DiscreteActions):
+        return afresh  # which says what is wrong
+    schema = parts(policy.schema)[0] if policy.schema.history else policy.schema
+
+    def remembering() -> np.ndarray:
+        if not experience.episode_steps:
+            controller.reset()
+        row, allowed = restacked(experience.stacked, experience.schema, schema), experience.allowed
+        if allowed is not None and isinstance(theirs, DiscreteActions):
+            allowed = target.decisions(theirs.labels) @ allowed > 0
+        return target.decisions([controller.act(schema.unstack(row), allowed=allowed)])
+
+    return remembering

@@ -7,6 +7,7 @@ finer its grade; moisture that is left at the end lowers the price. Operators go
 import shlex
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +81,25 @@ def paths(folder: Path) -> list[Path]:
     return [folder / f"dryer.{suffix}" for suffix in ("csv", "foretree", "html")]
 
 
+def write_new_log(frame: pl.DataFrame, path: Path, force: bool) -> None:
+    """Unless `force`, it replaces only its equal."""
+    write = partial(write_table, frame)
+    if force:
+        write(path)
+    elif (written := write_beside(path, write)) != path:
+        written.unlink()
+        raise InputError(f"{path} holds another log. Give another --output, or --force.")
+
+
+def command_lines(*calls: tuple[list[Any], dict[str, Any]]) -> list[str]:
+    """Each call's words and options, as a user would type them."""
+    lines = []
+    for words, options in calls:
+        pairs = ((f"--{name.replace('_', '-')}", value) for name, value in options.items())
+        lines.append(shlex.join(map(str, ["foretree", *words, *chain(*pairs)])))
+    return lines
+
+
 def demo(
     folder: Path, seed: int, batches: int = BATCHES, force: bool = False
 ) -> tuple[dict[str, Any], str]:
@@ -87,12 +107,7 @@ def demo(
     folder.mkdir(parents=True, exist_ok=True)
     log, saved, page = paths(folder)
     rng = np.random.default_rng(seed)
-    write = partial(write_table, simulate(operators(rng), batches, rng))
-    if force:
-        write(log)
-    elif (written := write_beside(log, write)) != log:
-        written.unlink()
-        raise InputError(f"{log} holds another log. Give another --output, or --force.")
+    write_new_log(simulate(operators(rng), batches, rng), log, force)
     data = read_log(log, **ROLES)  # type: ignore[arg-type]
     policy = fit(data, discount=DISCOUNT, seed=seed)
     policy.save(saved)
@@ -100,15 +115,10 @@ def demo(
     write_report(policy, data, page, estimate=estimate)
     truth = true_value(policy.act, rng)
     logged = true_value(operators(rng), rng)
-    options = [x for name, value in ROLES.items() for x in (f"--{name.replace('_', '-')}", value)]
-    learning = ["--discount", f"{DISCOUNT:g}", "--seed", seed, "--output", saved, "--report", page]
-    commands = [
-        shlex.join(map(str, ["foretree", *words]))
-        for words in (
-            ["fit", log, *options, *learning],
-            ["act", saved, log, "--keep", "batch,step"],
-        )
-    ]
+    learning = {"discount": f"{DISCOUNT:g}", "seed": seed, "output": saved, "report": page}
+    commands = command_lines(
+        (["fit", log], ROLES | learning), (["act", saved, log], {"keep": "batch,step"})
+    )
     lines = [
         ("Verdict", estimate.verdict),
         *(fact for fact in estimate.facts() if fact[0] in ("Value", "Logged", "Gain", "Reason")),

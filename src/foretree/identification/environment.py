@@ -126,7 +126,9 @@ def _observation_space(signals: Signals) -> gym.Space[Any]:
     parts: dict[str, gym.Space[Any]] = {
         field.name: Category(field.categories)
         if field.categories is not None
-        else gym.spaces.Box(*map(np.array, bounds[field.name]), field.shape, np.float64)
+        else gym.spaces.Box(
+            bounds[field.name][0, ...], bounds[field.name][1, ...], field.shape, np.float64
+        )
         for field in signals.schema.fields
     }
     return parts[UNNAMED] if [*parts] == [UNNAMED] else gym.spaces.Dict([*parts.items()])

@@ -59,7 +59,9 @@ class Response(NamedTuple):
         half = stdtrit(freedom, (1 + BAND) / 2) * np.sqrt(variances)
         return cls(
             step,
-            *(Interval(*each.tolist()) for each in (gain, np.exp(log_lag), dead.clip(0))),
+            Interval(*gain.tolist()),
+            Interval(*np.exp(log_lag).tolist()),
+            Interval(*dead.clip(0).round(2).tolist()),
             np.append(0, curve),
             np.pad([curve - half, curve + half], ((0, 0), (1, 0))),
             float(np.sqrt(squares.mean()) / size),
@@ -136,7 +138,9 @@ def _fitted(
 
     if start is None:
         deads = np.minimum(delay + np.geomspace(1, steps, _GRID) - 1, bounds[1, 1])
-        grid = np.array(np.meshgrid(np.linspace(*bounds[:, 0], _GRID), deads)).reshape(2, -1)
+        grid = np.array(np.meshgrid(np.linspace(bounds[0, 0], bounds[1, 0], _GRID), deads)).reshape(
+            2, -1
+        )
         misses = projected(_shape(steps, *grid[:, :, None]))[1]
         start = np.append(0, grid[:, np.square(misses).sum(axis=1).argmin()])
     first = start[1:].clip(*bounds)

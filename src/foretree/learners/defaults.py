@@ -146,6 +146,8 @@ def train(
     callback: Callback | None = None,
     checkpoint: PathLike | None = None,
     log: Transitions | None = None,
+    max_move: Any = None,
+    min_hold: int | None = None,
     **choices: Any,
 ) -> Policy:
     """The best policy that we can get from `steps` steps of trial and error.
@@ -161,11 +163,13 @@ def train(
         checkpoint: A folder that gets each step as it is taken, and what each round has learned.
             The same call then resumes, and the stored steps count toward `steps`.
         log: Earlier experience to learn from as well. Its rows do not count toward `steps`.
+        max_move, min_hold: As for `fit`. No trial breaks them either.
 
     The other arguments are those of `fit`. The policy has a `learning_curve`.
     """
     options = {"progress": progress, "callback": callback, "checkpoint": checkpoint, "log": log}
-    return train_with_rows(env, Run(steps, discount, seed, choices), **options)[0]
+    run = Run(steps, discount, seed, choices, max_move, min_hold)
+    return train_with_rows(env, run, **options)[0]
 
 
 def train_with_rows(env: str | Env, run: Run, **options: Any) -> tuple[Policy, Transitions]:

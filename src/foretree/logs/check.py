@@ -120,8 +120,8 @@ def check(source: Any, **options: Any) -> Report:
         unused={reason: count for reason, (count, _) in reading.unused.items()},
         duplicates=_duplicates(data),
         overlap=summary,
-        notes=reading.notes,
-        problems=[f"Not used: {x}." for x in reading.unused_lines()] + reading.problems + problems,
+        notes=reading.unused_messages(harmless=True) + reading.notes,
+        problems=reading.unused_messages(harmless=False) + reading.problems + problems,
     )
 
 

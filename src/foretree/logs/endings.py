@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from foretree.data.cells import name_key
-from foretree.data.transitions import Reading
+from foretree.data.transitions import CLOSING, CUT_OFF, Reading
 from foretree.logs.episodes import Episodes
 from foretree.logs.roles import Roles
 from foretree.support.errors import InputError
@@ -79,9 +79,9 @@ def usable_rows(
     usable = (has_next | endings.terminated) & ~unknown
     lost, last = ~(usable | endings.closing | unknown), episodes.last
     for rows, reason in (
-        (endings.closing, "final observations, with no action"),
+        (endings.closing, CLOSING),
         (unknown & ~endings.closing, "rows whose outcome is not known"),
-        (lost & last, "last rows of cut-off episodes, with no next observation"),
+        (lost & last, CUT_OFF),
         (lost & ~last, "rows before a gap, with no next observation"),
     ):
         if rows.any():

@@ -339,7 +339,7 @@ def _layout(table: Table) -> Layout | None:
 
 def _warn(reading: Reading) -> None:
     leaks = [f"{name} ({why})" for name, why in reading.left_out.items() if why in _WARNED]
-    messages = [f"Not used: {line}." for line in reading.unused_lines()] + reading.problems
+    messages = reading.unused_messages(harmless=False) + reading.problems
     if leaks:
         messages.append(
             f"Not observed: {listing(leaks)}. To keep a column, name it in observation."

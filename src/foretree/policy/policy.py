@@ -83,6 +83,11 @@ class Policy:
         """Whether a `controller` decides by more than the latest row."""
         return isinstance(self.core, Recurrent) or bool(self.limits)
 
+    @property
+    def needs_controller(self) -> bool:
+        """Whether `act` on one row after another falls short: it has memory, or reads history."""
+        return self.has_memory or bool(self.schema.history)
+
     def act(self, observation: Any, *, allowed: Any = None, history: Any = None) -> Any:
         """The action for one observation, or an array of them for a batch. Ties go to the first.
 

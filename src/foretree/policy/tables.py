@@ -1,22 +1,26 @@
 """A policy's action and Q-values for each row of a table, and whether the row is unusual."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from foretree.data import history
-from foretree.data.actions import DiscreteActions, JointActions
+from foretree.data.actions import ActionSpace, DiscreteActions, JointActions, as_labels
+from foretree.data.cells import CellError, listing
 from foretree.data.schema import Schema
 from foretree.data.transitions import Reading
-from foretree.logs.decisions import read_allowed
-from foretree.logs.episodes import arrange
+from foretree.logs.decisions import declared_labels, read_actions, read_allowed
+from foretree.logs.episodes import Episodes, arrange
 from foretree.logs.observations import stack_for
 from foretree.logs.roles import Keys
 from foretree.logs.sources import begin_reading, read_table
 from foretree.logs.table import Dialect, Names, Table, listed
 from foretree.logs.write import columns
 from foretree.policy.allowed import ASK
+from foretree.policy.batches import advice, unanswered
+from foretree.policy.controller import NONE_LEFT
 from foretree.policy.explanation import noticing, unusual_rows
 from foretree.policy.policy import Policy
 from foretree.policy.sensors import failure_note
@@ -40,7 +44,7 @@ def act_on_table(
     With them come notes, and the number of rows that a failed sensor leaves without an action.
 
     `observation` names the columns that stand for the policy's, in its order. `episode`, `time`
-    and `max_gap` matter only to a policy with history. The rest is as for `read_log`.
+    and `max_gap` matter only to a policy with memory or history. The rest is as for `read_log`.
     """
     schema = noticing(policy.schema)
     fields = (
@@ -59,20 +63,36 @@ def act_on_table(
     if len(table) < len(whole) and table.origins is not None and not schema.history:
         table, reading = begin_reading(whole.take(np.arange(table.origins[-1] + 1)), True)
     names = None if observation is None else table.select(observation, "observation")
-    if schema.history:
-        stacked = _with_history(
-            table, schema, names, Keys.of(table, episode, time), max_gap, reading
-        )
-    else:
-        stacked = stack_for(table, schema, names)
+    if policy.needs_controller:
+        episodes, order = _recorded(table, policy, Keys.of(table, episode, time), max_gap, reading)
+        back = order.argsort()
+    stacked = (
+        _with_history(episodes, schema, names)[back]
+        if schema.history
+        else stack_for(table, schema, names)
+    )
     if allowed is None and any(part.layout for part in table.parts):
         allowed = table.matching("allowed_*") or None
+    space, masks = policy.action_space, [] if allowed is None else table.select(allowed, "allowed")
+    mask = read_allowed(table, masks, space) if masks else None
     cells = schema.failed(stacked)
-    failed = np.asarray(cells.any(axis=1))
-    answers = _answers(policy, table, policy.schema.features(stacked), allowed, failed)
+    if policy.has_memory:
+        ordered = stacked[order], None if mask is None else mask[order]
+        actions, values, failed = (
+            each[back] for each in _remembering(policy, episodes, *ordered, reading)
+        )
+    else:
+        failed = np.asarray(cells.any(axis=1))
+        actions, values = _afresh(policy, policy.schema.features(stacked), mask, failed)
+    if isinstance(space, DiscreteActions) and (stuck := actions.ravel() < 0).any():
+        if masks and not policy.limits:
+            table.refuse(stuck, masks[0], "allows no action that the log tried.")
+        problem = NONE_LEFT if policy.limits else ASK
+        raise InputError(f"Row {stuck.argmax() + 1:,} of {table.title}: {problem}")
+    answers = _columns(space, actions, values)
     if failed.any():
         answers = [column.scatter(np.flatnonzero(failed), None) for column in answers]
-        reading.notes.append(failure_note(schema, cells))
+        reading.notes.append(failure_note(schema, cells & failed[:, None]))
     unusual = pl.repeat(None, len(stacked), dtype=pl.Boolean, eager=True)
     if policy.familiar is not None:
         unusual = pl.Series(unusual_rows(policy.familiar, schema, stacked))
@@ -91,54 +111,104 @@ def act_on_table(
     return pl.DataFrame([*kept, *answers]), reading.notes + reading.problems, int(failed.sum())
 
 
-def _answers(
-    policy: Policy, table: Table, features: np.ndarray, allowed: Names | None, failed: np.ndarray
-) -> list[pl.Series]:
-    space, mask = policy.action_space, None
-    if allowed is not None:
-        names = table.select(allowed, "allowed")
-        mask = read_allowed(table, names, space)
-    if not isinstance(space, DiscreteActions):
-        chosen = policy.core.choose(features, None)
-        numbers = space.decode(chosen).reshape(len(chosen), -1).T
-        named = map(pl.Series, space.names if len(space) > 1 else ["action"], numbers)
-        return [*named, pl.Series("q", policy.core.q_values(features, chosen))]
-    chosen, values = policy.core.decide(features, policy.mask(features, mask, failed))
-    if mask is not None:
-        table.refuse(chosen < 0, names[0], "allows no action that the log tried.")
-    elif (chosen < 0).any():
-        raise InputError(f"Row {chosen.argmin() + 1:,} of {table.title}: {ASK}")
-    # An action that was never tried has no value.
-    values = np.where(np.isfinite(values), values, np.nan)
-    q_values = (
-        pl.Series(f"q_{x}", values[:, j], nan_to_null=True) for j, x in enumerate(space.labels)
-    )
-    actions = (
-        space.by_column(chosen)
-        if isinstance(space, JointActions)
-        else {"action": space.decode(chosen)}
-    )
-    return [*(each for pair in actions.items() for each in columns(*pair)), *q_values]
+def _afresh(
+    policy: Policy, features: np.ndarray, mask: np.ndarray | None, failed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(policy.action_space, DiscreteActions):
+        return policy.core.decide(features, policy.mask(features, mask, failed))
+    chosen = policy.core.choose(features, None)
+    return policy.action_space.decode(chosen), policy.core.q_values(features, chosen)
 
 
-def _with_history(
-    table: Table,
-    schema: Schema,
-    names: list[str] | None,
-    keys: Keys,
-    max_gap: float | None,
-    reading: Reading,
-) -> np.ndarray:
-    if not keys.grouped:
+def _recorded(
+    table: Table, policy: Policy, keys: Keys, max_gap: float | None, reading: Reading
+) -> tuple[Episodes, np.ndarray]:
+    """The table in order of time, and the place in `table` of each of those rows."""
+    if not keys.grouped and policy.schema.history:
         raise InputError(
             f"This policy looks at earlier rows, and {table.title} has no episode column. "
             "Set episode to a column or to 'per-file'."
+        )
+    if not keys.grouped:
+        keys = replace(keys, per_file=True)
+        reading.notes.append(
+            "This policy has a memory, so each file was taken as one run, in order of time. If it "
+            "is not, set episode to a column or to 'per-row'."
         )
     flags = tuple(filter(None, map(table.find, ("terminated", "truncated"))))
     episodes = arrange(table, keys, reading, flags=flags, pairing=True, max_gap=max_gap)
     if reading.unused:
         raise InputError(f"Remove the {reading.unused_lines()[0]}.")
-    ordered, (observed, action) = episodes.table, history.parts(schema)
-    now, acted = stack_for(ordered, observed, names), stack_for(ordered, action)
-    rows = history.lagged(now, acted, episodes.steps, schema.history)
-    return rows if ordered.origins is None else rows[np.argsort(ordered.origins)]
+    origins = episodes.table.origins
+    return episodes, np.arange(len(table)) if origins is None else origins.argsort().argsort()
+
+
+def _with_history(episodes: Episodes, schema: Schema, names: list[str] | None) -> np.ndarray:
+    observed, action = history.parts(schema)
+    now, acted = stack_for(episodes.table, observed, names), stack_for(episodes.table, action)
+    return history.lagged(now, acted, episodes.steps, schema.history)
+
+
+def _remembering(
+    policy: Policy,
+    episodes: Episodes,
+    stacked: np.ndarray,
+    mask: np.ndarray | None,
+    reading: Reading,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A controller's actions and Q-values, and the rows with none. Each gap resets it."""
+    features, cells = policy.schema.features(stacked), policy.schema.failed(stacked)
+    mask, starts = policy.mask(features, mask), episodes.steps == 0
+    failed = unanswered(policy, np.asarray(cells.any(axis=1)), starts)
+    if bridged := int(cells[~failed].any(axis=1).sum()):
+        reading.notes.append(f"In {bridged:,} row(s), the model stood in for a blank reading.")
+    features = np.where(cells[:, policy.schema.feature_columns], np.nan, features)
+    applied = np.roll(_applied(policy, episodes.table, reading), 1, axis=0)
+    applied[starts] = np.nan
+    rows = features[~failed], starts.cumsum()[~failed], applied[~failed]
+    answers = advice(policy, *rows, None if mask is None else mask[~failed])
+    actions, values = (np.zeros((len(failed), *each.shape[1:])) for each in answers)
+    actions[~failed], values[~failed] = answers
+    return actions, values, failed
+
+
+def _applied(policy: Policy, table: Table, reading: Reading) -> np.ndarray:
+    """Each row's action in the table, as amounts or a code; NaN where there is none."""
+    space = policy.action_space
+    applied = np.full((len(table), 1 if isinstance(space, DiscreteActions) else len(space)), np.nan)
+    names = [name for name in map(table.find, policy.action_names) if name is not None]
+    if len(names) < len(policy.action_names):
+        reading.notes.append(
+            f"The table has no column {listing(policy.action_names)} to say what was applied, so "
+            "each row is taken to follow from the advice before it."
+        )
+        return applied
+    table = table.with_labels(declared_labels(names, space))
+    if not (known := ~np.any([table.blanks(name) for name in names], axis=0)).any():
+        return applied
+    actions = read_actions(table := table.take(known), names, space)
+    try:
+        discrete = isinstance(space, DiscreteActions)
+        applied[known] = space.encode(as_labels(actions))[:, None] if discrete else actions
+    except CellError as error:
+        raise table.fault(error.row, names[0], error.problem) from None
+    return applied
+
+
+def _columns(space: ActionSpace, actions: np.ndarray, values: np.ndarray) -> list[pl.Series]:
+    """`actions` are codes, or amounts in the user's units."""
+    if not isinstance(space, DiscreteActions):
+        numbers = actions.astype(space.dtype).reshape(len(actions), -1).T
+        named = map(pl.Series, space.names if len(space) > 1 else ["action"], numbers)
+        return [*named, pl.Series("q", values)]
+    # An action that was never tried has no value.
+    values, codes = np.where(np.isfinite(values), values, np.nan), actions.astype(int).ravel()
+    q_values = (
+        pl.Series(f"q_{x}", values[:, j], nan_to_null=True) for j, x in enumerate(space.labels)
+    )
+    labels = (
+        space.by_column(codes)
+        if isinstance(space, JointActions)
+        else {"action": space.decode(codes)}
+    )
+    return [*(each for pair in labels.items() for each in columns(*pair)), *q_values]

@@ -134,11 +134,11 @@ def data_check(data: Transitions, unusual: float | None, *, is_log: bool) -> Dat
     partial = len(data) > most
     report = check(data[:most] if partial else data)
     if partial and (reading := data.reading):
-        problems = [f"Not used: {x}." for x in reading.unused_lines()] + reading.problems
+        problems = reading.unused_messages(harmless=False) + reading.problems
         report = replace(
             report,
             left_out=reading.left_out,
-            notes=reading.notes,
+            notes=reading.unused_messages(harmless=True) + reading.notes,
             problems=problems + report.problems,
         )
     if report.action_kind == "discrete":

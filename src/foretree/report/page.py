@@ -10,9 +10,11 @@ from foretree.data.actions import DiscreteActions
 from foretree.data.cells import Label
 from foretree.data.transitions import Transitions, require_transitions
 from foretree.evaluation.estimate import Estimate
+from foretree.identification.system import SystemModel
+from foretree.policy.core import Recurrent
 from foretree.policy.familiar import FEWEST_ROWS
 from foretree.policy.policy import Policy
-from foretree.report import comparisons, decisions, drawing, facts, policy_map
+from foretree.report import comparisons, decisions, drawing, facts, operation, policy_map, system
 from foretree.report.influence import influence
 from foretree.report.sampled import TOLERANCE, SampledDecisions
 from foretree.support.atomic import PathLike, check_writable, replacing
@@ -24,14 +26,20 @@ def write_report(
 ) -> None:
     """Write one self-contained HTML page: how good the policy is, and what it does.
 
-    The page holds summaries of rows, never the rows. It needs no scripts and no network.
+    The page holds summaries of rows. The only rows in it are those drawn in a plant's trends. It
+    needs no scripts and no network.
 
     Args:
         policy: A Policy. For one action taken always, a function or None, the parts that describe
-            a Policy are left out.
+            a Policy are left out. For a `SystemModel`, the page is about that model.
         data: A log, or episodes collected from an environment.
         estimate: What `evaluate` returned. Without it, the page says "Not evaluated".
     """
+    if isinstance(policy, SystemModel):
+        if estimate is not None:
+            raise InputError("estimate goes with a policy, not with a model.")
+        check_writable(path)
+        return _write("system.html", system.parts(policy, data), path)
     require_transitions(data)
     policy = policy.item() if isinstance(policy, np.generic) else policy
     if not isinstance(estimate, Estimate | None):
@@ -41,7 +49,11 @@ def write_report(
             f"A report needs a Policy or an estimate; policy is {type(policy).__name__}. See load."
         )
     check_writable(path)
-    page = _template().render(_parts(policy, data, estimate))
+    return _write("page.html", _parts(policy, data, estimate), path)
+
+
+def _write(template: str, parts: dict[str, Any], path: PathLike) -> None:
+    page = _templates().get_template(template).render(parts)
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")
 
@@ -71,9 +83,12 @@ def _parts(policy: Any, data: Transitions, estimate: Estimate | None) -> dict[st
         "data": facts.data_check(data, sampled.unusual if sampled else None, is_log=is_log),
         "curve": facts.learning_curve(policy) if ours else None,
         "sampled": sampled,
+        "plant": judged and operation.plant(judged),
+        "remembers": ours and isinstance(policy.core, Recurrent),
         **dict.fromkeys(("influence", "departures", "map", "summary")),
     }
-    if sampled is None:
+    # What a policy with memory does in a lone row says little of what it does in a loop.
+    if sampled is None or parts["remembers"]:
         return parts
     columns = []
     if ours:
@@ -87,7 +102,7 @@ def _parts(policy: Any, data: Transitions, estimate: Estimate | None) -> dict[st
 
 
 @cache
-def _template() -> jinja2.Template:
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("foretree.report"),
         autoescape=True,
@@ -101,4 +116,4 @@ def _template() -> jinja2.Template:
         "TOLERANCE": TOLERANCE,
         "FEWEST_IN_CELL": policy_map.FEWEST_ROWS,
     }
-    return environment.get_template("page.html")
+    return environment

@@ -14,6 +14,7 @@ from foretree.data.actions import declared_space, space_from_json, space_to_json
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, Step, as_transitions, space_schema
+from foretree.planning.limits import MoveLimits
 from foretree.policy import files
 from foretree.policy.policy import Policy, load
 from foretree.runs.journal import Journal, read_steps
@@ -76,11 +77,18 @@ class Checkpoint:
 
 
 @contextmanager
-def checkpoint_at(path: PathLike, env: Env, discount: float, seed: int) -> Iterator[Checkpoint]:
+def checkpoint_at(
+    path: PathLike, env: Env, discount: float, seed: int, limits: MoveLimits
+) -> Iterator[Checkpoint]:
     """This run's checkpoint, new or as it was left. No other run can open it meanwhile."""
     from filelock import FileLock, Timeout
 
     folder, run = _prepared(path), _description(env, discount, seed)
+    # A call that forgot the limits must not go on without them.
+    run["run"] |= {
+        "max_move": limits.to_json()["max_move"],
+        "min_hold": limits.min_hold if limits.min_hold > 1 else None,
+    }
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(folder / _LOCK, timeout=0))

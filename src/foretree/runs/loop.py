@@ -13,8 +13,10 @@ from foretree.data.actions import declared_space
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, Experience, space_schema
 from foretree.planning.bellman import check_discount
+from foretree.planning.limits import MoveLimits
 from foretree.policy.policy import Policy
 from foretree.runs.checkpoint import Checkpoint, State, checkpoint_at
+from foretree.runs.limited import LimitedExperience
 from foretree.runs.start import adapted, joined
 from foretree.support.atomic import PathLike
 from foretree.support.errors import ForetreeError, InputError, require_whole
@@ -65,11 +67,20 @@ class Setting:
 class Run:
     """One call of `train`. `choices` are the trainer's own keywords."""
 
-    def __init__(self, steps: int, discount: float, seed: int, choices: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        steps: int,
+        discount: float,
+        seed: int,
+        choices: dict[str, Any],
+        max_move: Any = None,
+        min_hold: int | None = None,
+    ) -> None:
         check_discount(discount)
         require_whole("steps", steps)
         require_whole("seed", seed, 0)
         self.steps, self.discount, self.seed, self.choices = steps, discount, int(seed), choices
+        self._moves = max_move, min_hold
         self._log: Transitions | None = None
         self._checkpoint: Checkpoint | None = None
         self._learned: int | None = None  # the steps that the trainer has learned from
@@ -85,6 +96,7 @@ class Run:
         progress: bool | None = None,
     ) -> tuple[Policy, Transitions]:
         """The policy, and the rows that trained it. An error carries `policy` and `data`."""
+        self._limits = MoveLimits.of(*self._moves, declared_space(env.action_space))
         if log is not None:
             if not isinstance(log, Transitions):
                 raise InputError(
@@ -96,7 +108,7 @@ class Run:
         try:
             with ExitStack() as stack:
                 if checkpoint is not None:
-                    opened = checkpoint_at(checkpoint, env, self.discount, self.seed)
+                    opened = checkpoint_at(checkpoint, env, self.discount, self.seed, self._limits)
                     self._checkpoint = stack.enter_context(opened)
                     self._begin(env, method)
                     stack.callback(self._leave_log)
@@ -114,9 +126,10 @@ class Run:
         # With earlier rows, the plain seed would repeat the trials that made them.
         known = [logged, len(earlier)] if logged or earlier else []
         rng = np.random.default_rng([self.seed, 1, *known])
-        self._experience = Experience(
+        self._experience = LimitedExperience(
             env,
             int(rng.integers(2**31)) if known else self.seed,
+            self._limits,
             earlier=earlier,
             on_step=self._checkpoint.journal.append if self._checkpoint else None,
         )
@@ -193,7 +206,9 @@ class Run:
         notes = policy.notes
         if self._log is not None:
             notes += (f"Training started from a log of {len(self._log):,} rows.",)
-        curve = self._experience.learning_curve()
+        if self._limits:
+            notes += ("Run it with policy.controller(), which keeps to the limits on its moves.",)
+        policy, curve = replace(policy, limits=self._limits), self._experience.learning_curve()
         # A policy kept from an earlier round knows nothing of a column that varied only later.
         studied = data.observations[: policy.settings.get("transitions")]
         schema = policy.schema.holding_constants(studied)
