@@ -23,7 +23,7 @@ class Loop:
     drift: float
     feed: float
     dither: float
-    period: int  # steps between changes of setpoint; 0 for none
+    period: int  # mean steps between changes of setpoint; 0 for none
     caution: float  # the operators' closed loop, in time constants of the plant
 
     @classmethod
@@ -64,9 +64,12 @@ class Loop:
 
         states, pipe = np.zeros((len(self.lags), count)), [np.zeros(count)] * self.delay
         drift, feed, target, rows = self.drift * normal(), normal(), np.zeros(count), []
-        for step in range(steps):
-            if self.period and step % self.period == self.period - 1:
-                target = np.tile(rng.uniform(-12, 12, loops), alike) * abs(self.gain)
+        for _ in range(steps):
+            if self.period:
+                changes, new = np.tile(
+                    [rng.random(loops) * self.period < 1, rng.uniform(-12, 12, loops)], alike
+                )
+                target = np.where(changes, new * abs(self.gain), target)
             level = states[-1] + (self.bend == "sensor") * 6 * np.tanh(states[-1] / 5)
             seen = np.column_stack(
                 [100 + self.gain * level + self.noise * normal(), 100 + target, feed]
@@ -116,13 +119,13 @@ class Loop:
             action_space=gym.spaces.Box(0, 100, (1,), float),
         )
 
-    def earned(self, control, alike=1, loops=12, steps=1_600):
+    def earned(self, control, alike=1, loops=40, steps=1_200):
         """The long-run reward of a step, and the travel, for each of `alike` controllers."""
         rows = self.run(control, steps, loops, 999, alike)[steps // 4 :]
         both = -abs(rows[1:, :, 0] - rows[:-1, :, 1]), abs(np.diff(rows[:, :, 3], axis=0))
         return np.array([x.reshape(len(x), alike, loops).mean(axis=(0, 2)) for x in both])
 
-    def best_pi(self, loops=12):
+    def best_pi(self, loops=40):
         """`earned` by the best PI controller, tuned on these very equations."""
         gains, resets = np.meshgrid(2 ** np.arange(-1, 5.1, 0.5), 2.0 ** np.arange(-3, 2))
         gain, reset = self.tuning

@@ -139,7 +139,8 @@ class Replay:
     def uncovered(self, course: Course) -> float:
         """The share of steps with an observation or an action that the log does not cover."""
         rows, (low, high) = course.steps[..., : len(self.plant.signals)], self.plant.covered
-        return float(course.mean(((rows < low) | (rows > high)).any(axis=-1)))
+        counted = (course.stretches.weights > 0) & (course.stretches.members < FOLDS)[:, None]
+        return float(((rows < low) | (rows > high)).any(axis=-1)[counted].mean())
 
     def _worth(self, steps: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rewards and penalties. A learned reward is that of each stretch's own member."""
@@ -164,7 +165,8 @@ class Mean(NamedTuple):
         """From the totals of `stretches.in_every_member()`.
 
         The variance is that between stretches, plus that of the model. The first member of each
-        fold was fitted on all of the other folds, and the rest on resamples of them.
+        fold was fitted on all of the other folds, and the rest on resamples of them, one in another
+        family.
         """
         totals, folds = totals.reshape(-1, len(stretches.members)), stretches.members
         shifts = [

@@ -49,13 +49,28 @@ def predictive_core(
     tried = (
         plant.data.action_counts() > 0 if isinstance(space, DiscreteActions) else np.zeros(0, bool)
     )
+    span = signals.limits[:, width:]
+    if not isinstance(space, DiscreteActions):
+        bounds = signals.acted(np.array([[-1.0], [1.0]]))
+        # Half of the margin, so that rounding never takes an action for one beyond it.
+        span = np.where(signals.varies[width:], (span + plant.covered[:, width:]) / 2, span).clip(
+            *bounds
+        )
     reach = np.full(acted, np.inf)
     if limits.max_move and not signals.is_flags:
         reach = np.array(limits.max_move) * signals.actuators.scale
         if not isinstance(space, DiscreteActions):
             reach /= np.subtract(space.high, space.low).clip(1e-300) / 2
     return PredictiveCore(
-        planner, forecast, clone.model, covered, tried, reach, min(2 / horizon, 0.5), dynamics.shown
+        planner,
+        forecast,
+        clone.model,
+        covered,
+        tried,
+        span,
+        reach,
+        min(2 / horizon, 0.5),
+        dynamics.shown,
     )
 
 

@@ -1,6 +1,7 @@
 """Which columns the action moves, and after how many steps."""
 
 import numpy as np
+from scipy.special import chdtrc
 
 from foretree.data.split import FOLDS
 from foretree.features.memory import Memory
@@ -10,7 +11,11 @@ from foretree.models.selection import Design, Span
 from foretree.models.validation import GROUPS, SIGNIFICANT, HeldOut, advantage
 
 LONGEST_DELAY = 64
-_ANSWER = 4  # steps within which a controller is taken to answer a reading
+_ANSWERS = 1, 4, 16  # steps within which a controller may answer a reading
+_LEVEL, _MOST_TESTS = (
+    1e-3,
+    4,
+)  # the chance that any of the tests finds an effect where there is none
 _SCANNED_ROWS = 20_000
 _PENALTY = 1e-4  # just enough to solve where columns repeat one another
 
@@ -42,16 +47,62 @@ def moved_signals(design: Design, span: Span, signals: Signals, follows: np.ndar
     A column's setpoint, by `follows`, is kept out of its test: under a controller with no dither,
     the setpoint would say all that the action does.
     """
-    acted = np.arange(len(signals.varies)) >= signals.width
-    columns, moved = np.pad(signals.columns, (0, acted.sum()), constant_values=-1), acted
-    while found := [
-        columns[signal]
-        for output, signal in enumerate(design.outputs)
-        if not moved[signal]
-        and helps(design, span, output, signals.varies & ~moved & ~follows[signal], moved)
-    ]:
-        moved = moved | np.isin(columns, found)  # a category's flags go together
+    acted = signals.varies & (np.arange(len(signals)) >= signals.width)
+    columns = np.pad(signals.columns, (0, len(signals) - signals.width), constant_values=-1)
+    moved, places = acted, dict(enumerate(design.outputs))
+
+    def others(signal: int) -> np.ndarray:
+        return np.asarray(signals.varies & ~moved & ~follows[signal])
+
+    def helped() -> list[int]:
+        return [
+            x
+            for k, x in places.items()
+            if not moved[x] and helps(design, span, k, others(x), moved)
+        ]
+
+    # Held-out rows pay for every term twice, so they can miss a faint effect that is really there.
+    found = helped()
+    tested = sorted(places.values(), key=lambda x: x not in found)[:_MOST_TESTS]
+    first = next((x for x in tested if _is_excited(design, span, x, others(x), acted)), None)
+    found = [] if first is None else found or [first]
+    while found:
+        moved = moved | np.isin(columns, columns[found])  # a category's flags go together
+        found = helped()
     return np.asarray(moved & signals.varies & ~acted)
+
+
+def _is_excited(
+    design: Design, span: Span, signal: int, others: np.ndarray, acted: np.ndarray
+) -> bool:
+    """Whether the part of the action that the past does not foretell goes on to move a signal.
+
+    It is the likelihood-ratio test. Under a fixed linear controller there is no such part, and any
+    model would mistake the controller's inverse for the plant.
+    """
+    held_out, memory = design.held_out, Memory.of([0] * len(acted), *span)
+    series, rows = held_out.series, held_out.rows
+    before = memory.before(series.rows, series.runs, series.origins, rows)
+    past = [
+        np.ones((len(rows), 1)),
+        before[:, (others | acted)[memory.signals]],
+        series.rows[rows][:, others],
+    ]
+    known, surprises = np.hstack(past), series.rows.copy()
+    weights = np.linalg.solve(
+        known.T @ known + _PENALTY * np.eye(known.shape[1]), known.T @ series.rows[rows][:, acted]
+    )
+    surprises[:, acted] = 0
+    surprises[np.ix_(rows, acted)] = series.rows[rows][:, acted] - known @ weights
+    series = series._replace(rows=surprises, origins=series.origins * ~acted)
+    design, sizes, errors = Design(held_out.on(series), design.memory, np.array([signal])), [], []
+    for terms in (design.terms(others | acted, span), design.terms(others, span)):
+        moments = design.moments.part(terms)
+        weights = moments.solved(np.ones(GROUPS), np.full((len(terms), 1), _PENALTY))
+        sizes.append(len(terms))
+        errors.append(moments.errors(weights, slice(None)).sum() + 1e-30)
+    statistic = (len(design.rows) - sizes[0]) * np.log(errors[1] / errors[0])
+    return bool(chdtrc(sizes[0] - sizes[1], statistic) < _LEVEL / _MOST_TESTS)
 
 
 def dead_time(
@@ -105,14 +156,17 @@ def dead_time(
 def has_feedback(members: Autoregression, held_out: HeldOut, width: int) -> bool:
     """Whether the action answers what the model could not foresee (Sims, 1972)."""
     series, rows = held_out.series, held_out.rows
-    rows = rows[rows + _ANSWER < held_out.ends[rows]]
     memories = members.memory.before(series.rows, series.runs, series.origins, rows)
     predicted = members.free_run(memories, series.rows[rows, None], held_out.groups[rows] % FOLDS)
     surprises = np.nan_to_num(series.following[rows][:, members.outputs] - predicted[:, 0])
     groups = held_out.groups[rows] == np.arange(GROUPS)[:, None]
     groups, statistics = groups[groups.any(axis=1)], []
-    for lead in (1, _ANSWER):
-        for answers in (series.rows[rows + lead, width:] - series.rows[rows, width:]).T:
+    totals, ends = series.rows[:, width:].cumsum(axis=0), held_out.ends[rows] - 1
+    for lead in _ANSWERS:
+        last = np.minimum(rows + lead, ends)
+        for answers in (
+            totals[last] - totals[rows] - (last - rows)[:, None] * series.rows[rows, width:]
+        ).T:
             sums = groups @ (surprises * answers[:, None])
             statistics += list(sums.sum(axis=0) / np.linalg.norm(sums, axis=0).clip(1e-300))
     # Bonferroni's bound for so many tests, at the level of one that is `SIGNIFICANT`.

@@ -70,9 +70,8 @@ class Dynamics:
 
         low, high = signals.limits[:, moved]
         design = Design(held_out, memory, np.flatnonzero(moved))
-        fitted = Selection(design, used, np.array([2 * low - high, 2 * high - low]), rng).winner(
-            spans
-        )
+        selection = Selection(design, used, np.array([2 * low - high, 2 * high - low]), rng)
+        fitted = selection.winner(spans, causal=True)
         return cls(signals, *fitted[:4], delays[width:], shown, *fitted[4:6])
 
     @property

@@ -4,9 +4,10 @@ Every candidate is fitted to predict one step. That stays consistent under feedb
 free runs would learn the controller instead of the plant (Forssell and Ljung, 1999).
 """
 
-from collections.abc import Iterable
+from collections.abc import Container
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +27,9 @@ MEMBERS = 3 * FOLDS
 FAMILIES = ("linear", "smooth", "network")
 #: Budgets: terms that are linear, random cosines, their inputs, and a network's frequencies.
 _TERMS, _COSINES, _INPUTS, _FREQUENCIES = 500, 160, 16, 200
-_NETWORK_ROWS, _NETWORK_STEPS = 6_000, 15
-_PENALTIES = np.logspace(-6, 2, 5)
+_NETWORK_ROWS, _NETWORK_STEPS = 20_000, 20
+_ONE_STEP, _EVERY = slice(1), slice(None)  # octaves of lead time
+_PENALTIES = np.logspace(-9, 1, 6)
 
 
 class Span(NamedTuple):
@@ -38,7 +40,7 @@ class Span(NamedTuple):
 
 
 NO_MEMORY = Span(1, 1)
-SPANS = NO_MEMORY, Span(2, 1), Span(2, 8), Span(2, 64), Span(2, 512), Span(4, 512), Span(8, 512)
+SPANS = NO_MEMORY, *(Span(lags, slowest) for slowest in (1, 8, 64, 512) for lags in (2, 4, 8))
 
 
 def affordable_spans(held_out: HeldOut, signals: int) -> list[Span]:
@@ -136,32 +138,58 @@ class Selection:
     ) -> None:
         self.design, self.used, self.bounds, self.rng = design, used, bounds, rng
 
-    def winner(self, spans: list[Span], families: Iterable[str] = FAMILIES) -> Fitted:
-        """Memory grows while that clearly helps. A network enters where a curve beats a line."""
+    def winner(
+        self,
+        spans: list[Span],
+        families: Container[str] = FAMILIES,
+        causal: bool = False,
+    ) -> Fitted:
+        """The shortest memory that does as well as any, and then the best family on that memory.
+
+        If the model must be `causal`, a memory is out that is clearly worse at one step. Under
+        feedback, a free run flatters one that is too short, as later actions give the loads away.
+        """
         lines = [self._linear(span) for span in spans]
-        line = _simplest_best(lines)
-        entered = lines
-        if "smooth" in families:
-            starts = {each.span: each for each in (lines[0], line)}
-            entered = [*lines, *map(self._smooth, starts.values())]
-        best = _simplest_best(entered)
-        curved = [each for each in entered[len(lines) :] if _beats(each, line, slice(1))]
-        if "network" in families and (curved or "smooth" not in families):
-            span = _simplest_best(curved).span if curved else line.span
-            entered = [*entered, self._network(lines[spans.index(span)])]
-            best = _simplest_best(entered)
-        forgetful = _simplest_best([each for each in entered if each.span == NO_MEMORY])
-        if not _beats(best, forgetful):
-            best = forgetful
+        sharpest = min(lines, key=lambda each: _log_loss(each, _ONE_STEP))
+        line = _simplest_best([x for x in lines if not (causal and _beats(sharpest, x, _ONE_STEP))])
+        entered = self._families(line, families)
+        best = forgetful = reduce(_better, entered)
+        if line.span != NO_MEMORY:
+            forgetful = reduce(_better, self._families(lines[0], families, best))
+            if not (_beats(best, forgetful, _EVERY) or _beats(best, forgetful, _ONE_STEP)):
+                best, entered = forgetful, [lines[0], forgetful]
+        rival = min((x for x in entered if x is not best), key=_log_loss, default=best)
         held_out = self.design.held_out
         own, plain = (Validation.of(held_out, each.misses) for each in (best, forgetful))
-        models = self._mean(best), self._members(best)
+        models = self._mean(best), self._members(best, rival)
         return Fitted(*models, best.family, best.span, own, plain, best.losses[:, 0])
+
+    def _families(
+        self, line: _Candidate, families: Container[str], ahead: _Candidate | None = None
+    ) -> list[_Candidate]:
+        """A network is costly. It enters if a curve beats the line, and is near the one `ahead`."""
+        if "smooth" not in families:
+            return [line, self._network(line)] if "network" in families else [line]
+        smooth = self._smooth(line)
+        promising = _beats(smooth, line, _ONE_STEP)
+        if ahead is not None:
+            gained, left = (
+                _log_loss(x, _ONE_STEP) - _log_loss(y, _ONE_STEP)
+                for x, y in ((line, smooth), (smooth, ahead))
+            )
+            promising &= gained > left
+        return [
+            line,
+            smooth,
+            *([self._network(line)] if promising and "network" in families else []),
+        ]
 
     def _linear(self, span: Span) -> _Candidate:
         terms = self.design.terms(self.used, span)
         moments = self.design.moments.part(terms)
-        penalties = moments.best_penalties(_PENALTIES[:, None] * np.ones(len(terms)))
+        # What passes through a time constant changes a step by about its inverse.
+        time_constants = np.append(1, 1 / self.design.memory.rates)[terms]
+        penalties = moments.best_penalties(_PENALTIES[:, None] * time_constants**2)
         nothing = np.zeros(0, np.int64), [np.zeros((1, 0))] * FOLDS
         return self._judged("linear", span, terms, *nothing, [moments] * FOLDS, penalties)
 
@@ -243,19 +271,26 @@ class Selection:
         counts = counts * (np.arange(GROUPS) % FOLDS != fold)
         return candidate.moments[fold].solved(counts, candidate.penalties, pull)
 
-    def _members(self, best: _Candidate) -> Autoregression:
-        """Bayesian bootstraps of the groups (Rubin, 1981), pulled toward draws from the prior.
+    def _members(self, best: _Candidate, rival: _Candidate) -> Autoregression:
+        """The folds' fits, then a resample of each, then one of the runner-up among the families.
 
-        So where the log says nothing, the members disagree (Osband et al., 2018).
+        A resample is a Bayesian bootstrap of the groups (Rubin, 1981), pulled toward a draw from
+        the prior. So where the log says nothing, the members disagree (Osband et al., 2018).
         """
         noise = best.losses[:, 0].sum(axis=0) / len(self.design.rows)
         weights = [self._solved(best, fold, 1.0) for fold in range(FOLDS)]
-        for member in range(FOLDS, MEMBERS):
-            pull = np.sqrt(noise * best.penalties) * self.rng.normal(size=best.penalties.shape)
-            weights.append(
-                self._solved(best, member % FOLDS, self.rng.exponential(size=GROUPS), pull)
-            )
-        return self._model(best, best.frequencies * (MEMBERS // FOLDS), weights)
+        for each, fold in product((best, rival), range(FOLDS)):
+            pull = np.sqrt(noise * each.penalties) * self.rng.normal(size=each.penalties.shape)
+            weights.append(self._solved(each, fold, self.rng.exponential(size=GROUPS), pull))
+        # The member with fewer cosines is filled up with idle ones.
+        widest = max(best, rival, key=lambda each: len(each.penalties))
+        rows, count = widest.frequencies[0].shape
+        frequencies = [
+            np.pad(x, ((0, rows - x.shape[0]), (0, count - x.shape[1])))
+            for x in (*best.frequencies, *best.frequencies, *rival.frequencies)
+        ]
+        weights = [np.pad(x, ((0, len(widest.penalties) - len(x)), (0, 0))) for x in weights]
+        return self._model(widest, frequencies, weights)
 
     def _mean(self, best: _Candidate) -> Autoregression:
         """Fitted on every row. The folds' networks are averaged, which makes one wide network."""
@@ -285,11 +320,21 @@ class Selection:
         return Autoregression(memory.part(kept, len(self.used)), *map(np.ascontiguousarray, parts))
 
 
-def _beats(one: _Candidate, other: _Candidate, octaves: slice = slice(None)) -> bool:
-    return advantage(one.losses[:, octaves], other.losses[:, octaves]) > SIGNIFICANT
+def _beats(one: _Candidate, other: _Candidate, leads: slice, errors: float = SIGNIFICANT) -> bool:
+    return advantage(one.losses[:, leads], other.losses[:, leads]) > errors
+
+
+def _log_loss(candidate: _Candidate, leads: slice = _EVERY) -> float:
+    return float(np.log(candidate.losses[:, leads].sum(axis=0) + 1e-30).sum())
 
 
 def _simplest_best(candidates: list[_Candidate]) -> _Candidate:
     """The first that is within one standard error of the best (Breiman et al., 1984)."""
-    best = min(candidates, key=lambda each: np.log(each.losses.sum(axis=0) + 1e-30).sum())
-    return next(each for each in candidates if advantage(best.losses, each.losses) <= 1)
+    best = min(candidates, key=_log_loss)
+    return next(each for each in candidates if not _beats(best, each, _EVERY, 1))
+
+
+def _better(simpler: _Candidate, other: _Candidate) -> _Candidate:
+    """`other` must be clearly better in free runs, or at one step and no worse in those."""
+    steadier = _beats(other, simpler, _ONE_STEP) and not _beats(simpler, other, _EVERY, 1)
+    return other if steadier or _beats(other, simpler, _EVERY) else simpler

@@ -46,6 +46,7 @@ class PredictiveCore(Recurrent):
     clone: Autoregression
     covered: np.ndarray  #: (2, observed): outside this range, it does as the log did
     tried: np.ndarray  #: (labels,) booleans
+    span: np.ndarray  #: (2, acted): the actions that the log covers
     reach: np.ndarray  #: (acted,) the largest move of a step, which may be infinite
     offset_rate: float
     shown: bool  #: whether the log showed what the action does
@@ -166,7 +167,7 @@ class PredictiveCore(Recurrent):
         Actions stay in the logged range, or go as far beyond it as practice now would.
         """
         usual, blocks = self.clone.predict(memory.practice), self.planner.grid.blocks
-        low, high = self.signals.limits[:, self.signals.width :]
+        low, high = self.span
         low, high = (
             each[:, None, :, None] for each in (np.minimum(usual, low), np.maximum(usual, high))
         )
@@ -243,6 +244,7 @@ class PredictiveCore(Recurrent):
             "noise": planner.noise,
             "covered": self.covered,
             "tried": self.tried,
+            "span": self.span,
             "reach": self.reach,
         }
         return settings, own | files.grouped(groups)
@@ -264,7 +266,7 @@ class PredictiveCore(Recurrent):
         grid = Grid(*settings["grid"])
         planner = Planner(model, objective, grid, arrays["noise"], float(settings["move_cost"]))
         forecast = Forecast.from_arrays(group("forecast"), signals.width)
-        own = arrays["covered"], arrays["tried"], arrays["reach"]
+        own = arrays["covered"], arrays["tried"], arrays["span"], arrays["reach"]
         core = cls(
             planner,
             forecast,
