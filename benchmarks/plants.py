@@ -59,15 +59,12 @@ if __name__ == "__main__":
         )
     table = {name: np.array([each[name] for each in trials]) for name in list(trials[0])[:-2]}
     excited, answered = table["excited"], table["answered"]
-    print(
-        f"Harm: {(table['score'] < -0.1).sum()} of {len(trials)}. False gains: {table['false'].sum()}."
-    )
+    print(f"Harm: {(table['score'] < -0.1).sum()} of {len(trials)}.")
+    print(f"False gains: {table['false'].sum()}.")
     print(*(f"{k}: {table[k].sum()} of {answered.sum()}." for k in ("held", "gain held")))
     print(
         f"Of {excited.sum()} excited:",
         *(f"{k} {table[k][excited].mean():.2f};" for k in ("score", "answered", "shown")),
     )
     print(f"Median travel {np.median(table['travel'][excited]):.2f} times the best PI's.")
-    print(
-        f"CPU seconds to fit: median {np.median(table['seconds']):.1f}, most {table['seconds'].max():.1f}."
-    )
+    print("CPU seconds to fit, median and most:", np.quantile(table["seconds"], [0.5, 1]))

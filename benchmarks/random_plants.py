@@ -1,4 +1,4 @@
-"""Single loops drawn at random: order, dead time, nonlinearity, noise, controller and excitation."""
+"""Loops drawn at random: order, dead time, nonlinearity, noise, controller and excitation."""
 
 from dataclasses import dataclass
 
@@ -56,7 +56,7 @@ class Loop:
         return bool(self.dither or self.period)
 
     def run(self, control, steps, loops, seed, alike=1):
-        """(steps, loops x alike, [pv, sp, feed, mv]). Each `alike` set of loops has the same luck."""
+        """(steps, loops x alike, [pv, sp, feed, mv]). The `alike` sets have the same luck."""
         rng, count = np.random.default_rng(seed), loops * alike
 
         def normal():
