@@ -127,10 +127,12 @@ def evaluation(
     # Threaded linear algebra would make the result depend on the number of cores.
     with one_blas_thread(), progress_bar("Evaluating", None, progress):
         # Many episodes can show for themselves whether the observation is complete enough. A model
-        # with memory would take steady differences between people for slow effects.
+        # with memory would take steady differences between people for slow effects, where they
+        # show in a reward that is not a formula of the measurements.
         remembers = any(isinstance(x.policy, Policy) and x.policy.has_memory for x in targets)
         from_rows = cache(partial(_from_rows, targets, log, discount, horizon, by, rng))
-        if not remembers and len(log) >= LEAST_BLOCKS and (from_rows().reliable or by is not None):
+        many = not remembers and len(log) >= LEAST_BLOCKS
+        if many and (by is not None or (data.formula is None and from_rows().reliable)):
             return from_rows(), data
         if not (plant := plant_to_replay(targets, data, discount, seed)):
             return from_rows(), data

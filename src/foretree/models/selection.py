@@ -94,6 +94,10 @@ class Design:
     def moments(self) -> Moments:
         return Moments.of(self.basis, self.targets, self.groups, GROUPS)
 
+    def prior(self, terms: np.ndarray) -> np.ndarray:
+        """Relative penalties: what comes through a time constant moves a step by its inverse."""
+        return np.asarray(np.append(1, 1 / self.memory.rates)[terms] ** 2)
+
     def terms(self, used: np.ndarray, span: Span) -> np.ndarray:
         """The terms of the signals that are `used` (a mask), within `span`."""
         return np.flatnonzero(
@@ -187,9 +191,7 @@ class Selection:
     def _linear(self, span: Span) -> _Candidate:
         terms = self.design.terms(self.used, span)
         moments = self.design.moments.part(terms)
-        # What passes through a time constant changes a step by about its inverse.
-        time_constants = np.append(1, 1 / self.design.memory.rates)[terms]
-        penalties = moments.best_penalties(_PENALTIES[:, None] * time_constants**2)
+        penalties = moments.best_penalties(_PENALTIES[:, None] * self.design.prior(terms))
         nothing = np.zeros(0, np.int64), [np.zeros((1, 0))] * FOLDS
         return self._judged("linear", span, terms, *nothing, [moments] * FOLDS, penalties)
 

@@ -77,11 +77,13 @@ class HeldOut:
 def advantage(losses: np.ndarray, others: np.ndarray) -> float:
     """By how many standard errors `losses` (groups, ...) are below `others`: a paired t statistic.
 
-    Each further place counts by its relative change, so no lead time or column drowns the rest.
+    Each group and place counts by its relative change, so no lead time, column or wild group
+    drowns the rest. The median in the divisor keeps a group with tiny errors from doing so.
     """
-    totals = (losses + others).sum(axis=0)
-    gains = ((others - losses) / np.where(totals > 0, totals, 1)).reshape(len(losses), -1).sum(1)
-    gains = gains[(losses + others).reshape(len(losses), -1).any(axis=1)]
+    losses, others = (each.reshape(len(each), -1) for each in (losses, others))
+    totals = (losses + others)[used := (losses + others).any(axis=1)]
+    totals = totals + np.median(totals, axis=0) if used.any() else totals
+    gains = ((others - losses)[used] / np.where(totals > 0, totals, 1)).sum(axis=1)
     if len(gains) < 2 or not gains.std():
         return 0.0
     return float(gains.mean() / gains.std(ddof=1) * np.sqrt(len(gains)))
