@@ -185,7 +185,3 @@ class Estimate:
 
     def __repr__(self) -> str:
         return titled([("Verdict", self.verdict), *self.facts()])
-
-
-class CannotTell(Exception):
-    """Ends an evaluation early. Its message becomes the estimate's reason."""

@@ -9,9 +9,10 @@ import numpy as np
 from foretree.data.split import LEAST_BLOCKS
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, opened
+from foretree.estimators.held_out import CannotTell
 from foretree.estimators.target_policy import TargetPolicy
 from foretree.estimators.trajectories import Trajectories
-from foretree.evaluation.estimate import CannotTell, Estimate
+from foretree.evaluation.estimate import Estimate
 from foretree.evaluation.gains import from_log
 from foretree.evaluation.refits import held_out_policies
 from foretree.evaluation.replayed import from_replay, plant_to_replay

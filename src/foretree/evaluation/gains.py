@@ -8,12 +8,13 @@ import numpy as np
 
 from foretree.data.actions import DiscreteActions
 from foretree.data.split import FOLDS, LEAST_BLOCKS
+from foretree.estimators.headline import DOUBLY_ROBUST, LINEAR, ROLLOUTS, Headline, headline
+from foretree.estimators.held_out import CannotTell, HeldOutPolicies
 from foretree.estimators.intervals import RULE_OF_THREE, Sample
+from foretree.estimators.methods import UNCOVERED, LoggedProcess, Methods
 from foretree.estimators.target_policy import TargetPolicy
-from foretree.evaluation.estimate import LOGGED, SINGLE_ACTION, CannotTell, Comparison, Estimate
-from foretree.evaluation.headline import DOUBLY_ROBUST, LINEAR, ROLLOUTS, Headline, headline
-from foretree.evaluation.methods import UNCOVERED, LoggedProcess, Methods
-from foretree.evaluation.refits import HeldOutPolicies, as_observed
+from foretree.evaluation.estimate import LOGGED, SINGLE_ACTION, Comparison, Estimate
+from foretree.evaluation.refits import as_observed
 from foretree.learners.discrete.budget import with_budget
 from foretree.policy.policy import Policy
 from foretree.support.errors import InputError

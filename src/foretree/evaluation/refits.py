@@ -2,16 +2,16 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from foretree.data.split import FOLDS, LEAST_BLOCKS, Split, some_rows
 from foretree.data.transitions import Transitions
 from foretree.estimators.basis import ordered_amounts
+from foretree.estimators.held_out import CannotTell, HeldOutPolicies, too_few
 from foretree.estimators.target_policy import TargetPolicy, restacked
 from foretree.estimators.trajectories import Trajectories
-from foretree.evaluation.estimate import CannotTell
 from foretree.evaluation.seen import seen_rows
 from foretree.learners.defaults import fit
 from foretree.learners.published.ernst import fitted_q_iteration
@@ -26,48 +26,6 @@ _MOST_WORK = 10**8
 #: A log that lacks more of the training rows than a refit does is not the training log.
 _TRAINING_SHARE = 1 - 1 / FOLDS
 _LEARNERS: dict[str, Any] = {"fit": fit, "fitted_q_iteration": fitted_q_iteration}
-
-
-class HeldOutPolicies(NamedTuple):
-    """Episode e of `log` is judged with `targets[groups[e]]`, which did not learn from it."""
-
-    log: Trajectories
-    targets: list[TargetPolicy]
-    groups: np.ndarray  #: all 0, or else the folds
-    folds: np.ndarray  #: (episodes,)
-    inflation: float = 1.0  #: of the variance, for the targets' not being the policy itself
-    in_blocks: bool = False  #: whether the episodes are blocks of a few long runs
-    notes: tuple[str, ...] = ()
-    delivered: TargetPolicy | None = None  #: the policy itself, if refits that differ stand for it
-
-    def on(self, episodes: np.ndarray) -> "HeldOutPolicies":
-        """For some of the episodes, given by their numbers in order."""
-        log = Trajectories.of(self.log.data[np.isin(self.log.episode, episodes)])
-        return self._replace(log=log, groups=self.groups[episodes], folds=self.folds[episodes])
-
-    def only(self, target: TargetPolicy) -> "HeldOutPolicies":
-        """With one policy for all episodes."""
-        return self._replace(targets=[target], groups=np.zeros_like(self.groups), inflation=1.0)
-
-    def by_fold(self, targets: list[TargetPolicy], disagreement: float) -> "HeldOutPolicies":
-        """With a policy for each fold, which disagree with the one of interest this often.
-
-        Each row both trains and judges, which at most doubles the variance. The jackknife's
-        factor scales the refits' disagreement up to that of fits on independent logs.
-        """
-        inflation = 1 + min(1.0, (FOLDS - 1) * disagreement)
-        return self._replace(targets=targets, groups=self.folds, inflation=inflation)
-
-    def decisions(self) -> np.ndarray:
-        """Each point's decision."""
-        log = self.log
-        decisions = np.empty((len(log.origin), len(log.data.action_space)))
-        for group in np.unique(self.groups):
-            at = self.groups[log.episode[log.origin]] == group
-            decisions[at] = self.targets[group](
-                log.observations[at], None if log.allowed is None else log.allowed[at]
-            )
-        return decisions
 
 
 def held_out_policies(
@@ -215,8 +173,3 @@ def _refitted(shared: tuple[Transitions, np.ndarray, float, dict[str, Any]], fol
     learner = _LEARNERS[settings.pop("learner")]
     policy: Policy = learner(data[folds != fold], discount=discount, progress=False, **settings)
     return policy
-
-
-def too_few(count: int) -> str:
-    """The reason to give for so few episodes."""
-    return f"There are {count} episode(s), and an interval takes {LEAST_BLOCKS}, or a long run."

@@ -8,10 +8,11 @@ from foretree.data.actions import DiscreteActions
 from foretree.data.history import with_lags
 from foretree.data.split import FOLDS
 from foretree.data.transitions import Transitions
+from foretree.estimators.held_out import CannotTell
 from foretree.estimators.replay import UNCOVERED, Actor, Course, Mean, Replay, Stretches
 from foretree.estimators.target_policy import TargetPolicy, drawn
 from foretree.estimators.trajectories import discount_horizon
-from foretree.evaluation.estimate import LOGGED, CannotTell, Estimate, Operation
+from foretree.evaluation.estimate import LOGGED, Estimate, Operation
 from foretree.evaluation.gains import in_words
 from foretree.models.plant import Plant, obstacle
 from foretree.planning.objective import Objective

@@ -8,10 +8,10 @@ import numpy as np
 from foretree.data.cells import suggestion
 from foretree.data.schema import Schema
 from foretree.data.split import LEAST_BLOCKS
+from foretree.estimators.held_out import HeldOutPolicies, too_few
 from foretree.estimators.trajectories import Trajectories
 from foretree.evaluation.estimate import Estimate
 from foretree.evaluation.gains import from_log
-from foretree.evaluation.refits import HeldOutPolicies, too_few
 from foretree.support.errors import InputError
 
 _MOST_VALUES = 12  #: a column of numbers with more is cut at its quartiles

@@ -35,7 +35,9 @@ def setpoints(signals: Signals, rows: np.ndarray) -> np.ndarray:
 def helps(design: Design, span: Span, output: int, base: np.ndarray, more: np.ndarray) -> bool:
     """Whether `more` signals improve on `base` for an output's held-out rows (Granger, 1969)."""
     losses = [
-        design.moments.part(terms, np.array([output])).held_out(_PENALTY * design.prior(terms)[:, None])
+        design.moments.part(terms, np.array([output])).held_out(
+            _PENALTY * design.prior(terms)[:, None]
+        )
         for terms in (design.terms(base | more, span), design.terms(base, span))
     ]
     return advantage(*losses) > SIGNIFICANT

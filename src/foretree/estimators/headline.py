@@ -5,13 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from foretree.data.split import LEAST_BLOCKS
+from foretree.estimators.held_out import CannotTell, too_few
 from foretree.estimators.intervals import Sample, unseen_margin
 from foretree.estimators.markov import hidden_bias, misfit
+from foretree.estimators.methods import UNCOVERED, Methods
+from foretree.estimators.rollouts import Rollouts
 from foretree.estimators.weights import BY_DECISION, MARGINAL
-from foretree.evaluation.estimate import CannotTell
-from foretree.evaluation.methods import UNCOVERED, Methods
-from foretree.evaluation.refits import too_few
-from foretree.evaluation.rollouts import Rollouts
 
 DOUBLY_ROBUST, LINEAR, ROLLOUTS = "doubly_robust", "linear_fitted_q_evaluation", "model_rollouts"
 #: In effective episodes: the fewest for an interval, and so many that no model need be trusted.

@@ -10,6 +10,7 @@ from foretree.data.split import LEAST_BLOCKS, Split
 from foretree.estimators.basis import ordered_amounts
 from foretree.estimators.doubly_robust import DoublyRobust, HeldOutQ
 from foretree.estimators.fitted_q import FittedQ
+from foretree.estimators.held_out import HeldOutPolicies
 from foretree.estimators.importance import importance_sampling
 from foretree.estimators.intervals import Sample
 from foretree.estimators.linear_q import LinearEstimate, LinearQ, linear_estimate
@@ -20,12 +21,11 @@ from foretree.estimators.overlap import (
     continuous_overlap,
     discrete_overlap,
 )
+from foretree.estimators.rollouts import Rollouts, roll_out
+from foretree.estimators.simulator import Steps
+from foretree.estimators.states import States
 from foretree.estimators.trajectories import Trajectories
 from foretree.estimators.weights import BY_DECISION, MARGINAL, SMOOTH, EvaluationProblem, Weighting
-from foretree.evaluation.refits import HeldOutPolicies
-from foretree.evaluation.rollouts import Rollouts, roll_out
-from foretree.evaluation.simulator import Steps
-from foretree.evaluation.states import States
 
 #: The most of a policy's behaviour that a log may leave uncovered.
 UNCOVERED = 0.05

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from foretree.data.split import some_rows
+from foretree.estimators.held_out import HeldOutPolicies
+from foretree.estimators.simulator import Simulator, Steps
 from foretree.estimators.target_policy import drawn
 from foretree.estimators.weights import EvaluationProblem
-from foretree.evaluation.refits import HeldOutPolicies
-from foretree.evaluation.simulator import Simulator, Steps
 from foretree.regressors.trees.grow import Limits, Table
 from foretree.support.workers import map_tasks
 
