@@ -11,13 +11,14 @@ import polars as pl
 import pytest
 
 import foretree as ft
-from foretree.experiments import demo, pixels
+from foretree.experiments import demo, kiln, pixels
 
 
 def test_the_gain_is_real_and_the_printed_commands_give_the_same_policy(command, monkeypatch):
     monkeypatch.setattr(pixels, "demo", partial(pixels.demo, size=300))
+    monkeypatch.setattr(kiln, "ROWS", 2000)
     result = json.loads(command("demo", "--json", "--output", "my demo"))
-    assert set(result) == {"score", "optimum", "transitions", "seconds", "dryer"}
+    assert set(result) == {"score", "optimum", "transitions", "seconds", "dryer", "kiln"}
     dryer, estimate = result["dryer"], result["dryer"]["estimate"]
     assert estimate["gain_low"] > 0
     width = estimate["high"] - estimate["low"]
@@ -25,6 +26,9 @@ def test_the_gain_is_real_and_the_printed_commands_give_the_same_policy(command,
     logged = pl.read_csv(dryer["log"])["profit"].sum() / demo.BATCHES
     assert dryer["true_value"] - dryer["true_gain"] == pytest.approx(logged, abs=2)
     assert "Better than logged practice" in Path(dryer["report"]).read_text("utf-8")
+    plant = result["kiln"]
+    assert 0 < plant["estimate"]["per_step"]["gain"] == pytest.approx(plant["true_gain"], rel=0.3)
+    assert "Reward per day" in Path(plant["report"]).read_text("utf-8")
 
     rows = pl.read_csv(dryer["log"])
     actions = ft.load(dryer["policy"]).act(rows)

@@ -51,7 +51,7 @@ def test_the_example_runs(page, plant_log):
     names = {}
     exec(examples(page, "python")[0], names)
     made = [names[name] for name in ("policy", "model", "data") if name in names]
-    assert isinstance(made[0], ft.Policy | ft.ExtraTreesRegressor | ft.Transitions)
+    assert isinstance(made[0], ft.Policy | ft.SystemModel | ft.ExtraTreesRegressor | ft.Transitions)
 
 
 def test_the_readme_goes_from_a_csv_file_to_a_report(command, plant_log):

@@ -98,7 +98,6 @@ def test_a_stored_formula_needs_no_parser():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.filterwarnings("ignore:Not used")
 def test_transitions_keep_a_formula_over_their_own_columns():
     times = [datetime(2024, 1, 1) + timedelta(minutes=5 * i) for i in range(4)]
     frame = pl.DataFrame(

@@ -1,12 +1,14 @@
 """Memory and limits in the commands, in environments, in training and in reports."""
 
 import json
+import re
 import warnings
 from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import onnxruntime
 import polars as pl
 import pytest
 from plants.simulated import Cellar, Oven, fitted, logged, read, run
@@ -192,3 +194,16 @@ def test_training_keeps_to_limits_and_resumes_only_with_them(tmp_path):
 def test_a_policy_that_was_fitted_on_labels_runs_in_the_models_environment():
     env = ft.identify(logged(Cellar), disturbances=["clock", "tariff"]).env(steps=30)
     assert set(ft.collect(env, steps=60, policy=fitted(Cellar)).actions) == {"on", "off"}
+
+
+def test_the_manuals_loops_bring_the_oven_to_its_target(command):
+    page = (Path(__file__).parents[2] / "docs/deployment.md").read_text("utf-8")
+    loops = [x for x in re.findall(r"```python\n(.*?)```", page, re.S) if "read_sensors" in x]
+    assert len(loops) == 2
+    for loop in loops:
+        oven = Oven(4)
+        oven.target = 220.0
+        names = {"policy": fitted(Oven), "steps": 70, "valve_position": 5.0, "safe_action": [0.0]}
+        names |= {"read_sensors": oven.row, "apply": lambda x, oven=oven: oven.step(x[0])}
+        exec(loop, names | {"ft": ft, "np": np, "onnxruntime": onnxruntime})
+        assert oven.heat == pytest.approx(220, abs=2)

@@ -87,7 +87,6 @@ def test_a_row_in_which_every_sensor_failed_keeps_its_place(tank, tmp_path):
     ]
 
 
-@pytest.mark.filterwarnings("ignore:Not used")
 def test_a_blank_that_training_had_may_also_lie_in_the_history():
     log = {
         "episode": [0] * 4,

@@ -42,13 +42,15 @@ class Response(NamedTuple):
         """Weighted least squares. A step's variance is the members', plus the curve's misfit.
 
         So the ill-determined tail counts little, yet a response of higher order is not judged by
-        its first steps alone. The members are fitted with the same weights, for the intervals.
+        its first steps alone. Neighbouring steps repeat one another, so each octave of time past
+        the model's own delay counts alike. The members get the same weights, for the intervals.
         """
         # The first of each fold only leaves that fold out. The others are bootstraps.
         members, size = members[FOLDS:], float(np.sqrt(np.square(curve).mean())) or 1.0
         variances, misfit = members.var(axis=0, ddof=1), size**2
+        since = np.arange(1, len(curve) + 1) - delay
         for _ in range(_REWEIGHTINGS):
-            weights = 1 / (variances + misfit + (1e-6 * size) ** 2)
+            weights = (since > 0) / since.clip(1) / (variances + misfit + (1e-6 * size) ** 2)
             best = _fitted(curve, weights, delay)
             squares = np.square(curve - best[0] * _shape(len(curve), *best[1:]))
             misfit = float(weights @ squares / weights.sum())

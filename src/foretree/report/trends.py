@@ -54,7 +54,7 @@ def trend(
     else:
         numbers = np.concatenate([*columns.values(), *(() if band is None else band)])
         axis = Axis.around(finite if len(finite := numbers[np.isfinite(numbers)]) else [0.0])
-        ticks = axis.ticks(4)
+        ticks = axis.ticks(4 if "given" in lines else 6)
     paths = [(style, _path(_points(axis, values), held)) for style, values in columns.items()]
     outline = ""
     if band is not None:
