@@ -180,6 +180,18 @@ def test_two_actions_and_blank_readings():
     np.testing.assert_array_equal(one, other)
 
 
+def test_a_level_that_never_settles_gets_a_slope_and_no_gain():
+    rng = np.random.default_rng(0)
+    flow = rng.uniform(-1, 1, (30, 20))
+    level = 0.5 * (flow.cumsum(axis=1) - flow) + 0.001 * rng.normal(size=flow.shape)
+    columns = {"episode": np.arange(600) // 20, "level": level.ravel(), "action": flow.ravel()}
+    model = ft.identify(ft.read_log(columns, reward=0, episode_end="cutoff"))
+    response = model.responses["action"]["level"]
+    assert response.gain.value / response.time_constant.value == pytest.approx(0.5, rel=0.02)
+    assert "does not settle" in " ".join(str(model).split())
+    assert "per unit, time constant" not in " ".join(str(model).split())
+
+
 def test_what_cannot_be_modelled_is_refused():
     rng = np.random.default_rng(0)
     wide = pl.DataFrame(rng.normal(size=(300, 70)))

@@ -96,8 +96,7 @@ class FreeRuns(NamedTuple):
         predicted = members.free_run(memories, series.rows[places], held_out.groups[starts] % FOLDS)
         parts = series.rows[places], series.following[places][:, :, members.outputs], predicted
         rows, measured, predicted = (np.where(inside, each, np.nan) for each in parts)
-        squares = np.square(measured - predicted).reshape(len(starts), -1)
-        errors = np.nansum(squares, axis=1) / np.isfinite(squares).sum(axis=1).clip(1)
+        errors = np.nansum(np.square(measured - predicted), axis=(1, 2))
         shown = np.argsort(errors)[[len(errors) // 2, -1]]
         return cls(starts[shown], rows[shown], measured[shown], predicted[shown])
 

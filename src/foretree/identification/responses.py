@@ -78,7 +78,7 @@ class Response(NamedTuple):
     @property
     def settles(self) -> bool:
         """Whether a time constant fits in the response. If not, only gain over it is known."""
-        return self.dead_time.value + self.time_constant.value < len(self.curve)
+        return bool(self.dead_time.value + self.time_constant.value < len(self.curve))
 
 
 def responses_of(

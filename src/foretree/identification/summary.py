@@ -25,7 +25,7 @@ class ColumnError:
 
     def __str__(self) -> str:
         first, last = (
-            f"{self.errors[k]:.3g} ({self.errors[k] / self.spread:.0%} of its spread)"
+            f"{self.errors[k]:.3g} ({self.errors[k] / self.spread:.1%} of its spread)"
             for k in (0, -1)
         )
         later = f", and {last} after {self.leads[-1]:,}" if self.leads[1:] else ""
@@ -54,10 +54,8 @@ def summary(model: "SystemModel") -> Iterator[tuple[str, str]]:
     title = "Responses"
     for action, columns in model.responses.items():
         for column, each in columns.items():
-            figures = (
-                f"gain {each.gain} {each.step}, time constant {each.time_constant} and dead time "
-                f"{each.dead_time} steps"
-            )
+            settled = f"gain {each.gain} {each.step}, time constant {each.time_constant} and "
+            figures = f"{settled * each.settles}dead time {each.dead_time} steps"
             yield title, f"{action} on {column}: {figures}. {caution(each)}".strip()
             title = ""
     if model.responses and model.step_seconds:
@@ -84,13 +82,14 @@ def outcomes(model: "SystemModel") -> Iterator[tuple[str, str]]:
 
 def caution(response: "Response") -> str:
     """Why the three figures do not tell the whole response, if they do not."""
-    if response.gain.low <= 0 <= response.gain.high:
-        return "The log does not show which way it ends up."
     if not response.settles:
         return (
             f"It does not settle in {len(response.curve) - 1} steps, so only the gain over the "
-            f"time constant is known: {response.gain.value / response.time_constant.value:.3g}."
+            f"time constant is known: {response.gain.value / response.time_constant.value:.3g} "
+            f"a step, {response.step}."
         )
+    if response.gain.low <= 0 <= response.gain.high:
+        return "The log does not show which way it ends up."
     low, high = response.band
     if ((response.first_order < low) | (response.first_order > high)).mean() > 0.5:
         return f"A first-order curve misses the response by {response.misfit:.1%}."

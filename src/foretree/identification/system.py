@@ -126,7 +126,11 @@ class SystemModel:
         """What `print` says, as data."""
         figures = "gain", "time_constant", "dead_time"
         reward, ending = self.objective.reward, self.ending
-        return self.dynamics.summary() | {
+        return {
+            "family": self.dynamics.family,
+            "memory": self.dynamics.remembers,
+            "moved": self.moved,
+            "disturbances": self.disturbances,
             "rows": self.rows,
             "step_seconds": self.step_seconds,
             "shows_effect": self.shows_effect,

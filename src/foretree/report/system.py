@@ -65,7 +65,8 @@ def _held_out(model: SystemModel) -> Iterator[Run]:
 
     titles = "A typical stretch", "The worst stretch"
     for title, start, *run in zip(titles, *stored, strict=True):
-        rows, measured, predicted = (each[~np.isnan(run[0][:, 0])] for each in run)
+        steps = 1 + np.flatnonzero(~np.isnan(run[1]).all(axis=1)).max(initial=0)
+        rows, measured, predicted = (each[:steps] for each in run)
         half = validation.bands[validation.octave(1 + np.arange(len(rows)))]
         truth, middle = by_column(rows, measured), by_column(rows, predicted)
         low, high = by_column(rows, predicted - half), by_column(rows, predicted + half)
@@ -122,5 +123,6 @@ def _response(title: str, response: Response, seconds: float | None) -> StepResp
     for name, (value, low, high) in (("Time constant", lag), ("Dead time", dead)):
         time = f"; about {float(f'{value * seconds:.3g}'):,.15g} s" if seconds else ""
         figures.append((name, f"{value:.3g} steps", f"{low:.3g} to {high:.3g}{time}"))
+    figures = figures if response.settles else figures[-1:]
     trends = over_time([panel], len(lines["own"]), seconds)
     return StepResponse(title, figures, caution(response), trends)
