@@ -34,6 +34,15 @@ class Margins(NamedTuple):
     trust: float = 1.0  #: the share of the fitted effects that counts
     rare: float = 0.0  #: what an action loses for each unit of `rarity`
     untried: float = 0.0  #: how far below the rest it is put where it has no support
+    doubt: float = 0.0  #: the share of its advantage that an action loses for each unit of `rarity`
+
+    def applied(self, effects: Any, chances: Any) -> Any:
+        """The effects (rows, actions) as they count. `chances` are needed only if `rare` is set."""
+        if not self.rare:
+            return self.trust * effects
+        advantages = effects - (effects * chances).sum(axis=1)[:, None]
+        losses = self.rare + self.trust * self.doubt * advantages
+        return self.trust * effects - losses * rarity(chances)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +65,10 @@ class Stage:
 
     def combined(self, level: Any, effects: Any, chances: Any, supported: Any) -> Any:
         """The Q-values of the tried actions, from the parts' outputs as arrays or in a graph."""
-        trust, rare, untried = self.margins
-        values = level + trust * effects
-        values = values - rare * rarity(chances) if rare else values
-        return values if supported is None else below_the_rest(values, supported, untried)
+        values = level + self.margins.applied(effects, chances)
+        return (
+            values if supported is None else below_the_rest(values, supported, self.margins.untried)
+        )
 
 
 class StageTest(NamedTuple):

@@ -17,7 +17,7 @@ from foretree.regressors.linear import Moments, ridge, sparse
 from foretree.regressors.terms import Terms
 from foretree.regressors.trees.averaging import Averager, Smoothing, least_node_size
 from foretree.regressors.trees.forest import Forest
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.grow import Limits, Table, distinct_rows
 
 #: Each candidate's weight where held-out rows cannot tell them apart.
 CANDIDATES = {
@@ -27,8 +27,14 @@ CANDIDATES = {
     "smooth": 0.2,
     "coarse trees": 0.05,
     "medium trees": 0.05,
-    "fine trees": 0.05,
+    "fine trees": 0.025,
+    "shrunk trees": 0.025,
 }
+#: The last candidates add trees, smoothed more or less, to this mix of the linear ones.
+_TREES, _PRIOR = 4, np.array(list(CANDIDATES.values()))
+_BASE = _PRIOR[:-_TREES] / _PRIOR[:-_TREES].sum()
+#: In deviations of the noise: the prior size of an action's effect in one leaf of the shrunk trees.
+_SMALL_EFFECT = 0.2
 #: In standard errors: evidence that chance alone gives one time in twenty.
 SIGNIFICANT = 1.645
 # Budgets: the terms of the linear fits, multiplications for their sums, and numbers in a block.
@@ -85,10 +91,9 @@ class Treatments(NamedTuple):
 
     def centred(self, basis: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
         """The same for each column of an (actions, terms) `basis` that all rows share."""
-        chances = self.chances[rows]
-        return np.asarray(
-            basis[self.taken[rows]] - (chances if chances.strides[0] else chances[:1]) @ basis
-        )
+        taken = self.taken[rows]
+        chances = self.chances[rows] if self.chances.strides[0] else self.chances[:1]
+        return np.asarray(basis[taken] - chances @ basis.astype(chances.dtype))
 
     def basis(self) -> tuple[np.ndarray, np.ndarray]:
         """Functions of the action (actions, terms), and the prior probability of each."""
@@ -134,60 +139,55 @@ def fit(
     weights = np.ones(len(y)) if weights is None else weights / weights.mean()
     mean = 0.0 if treatments is not None else float(np.average(y, weights=weights))
     unit = float(np.abs(y - mean).max()) or 1.0
-    y = (y - mean) / unit
-    if treatments is None:
-        treatments = Treatments(np.zeros(len(y), int), np.zeros((len(y), 1)))
+    y, folds = (y - mean) / unit, usable_folds(split)
+    treatments = treatments or Treatments(np.zeros(len(y), int), np.zeros((len(y), 1)))
     design = _Design(x, treatments, relevance)
-    folds = usable_folds(split)
-    parts = {
-        k: design.moments(np.flatnonzero(split.folds == k), y, weights)
-        for k in np.unique(split.folds)
-    }
+    parts = {k: design.moments(split.held_out(k), y, weights) for k in np.unique(split.folds)}
     total = reduce(Moments.plus, parts.values())
-    lines, forests = {}, {}
-    predicted = np.zeros((len(y), len(CANDIDATES)))
+    lines, forests, predicted = {}, {}, np.zeros((len(y), len(CANDIDATES)))
     for fold in folds:
-        gap = design.moments(
-            np.flatnonzero((split.follows == fold) & (split.folds != fold)), y, weights
-        )
+        held, inside = split.held_out(fold), split.training(fold)
+        gap = design.moments(~(held | inside), y, weights)
         lines[fold] = design.candidates(total.plus(parts[fold], -1).plus(gap, -1))
-        inside, outside = np.flatnonzero(split.training(fold)), np.flatnonzero(split.folds == fold)
-        constant = design.model(lines[fold][0]).coefficients.sum(axis=0)
-        rest = y - treatments.centred(constant[:, None], slice(None))[:, 0]
+    linear = design.predictions(np.vstack([np.zeros((0, design.size)), *lines.values()]))
+    kinds = distinct_rows(x)[1]
+    for fold, own in zip(folds, np.split(linear, len(folds) or 1, axis=1), strict=False):
+        outside, rest = np.flatnonzero(split.held_out(fold)), y - own @ _BASE
+        inside = np.flatnonzero(split.training(fold))
         forests[fold] = _forests(
-            x, rest, weights, treatments, inside, -(-n_trees // len(folds)), rng
+            x, kinds, rest, weights, treatments, inside, -(-n_trees // len(folds)), rng
         )
-        models = [design.model(each) for each in lines[fold]]
-        for part in blocks(len(outside), len(constant)):
+        for part in blocks(len(outside), treatments.chances.shape[1]):
             rows = outside[part]
-            values = [model.predict(x[rows]) for model in models]
-            trees = np.split(forests[fold].predict(x[rows])[:, 0], 3, axis=1)
-            values += [values[0] + each for each in trees]
-            predicted[rows] = np.column_stack([treatments.contrast(each, rows) for each in values])
+            trees = np.split(forests[fold].predict(x[rows])[:, 0], _TREES, axis=1)
+            added = [treatments.contrast(each, rows) + (y - rest)[rows] for each in trees]
+            predicted[rows] = np.column_stack([own[rows], *added])
 
     def blend(shares: np.ndarray, line: np.ndarray, trees: list[Forest]) -> Stack:
-        model = design.model(shares[:-3] @ line + shares[-3:].sum() * line[0])
-        coefficients = unit * model.coefficients
-        coefficients[0] += mean
-        if not (trees and shares[-3:].any()):
-            return Stack(model.terms, coefficients)
+        of_lines, of_trees = np.split(unit * shares, [-_TREES])
+        model = design.model((of_lines + of_trees.sum() * _BASE) @ line)
+        model.coefficients[0] += mean
+        if not of_trees.any():
+            return model
         forest = Forest.join(trees)
-        values = unit * shares[-3:] @ forest.values.reshape(len(forest.nodes), 3, -1)
-        forest = replace(forest, values=values, roots=forest.roots.reshape(1, -1))
-        return Stack(model.terms, coefficients, forest)
+        values = of_trees @ forest.values.reshape(len(forest.nodes), _TREES, -1)
+        return replace(
+            model, forest=replace(forest, values=values, roots=forest.roots.reshape(1, -1))
+        )
 
-    root, prior = np.sqrt(weights), np.array(list(CANDIDATES.values()))
+    def weighed(rows: np.ndarray | slice) -> np.ndarray:
+        root = np.sqrt(weights[rows])
+        return convex_weights(predicted[rows] * root[:, None], y[rows] * root, _PRIOR)
+
     only_constant, line = np.eye(len(CANDIDATES))[0], design.candidates(total)
-    shares = convex_weights(predicted * root[:, None], y * root, prior) if folds else only_constant
+    shares = weighed(slice(None)) if folds else only_constant
     held_out, by_fold = np.zeros(len(y)), {}
     for fold in folds:
-        held, others = split.held_out(fold), ~split.held_out(fold)
-        own = convex_weights(predicted[others] * root[others, None], (y * root)[others], prior)
+        held, own = split.held_out(fold), weighed(~split.held_out(fold))
         held_out[held], by_fold[fold] = (
             predicted[held] @ own,
             blend(own, lines[fold], [forests[fold]]),
         )
-
     return CrossFit(
         blend(shares, line, list(forests.values())),
         mean + unit * held_out,
@@ -288,22 +288,37 @@ class _Design:
         self._terms, self._prior = terms.only(used), prior.ravel()[kept]
         self._constant, self._lines = np.flatnonzero(of_state == 0), np.flatnonzero(lines[of_state])
 
-    def moments(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Moments:
-        gram, cross = np.zeros((len(self._prior),) * 2), np.zeros(len(self._prior))
-        for part in blocks(len(rows), len(cross)):
-            block = rows[part]
-            root = np.sqrt(weights[block])
-            terms = self._terms(self._x[block]).T
-            actions = self._treatments.centred(self._basis, block).T * root
-            if len(actions) > 1:
-                terms, actions = (
-                    terms[self._of_state],
-                    np.ascontiguousarray(actions)[self._of_action],
-                )
-            terms *= actions
+    @property
+    def size(self) -> int:
+        return len(self._prior)
+
+    def _at(self, rows: np.ndarray) -> np.ndarray:
+        """(terms, rows)."""
+        terms, actions = self._terms(self._x[rows]).T, self._treatments.centred(self._basis, rows).T
+        if len(actions) > 1:
+            terms, actions = terms[self._of_state], np.ascontiguousarray(actions)[self._of_action]
+        terms *= actions
+        return terms
+
+    def moments(self, mask: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Moments:
+        gram, cross, rows = (
+            np.zeros((self.size, self.size)),
+            np.zeros(self.size),
+            np.flatnonzero(mask),
+        )
+        for part in blocks(len(rows), self.size):
+            root, terms = np.sqrt(weights[rows[part]]), self._at(rows[part])
+            terms *= root
             gram += terms @ terms.T
-            cross += terms @ (root * y[block])
+            cross += terms @ (root * y[rows[part]])
         return Moments(gram, cross, weights[rows] @ y[rows] ** 2, weights[rows].sum())
+
+    def predictions(self, coefficients: np.ndarray) -> np.ndarray:
+        """(rows, fits), from coefficients (fits, terms)."""
+        rows = np.arange(len(self._x))
+        return np.vstack(
+            [(coefficients @ self._at(rows[p])).T for p in blocks(len(rows), self.size)]
+        )
 
     def candidates(self, moments: Moments) -> np.ndarray:
         """(4, terms): the coefficients of the linear candidates."""
@@ -340,6 +355,7 @@ class _Design:
 
 def _forests(
     x: np.ndarray,
+    kinds: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
     treatments: Treatments,
@@ -347,25 +363,31 @@ def _forests(
     n_trees: int,
     rng: np.random.Generator,
 ) -> Forest:
-    """Extra-Trees on these rows, with each action's value at three smoothings side by side."""
+    """Extra-Trees on these rows, with each action's value at each smoothing side by side.
+
+    Equal rows of `x` have the same number in `kinds`.
+    """
     count, taken = treatments.chances.shape[1], treatments.taken[rows]
-    used = rows[some_rows(len(rows), _GROWING_ROWS, rng)]
+    _, first, places = np.unique(kinds[rows], True, True)
+    used = rows if len(first) <= _GROWING_ROWS else rows[some_rows(len(rows), _GROWING_ROWS, rng)]
     signs = treatments.centred(contrasts(count, treatments.doses, rng), slice(None))[used]
-    least = max(2, len(used) // _LEAVES, least_node_size(len(used), len(used), count))
+    least = max(
+        len(used) // _LEAVES * (len(first) > _LEAVES), least_node_size(len(first), len(used), count)
+    )
     trees = Table(x[used]).grow(
         y[used, None] * signs,
-        n_trees=affordable(n_trees, len(rows)),
+        n_trees=affordable(n_trees, len(first)),
         rng=rng,
         limits=Limits(min_samples_split=least),
         weights=weights[used] if np.ptp(weights) else None,
     )[0]
     # Overlap weights (Li et al., 2018) make the rows of different actions in a node comparable.
     overlap = weights[rows] * np.maximum(1 - treatments.chances[rows, taken], 1e-3)
-    states = x[rows]
-    averager = Averager(
-        trees, states, np.arange(len(rows)), taken, count, states, overlap / overlap.mean()
-    )
+    states = x[rows[first]]
+    averager = Averager(trees, states, places, taken, count, states, overlap / overlap.mean())
     root = np.sqrt(len(rows))
-    sizes = 4 * root, root, 2.0
-    values = [averager.forest(y[rows], Smoothing(int(n), n / 4, 0.0)).values for n in sizes]
-    return replace(trees, values=np.hstack(values))
+    smoothings = [Smoothing(int(size), size / 4) for size in (4 * root, root, 2)]
+    smoothings.append(Smoothing(2, 1.0, _SMALL_EFFECT**-2))
+    return replace(
+        trees, values=np.hstack([averager.forest(y[rows], s).values for s in smoothings])
+    )

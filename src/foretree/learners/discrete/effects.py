@@ -14,6 +14,7 @@ from foretree.regressors import stack
 from foretree.regressors.stack import SIGNIFICANT, CrossFit, Treatments, blocks
 
 _TIE_BREAK = 1e-6  # effects that have not been shown count this little
+_DOUBTFUL = 2.0  # standard errors by which rare actions must fall short of their fitted advantages
 
 
 class StageFit(NamedTuple):
@@ -93,18 +94,20 @@ class Decisions:
             evidence, margins = self._against_practice(rest, effects.held_out, needed)
         # No practice is at stake in a randomised log, so there the one-standard-error rule holds.
         departs = evidence > (choices.caution if randomised else needed) or not needed
+        if departs and margins.rare and self.tried.sum() > 2:
+            margins = margins._replace(doubt=self._doubt(rest, effects))
         chosen = effects.model if departs or self.must_rank else effects.constant
-        # The first level was that of practice. This one goes with the effects, whatever is done.
-        own, taken = np.empty(len(targets)), self.treatments.taken
-        for rows in blocks(*self.treatments.chances.shape):
-            values = chosen.predict(self.states[rows])
-            own[rows] = values[np.arange(len(values)), taken[rows]]
-        level = regressed(targets - margins.trust * own)
-        residuals = rest - effects.held_out
+        residuals, (taken, chances, _) = rest - effects.held_out, self.treatments
         # So that a lucky row cannot carry a rare action, each gets one imaginary unlucky row.
         coefficients = chosen.coefficients.copy()
         coefficients[0] -= needed * residuals.std() / np.bincount(taken)
         chosen = replace(chosen, coefficients=coefficients)
+        # The first level was that of practice. This one goes with the effects, whatever is done.
+        own = np.empty(len(targets))
+        for rows in blocks(*chances.shape):
+            values = margins.applied(chosen.predict(self.states[rows]), chances[rows])
+            own[rows] = values[np.arange(len(values)), taken[rows]]
+        level = regressed(targets - own)
         stage = Stage(self.tried, level.model, chosen, self.practice.model, self.support, margins)
         return StageFit(stage, effects.weights, evidence, departs, randomised, residuals)
 
@@ -148,3 +151,22 @@ class Decisions:
         noise = max(float(rest.std()), np.finfo(float).eps * float(np.abs(effects).max()), 1e-300)
         rare = max(slope(rest - trust * effects), noise / np.sqrt(len(rest))) if needed else 0.0
         return evidence, Margins(trust, float(rare), noise)
+
+    def _doubt(self, rest: np.ndarray, effects: CrossFit) -> float:
+        """How much less of the fitted advantages held-out rows bear out for rare actions.
+
+        Those have little say in a fit, yet among many of them one will always look good.
+        """
+        chances, of_rare = self.treatments.chances, np.zeros(len(rest))
+        for fold, model in effects.by_fold.items():
+            held = np.flatnonzero(self.split.held_out(fold))
+            for rows in (held[part] for part in blocks(len(held), chances.shape[1])):
+                values = model.predict(self.states[rows])
+                values -= (values * chances[rows]).sum(axis=1, keepdims=True)
+                of_rare[rows] = self.treatments.contrast(values * rarity(chances[rows]), rows)
+        root = np.sqrt(self.weights)
+        columns = np.column_stack([effects.held_out, of_rare]) * root[:, None]
+        solver = np.linalg.pinv(columns)
+        slope, change = solver @ (rest * root)
+        error = np.linalg.norm(solver[1] * (rest * root - columns @ [slope, change]))
+        return float(min(-change / slope, 1)) if slope > 0 and -change > _DOUBTFUL * error else 0.0

@@ -90,41 +90,39 @@ def _solved(
     sizes[0] = 1e3 * noise  # the constant is all but free
     # Each effect's term is scaled as a whole. The constant's may also change its shape.
     shapes = noise * contrasts(len(stage.effects.coefficients.T), decisions.treatments.doses, rng).T
-    profiles = np.vstack(
-        [stage.margins.trust * stage.effects.coefficients, shapes * stage.margins.trust]
-    )
+    profiles = np.vstack([stage.effects.coefficients, shapes])
+    profiles *= stage.margins.trust * (1 - stage.margins.doubt)
     owners = np.append(np.arange(len(stage.effects.terms)), np.zeros(len(shapes), int))
-
-    def terms(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return stage.level.terms(states) * sizes, stage.effects.terms(states)[:, owners]
-
-    levels, effects = terms(decisions.states)
-    design = np.hstack([levels, effects * profiles.T[taken]]) / noise
+    states, here, there = problem.states, problem.here, problem.there
+    levels, effects = stage.level.terms(states) * sizes, stage.effects.terms(states)[:, owners]
+    design = np.hstack([levels[here], effects[here] * profiles.T[taken]]) / noise
     weighted = design.T * decisions.weights
     solver = np.linalg.solve(weighted @ design + np.eye(len(weighted)), weighted) / noise
-    following = problem.states[problem.there]
-    levels, effects = terms(following)
-    parts = list(blocks(len(data), len(stage.tried)))
-    own, tops = np.empty((2, len(data)))
-    gaps = np.empty((len(data), len(profiles.T)), np.float32)
-    for rows in parts:
-        q_values = stage.q_values(decisions.states[rows])[:, stage.tried]
-        own[rows] = q_values[np.arange(len(q_values)), taken[rows]]
-        q_values = stage.q_values(following[rows])[:, stage.tried]
+    # Each state's best Q-value, and in single precision how far below it the others are.
+    tops, gaps = np.empty(len(states)), np.empty((len(states), problem.n_actions), np.float32)
+    for rows in blocks(*gaps.shape):
+        q_values = stage.q_values(states[rows])[:, stage.tried]
         tops[rows] = q_values.max(axis=1)
         gaps[rows] = (q_values - tops[rows, None]) / noise
+    own = tops[here] + noise * gaps[here, taken].astype(float)
+    allowed = None if data.next_allowed is None else data.next_allowed[:, stage.tried]
+    asked, places = np.unique(there, False, True) if allowed is None else (there, slice(None))
 
     def step(values: np.ndarray) -> np.ndarray:
         of_level, of_effects = np.split(solver @ (problem.targets(values) - own), [len(sizes)])
-        values = tops + levels @ of_level
-        for rows in parts:
-            allowed = None if data.next_allowed is None else data.next_allowed[rows][:, stage.tried]
-            changes = effects[rows] @ (of_effects[:, None] * profiles / noise)
-            values[rows] += noise * best_values(gaps[rows] + changes, allowed)
-        return np.asarray(values.clip(*problem.bounds))
+        values = (tops + levels @ of_level)[asked]
+        for part in blocks(len(asked), problem.n_actions):
+            changed = gaps[asked[part]] + effects[asked[part]] @ (of_effects * profiles.T / noise).T
+            values[part] += noise * best_values(changed, None if allowed is None else allowed[part])
+        return np.asarray(values[places].clip(*problem.bounds))
 
     limit = min(choices.max_iterations, 300, max(_BACKUP_CELLS // gaps.size, 2))
     solution = fixed_point(
-        step, tops, discount=problem.discount, bounds=problem.bounds, tolerance=0.02, limit=limit
+        step,
+        tops[there],
+        discount=problem.discount,
+        bounds=problem.bounds,
+        tolerance=0.02,
+        limit=limit,
     )
     return problem.targets(solution.values)
