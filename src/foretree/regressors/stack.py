@@ -275,7 +275,9 @@ class _Design:
             None if relevance is None else 1 + relevance * len(relevance) / max(relevance.sum(), 1)
         )
         terms, by_state = Terms.of(x, max(most, min(x.shape[1] + 1, _LINEAR_TERMS)), odds)
-        prior = by_state[:, None] * by_action
+        # What a state changes about a dose's effect is likely to be simpler than that effect.
+        prior = by_state[:, None] * by_action**2 / (by_action @ by_action)
+        prior[0] = by_state[0] * by_action
         lines = terms.is_linear
         # The constant goes with every action. So does each line, if there is room.
         needed = (

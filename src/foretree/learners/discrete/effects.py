@@ -98,9 +98,9 @@ class Decisions:
             margins = margins._replace(doubt=self._doubt(rest, effects))
         chosen = effects.model if departs or self.must_rank else effects.constant
         residuals, (taken, chances, _) = rest - effects.held_out, self.treatments
-        # So that a lucky row cannot carry a rare action, each gets one imaginary unlucky row.
-        coefficients = chosen.coefficients.copy()
-        coefficients[0] -= needed * residuals.std() / np.bincount(taken)
+        # An action with fewer rows than folds cannot be checked, so its lower bound counts.
+        coefficients, counts = chosen.coefficients.copy(), np.bincount(taken)
+        coefficients[0] -= (counts < FOLDS) * needed * residuals.std() / np.sqrt(counts)
         chosen = replace(chosen, coefficients=coefficients)
         # The first level was that of practice. This one goes with the effects, whatever is done.
         own = np.empty(len(targets))
