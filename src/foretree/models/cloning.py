@@ -13,10 +13,11 @@ from foretree.features.signals import Series
 from foretree.models.autoregression import Autoregression
 from foretree.models.causality import has_feedback
 from foretree.models.dynamics import Dynamics
-from foretree.models.selection import Design, Selection, affordable_spans
+from foretree.models.selection import FAMILIES, Design, Selection, affordable_spans
 from foretree.models.validation import SIGNIFICANT, HeldOut, advantage
 
 
+REV=False
 class Clone(NamedTuple):
     """Its rows are an observation and the action before it."""
 
@@ -29,7 +30,7 @@ class Clone(NamedTuple):
     def candidates(
         cls, dynamics: Dynamics, held_out: HeldOut, rng: np.random.Generator
     ) -> list[Self]:
-        """The best predictor and, for discrete actions, the best that reads no earlier action.
+        """The best predictors with and without earlier actions.
 
         In a loop the first can get stuck on its own action (de Haan, Jayaraman and Levine, 2019).
         """
@@ -48,9 +49,12 @@ class Clone(NamedTuple):
         bounds = signals.limits[:, width:]
         if not len(signals.codebook):  # an integrator must be free to meet a load that is new
             bounds = signals.acted(np.array([[-1.0], [1.0]]))
-        fits = [Selection(design, varies, bounds, rng).winner(spans)]
-        if len(signals.codebook):
-            fits.append(Selection(design, varies & ~acted, bounds, rng).winner(spans))
+        fits = [
+            Selection(design, used, bounds, rng).winner(spans, (*FAMILIES, "wide"))
+            for used in (varies & ~acted, varies)
+        ]
+        if advantage(fits[1].losses, fits[0].losses) > SIGNIFICANT and REV:
+            fits.reverse()
         constant = design.moments.part(np.zeros(1, int)).held_out(np.full((1, 1), 1e-9))
-        is_random = varies[acted].any() and advantage(fits[0].losses, constant) <= SIGNIFICANT
+        is_random = varies[acted].any() and all(advantage(x.losses, constant) <= SIGNIFICANT for x in fits)
         return [cls(x.mean, responds, bool(is_random), x.validation.errors[0]) for x in fits]

@@ -19,6 +19,7 @@ from foretree.models.validation import GROUPS, SIGNIFICANT, HeldOut, Validation,
 from foretree.regressors.least_squares import (
     Moments,
     cosines,
+    descended_frequencies,
     fitted_frequencies,
     random_frequencies,
 )
@@ -28,6 +29,7 @@ FAMILIES = ("linear", "smooth", "network")
 #: Budgets: terms that are linear, random cosines, their inputs, and a network's frequencies.
 _TERMS, _COSINES, _INPUTS, _FREQUENCIES = 500, 160, 16, 200
 _NETWORK_ROWS, _NETWORK_STEPS = 20_000, 20
+_WIDE_COSINES, _WIDE_STEPS = 192, 4_000
 _ONE_STEP, _EVERY = slice(1), slice(None)  # octaves of lead time
 _PENALTIES = np.logspace(-9, 1, 6)
 
@@ -182,11 +184,10 @@ class Selection:
                 for x, y in ((line, smooth), (smooth, ahead))
             )
             promising &= gained > left
-        return [
-            line,
-            smooth,
-            *([self._network(line)] if promising and "network" in families else []),
-        ]
+        if not (promising and "network" in families):
+            return [line, smooth]
+        # A few fitted cosines cannot follow many signals.
+        return [line, smooth, self._network(line, "wide" in families and self.used.sum() > _INPUTS / 2)]
 
     def _linear(self, span: Span) -> _Candidate:
         terms = self.design.terms(self.used, span)
@@ -205,33 +206,26 @@ class Selection:
         parts = inputs, [frequencies] * FOLDS, [moments] * FOLDS, penalties
         return self._judged("smooth", line.span, line.terms, *parts)
 
-    def _network(self, line: _Candidate) -> _Candidate:
+    def _network(self, line: _Candidate, wide: bool = False) -> _Candidate:
         design, inputs = self.design, self._inputs(line.span)
-        count, networks = int(np.clip(_FREQUENCIES // (len(inputs) + 1), 4, 16)), []
+        count = _WIDE_COSINES if wide else int(np.clip(_FREQUENCIES // (len(inputs) + 1), 4, 16))
+        # A prior under which a weight is about as large as what is to be predicted.
+        shares = line.losses[:, 0].sum(axis=0) / (design.moments.squares.sum(axis=0) + 1e-30)
+        penalty, networks = float(shares.min()) + 1e-9, []
         for fold in range(FOLDS):
             rows = np.flatnonzero(design.groups % FOLDS != fold)
-            rows = rows[some_rows(len(rows), _NETWORK_ROWS, self.rng)]
+            rows = rows if wide else rows[some_rows(len(rows), _NETWORK_ROWS, self.rng)]
+            seen, targets = design.basis[np.ix_(rows, 1 + inputs)], design.targets[rows]
+            if wide:
+                steps = min(_WIDE_STEPS, len(rows))
+                networks.append(descended_frequencies(seen, targets, count, steps, self.rng))
+                continue
             start = self.rng.normal(size=(len(inputs) + 1, count)) / np.sqrt(len(inputs))
             start[-1] = self.rng.uniform(0, 2 * np.pi, count)
-            basis, targets = design.basis[rows], design.targets[rows]
-            # A prior under which a weight is of the size of a whole change.
-            penalty = float(
-                np.min(line.losses[:, 0].sum(0) / (design.moments.squares.sum(0) + 1e-30))
-            )
-            networks.append(
-                fitted_frequencies(
-                    basis[:, line.terms],
-                    basis[:, 1 + inputs],
-                    targets,
-                    start,
-                    penalty + 1e-9,
-                    _NETWORK_STEPS,
-                )
-            )
+            linear = design.basis[np.ix_(rows, line.terms)]
+            networks.append(fitted_frequencies(linear, seen, targets, start, penalty, _NETWORK_STEPS))
         moments = [self._moments(line.terms, inputs, each) for each in networks]
-        penalties = np.vstack(
-            [line.penalties, np.full((count, len(design.outputs)), penalty + 1e-9)]
-        )
+        penalties = np.vstack([line.penalties, np.full((count, len(design.outputs)), penalty)])
         return self._judged("network", line.span, line.terms, inputs, networks, moments, penalties)
 
     def _inputs(self, span: Span) -> np.ndarray:

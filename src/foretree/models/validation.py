@@ -17,7 +17,7 @@ SIGNIFICANT = 2.0
 BAND = 0.9  #: the share of rows that a band should hold
 _GAP = 8  # rows after a border between blocks, whose latest memory lies across it
 _MOST_ROWS, _STRETCH = 60_000, 500  # a longer log is learned from stretches spread over it
-_STEPS = 150_000  # in all the free runs that judge one candidate
+_STEPS, _CELLS = 150_000, 600_000  # in all the free runs that judge a candidate; times the signals
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class HeldOut:
         ends = np.searchsorted(split.blocks, split.blocks, side="right")
         horizon = min(horizon, int(np.median(np.bincount(split.blocks)[split.blocks])))
         spread = np.arange(count) // _STRETCH % -(-count // _MOST_ROWS) == 0
-        starts = some_rows(count, _STEPS // max(horizon, 30), rng)
+        starts = some_rows(count, min(_STEPS, _CELLS // series.rows.shape[1]) // max(horizon, 30), rng)
         return cls(
             series, horizon, groups, ends, np.flatnonzero(spread & (split.follows < 0)), starts
         )

@@ -125,3 +125,24 @@ def fitted_frequencies(
             break
         frequencies, (loss, hidden, weights, misses), damping = moved, trial, damping / 5
     return frequencies
+
+
+def descended_frequencies(
+    inputs: np.ndarray, targets: np.ndarray, count: int, steps: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Frequencies for a network too wide for `fitted_frequencies`, by Adam on batches of rows."""
+    inputs = np.column_stack([inputs, np.ones(len(inputs))]).astype(np.float32)
+    targets = (targets / targets.std(axis=0).clip(1e-30)).astype(np.float32)
+    first = rng.normal(size=(inputs.shape[1], count)) / np.sqrt(2 * inputs.shape[1])
+    first[-1] = rng.uniform(0, 2 * np.pi, count)
+    layers = [first.astype(np.float32), np.zeros((count, targets.shape[1]), np.float32)]
+    means, squares = ([np.zeros_like(layer) for layer in layers] for _ in range(2))
+    for step, rows in enumerate(rng.integers(len(inputs), size=(steps, 256))):
+        hidden = np.cos(angles := inputs[rows] @ layers[0])
+        misses = hidden @ layers[1] - targets[rows]
+        gradients = -inputs[rows].T @ (np.sin(angles) * (misses @ layers[1].T)), hidden.T @ misses
+        for layer, mean, square, gradient in zip(layers, means, squares, gradients, strict=True):
+            mean += 0.1 * (gradient - mean)
+            square += max(0.01, 1 / (step + 1)) * (gradient**2 - square)
+            layer -= 0.01 * (1 - step / steps) * mean / (np.sqrt(square) + 1e-8)
+    return layers[0].astype(float)
