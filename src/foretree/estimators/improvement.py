@@ -13,7 +13,9 @@ from foretree.estimators.trajectories import Trajectories
 from foretree.policy.policy import Policy
 
 
-def gain_on_practice(policy: Policy, data: Transitions, rng: np.random.Generator) -> Interval | None:
+def gain_on_practice(
+    policy: Policy, data: Transitions, rng: np.random.Generator
+) -> Interval | None:
     """By the estimators of `evaluate`, in models of their own; None if they cannot tell."""
     log, target = Trajectories.of(data), TargetPolicy(policy, data.schema, data.action_space)
     folds, horizon = Split.of(np.arange(len(log)), rng).folds, log.default_horizon(policy.discount)

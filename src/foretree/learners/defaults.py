@@ -15,7 +15,7 @@ from foretree.data.history import without_history
 from foretree.data.transitions import Transitions, require_transitions
 from foretree.envs.experience import Env, opened
 from foretree.logs.findings import LogWarning, findings
-from foretree.models.plant import Plant, obstacle
+from foretree.models.plant import Plant, can_be_modelled, obstacle
 from foretree.planning.bellman import check_discount
 from foretree.planning.limits import MoveLimits
 from foretree.planning.objective import Band, bands_to_json, checked_bands
@@ -115,25 +115,23 @@ def _best(
     reason = f"{listing(choices)} was set by hand" if by_hand else obstacle(data)
     if reason and (keep or disturbances is not None):
         raise InputError(f"keep and disturbances need a planner, and here there is none: {reason}.")
-    if not reason:
-        from foretree.learners.plants import fit_plant
+    amounts = not isinstance(data.action_space, DiscreteActions)
+    if by_hand or (reason and not (amounts and can_be_modelled(data))):
+        return replace(learner(data), limits=limits)
+    from foretree.learners.plants import fit_episodes, fit_plant
 
-        # Threaded linear algebra would make the result depend on the number of cores.
-        with one_blas_thread():
-            rng, horizon = np.random.default_rng([seed, 3]), choices.get("horizon")
-            plant = Plant.of(data, discount, rng, disturbances)
-            if keep or plant.needs_memory or not isinstance(data.action_space, DiscreteActions):
-                rival = partial(learner, without_history(data))
-                return fit_plant(
-                    plant,
-                    rival,
-                    discount=discount,
-                    limits=limits,
-                    keep=keep,
-                    horizon=horizon,
-                    rng=rng,
-                )
-    return replace(learner(data), limits=limits)
+    # Threaded linear algebra would make the result depend on the number of cores.
+    with one_blas_thread():
+        rng = np.random.default_rng([seed, 3])
+        if reason:
+            return fit_episodes(data, partial(learner, data), limits, rng)
+        plant = Plant.of(data, discount, rng, disturbances)
+        if not (keep or amounts or plant.needs_memory):
+            return replace(learner(data), limits=limits)
+        rival, horizon = partial(learner, without_history(data)), choices.get("horizon")
+        return fit_plant(
+            plant, rival, discount=discount, limits=limits, keep=keep, horizon=horizon, rng=rng
+        )
 
 
 def train(

@@ -11,10 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from foretree.data.actions import DiscreteActions
+from foretree.data.history import without_history
+from foretree.data.transitions import Transitions
+from foretree.estimators.improvement import gain_on_practice
 from foretree.estimators.replay import UNCOVERED, Course, Mean, Replay, Stretches
+from foretree.features.signals import Signals, in_order
 from foretree.learners.predictive import calmest, predictive_core
 from foretree.models.cloning import Clone
-from foretree.models.plant import Plant
+from foretree.models.plant import FEWEST_STEPS, Plant
+from foretree.models.validation import HeldOut
 from foretree.planning.limits import MoveLimits
 from foretree.planning.objective import Band, Objective
 from foretree.policy.controller import in_loops
@@ -22,6 +27,8 @@ from foretree.policy.policy import Policy
 from foretree.policy.predictive import PredictiveCore
 
 CONFIDENCE = 0.95  #: one-sided, that a policy which departs from practice gains on it
+PRACTICE, _NOT_SHOWN = "cloned practice", "no other policy was shown to gain on it"
+_MOST_WORK = 3_000_000  # multiplications in one decision
 _STEPS = 3_000  # replayed for each candidate, in each member
 
 
@@ -66,31 +73,65 @@ def fit_plant(
     """`rival` fits the learner that has no memory, but whose values reach past any horizon."""
     data, dynamics = plant.data, plant.dynamics
     objective = Objective(plant.signals, data.action_space, data.action_names, plant.reward, keep)
-    replay, clones = Replay(plant, objective), Clone.candidates(plant.dynamics, plant.held_out, rng)
-    contest = Contest(replay, Stretches.of(plant, discount, len(data), _STEPS, rng))
+    clones = Clone.candidates(plant.signals, plant.held_out, rng)
     core = predictive_core(plant, objective, clones[0], discount, limits, horizon, rng)
     planning = Policy(core, data.schema, data.action_space, discount, limits=limits)
     practices = [replace(planning, core=replace(core, clone=x.model, plans=False)) for x in clones]
-    practice = max(practices, key=contest.value) if dynamics.shown else practices[0]
-    assert isinstance(practice.core, PredictiveCore)
-
-    trials = []
-    if dynamics.shown:
-        planning = replace(planning, core=replace(core, clone=practice.core.clone))
-        half = contest.stretches.part(slice(None, None, 2))
-        trials.append(contest.trial(calmest(planning, replay, half)))
-    settled = plant.runs_on and dynamics.remembers and any(each.shown for each in trials)
-    if not (settled or keep) and (dynamics.shown or clones[0].is_random):
-        trials.append(contest.trial(replace(rival(), limits=limits)))
     # Where actions were simply drawn at random, there is no practice to keep.
+    practice, is_random, trials = practices[0], clones[0].is_random, []
+    contest = Contest(
+        Replay(plant, objective), Stretches.of(plant, discount, len(data), _STEPS, rng)
+    )
+    usable = dynamics.shown and not dynamics.unsupported(core.horizon)
+    if usable and plant.signals.is_flags:
+        practice = max(practices, key=contest.value)
+    if usable and core.planner.work <= _MOST_WORK:
+        planning = replace(
+            planning, core=replace(core, clone=clones[practices.index(practice)].model)
+        )
+        half = contest.stretches.part(slice(None, None, 2))
+        trials.append(contest.trial(calmest(planning, contest.replay, half)))
+    settled = plant.runs_on and dynamics.remembers and any(each.shown for each in trials)
+    if not (settled or keep) and (usable or is_random):
+        trials.append(contest.trial(replace(rival(), limits=limits)))
     best = max(trials, key=lambda each: (each.shown, each.gain.value), default=None)
-    if best is None or not (best.shown or clones[0].is_random):
-        return _described(practice, plant, "cloned practice", _no_gain(plant, clones[0], best))
-    if not best.shown and len(trials) > 1:
-        best = trials[-1]
+    if best is None or not (best.shown or is_random):
+        return _described(practice, plant, PRACTICE, _no_gain(plant, clones[0], best))
+    best = best if best.shown else trials[-1]
     if not isinstance(best.policy.core, PredictiveCore):
         return replace(best.policy, notes=(*best.policy.notes, _gained(plant, best)))
     return _described(best.policy, plant, "predictive control", _planned(contest, best))
+
+
+def fit_episodes(
+    data: Transitions, learner: Callable[[], Policy], limits: MoveLimits, rng: np.random.Generator
+) -> Policy:
+    """The learner's policy for continuous actions that cannot be replayed, or else practice."""
+    policy = replace(learner(), limits=limits)
+    ordered = in_order(without_history(data))[0]
+    signals = Signals.of(ordered)
+    held_out = HeldOut.of(signals.series(ordered), FEWEST_STEPS, rng)
+    clone = Clone.candidates(signals, held_out, rng)[0]
+    if clone.is_random:
+        return policy
+    if (gain := gain_on_practice(policy, data, rng)) is not None and gain.low > 0:
+        note = (
+            f"On the log, it gains {gain.value:.3g} an episode on logged practice (95% interval "
+            f"{gain.low:.3g} to {gain.high:.3g})."
+        )
+        return replace(policy, notes=(*policy.notes, note))
+    plant = Plant.of(data, policy.discount, rng)
+    objective = Objective(signals, data.action_space, data.action_names, plant.reward, {})
+    core = predictive_core(plant, objective, clone, policy.discount, limits, None, rng)
+    practice = Policy(
+        replace(core, plans=False),
+        ordered.schema,
+        data.action_space,
+        policy.discount,
+        limits=limits,
+    )
+    why = "the log cannot tell how good another policy is" if gain is None else _NOT_SHOWN
+    return replace(practice, settings={"method": PRACTICE}, notes=tuple(_copied(plant, clone, why)))
 
 
 def _described(policy: Policy, plant: Plant, method: str, notes: Iterator[str]) -> Policy:
@@ -139,19 +180,23 @@ def _planned(contest: Contest, trial: Trial) -> Iterator[str]:
 
 
 def _no_gain(plant: Plant, clone: Clone, best: Trial | None) -> Iterator[str]:
-    """Why practice is delivered, and what data would help.
-
-    A standard error falls as the dither times the square root of the rows.
-    """
+    if not plant.dynamics.shown:
+        return _copied(plant, clone, "the log does not show what the action does")
     if best is None:
-        why = "the log does not show what the action does"
-    elif best.gain.bound(1 - CONFIDENCE) > 0:
-        why = "a better policy would go where the log has not been"
-    else:
-        why = "no other policy was shown to gain on it"
+        return _copied(plant, clone, "held-out free runs do not bear a model of the log out")
+    far = best.gain.bound(1 - CONFIDENCE) > 0
+    return _copied(
+        plant, clone, "a better policy would leave the logged range" if far else _NOT_SHOWN
+    )
+
+
+def _copied(plant: Plant, clone: Clone, why: str) -> Iterator[str]:
+    """That practice is delivered, and what data would help.
+
+    A standard error falls as the dither times the root of the rows, so twice the dither for as long
+    again more than halves it.
+    """
     yield f"The policy is a copy of logged practice, since {why}."
-    if best is not None and best.gain.bound(CONFIDENCE) < 0:
-        return
     signals, space, settling = plant.signals, plant.data.action_space, plant.settling(1.0)
     hold, steps = max(settling // 10, 1), max(len(plant.data), 20 * settling)
     if isinstance(space, DiscreteActions):
@@ -159,11 +204,11 @@ def _no_gain(plant: Plant, clone: Clone, best: Trial | None) -> Iterator[str]:
     else:
         spreads = np.subtract(space.high, space.low) / 2 / signals.actuators.scale
         sizes = np.maximum(2 * clone.dither * spreads, np.subtract(space.high, space.low) / 20)
-        moves = " and ".join(
-            f"±{size:.2g} to {name}" for size, name in zip(sizes, space.names, strict=True)
+        moves = (
+            f"±{x:.2g} to {name}" if x else f"amount to {name}"
+            for x, name in zip(sizes, space.names, strict=True)
         )
-        dither = f"add a random {moves}"
-    yield (
-        f"To learn more, {dither}, drawn anew every {hold} step(s), and log about {steps:,} steps. "
-        "Changing any setpoint now and then also helps."
-    )
+        dither = f"add a random {' and '.join(moves)}"
+    pace = f", drawn anew every {hold} steps" * (hold > 1)
+    more = " Changing any setpoint now and then also helps." * plant.runs_on
+    yield f"To learn more, {dither}{pace}, and log about {steps:,} steps.{more}"

@@ -6,6 +6,7 @@ import numpy as np
 
 from foretree.data.actions import DiscreteActions
 from foretree.estimators.replay import Replay, Stretches
+from foretree.models.causality import has_feedback
 from foretree.models.cloning import Clone
 from foretree.models.forecast import Forecast
 from foretree.models.plant import Plant
@@ -43,9 +44,8 @@ def predictive_core(
     disturbances = signals.varies[:width] & ~np.isin(np.arange(width), dynamics.mean.outputs)
     forecast = Forecast.of(plant.held_out, disturbances, grid.intervals, rng)
     # A test signal is no practice to return to.
-    covered = (
-        plant.covered[:, :width] if clone.responds else np.full((2, width), [[-np.inf], [np.inf]])
-    )
+    responds = has_feedback(dynamics.members, plant.held_out, width)
+    covered = plant.covered[:, :width] if responds else np.full((2, width), [[-np.inf], [np.inf]])
     tried = (
         plant.data.action_counts() > 0 if isinstance(space, DiscreteActions) else np.zeros(0, bool)
     )

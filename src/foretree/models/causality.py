@@ -16,7 +16,7 @@ _LEVEL, _MOST_TESTS = (
     1e-3,
     4,
 )  # the chance that any of the tests finds an effect where there is none
-_SCANNED_ROWS = 20_000
+_SCANNED_CELLS = 60_000  # rows times signals
 _PENALTY = 1e-4  # just enough to solve where columns repeat one another
 
 
@@ -124,12 +124,12 @@ def dead_time(
         held_out, Memory.of([0] * len(others), min(span.lags, 2), span.slowest), outputs
     )
     longest = min(LONGEST_DELAY, int(np.median(series.lengths[series.runs])) // 4)
-    places = np.arange(min(len(design.rows), _SCANNED_ROWS))
+    places = np.arange(min(len(design.rows), _SCANNED_CELLS // len(others)))
     rows, groups = design.rows[places], design.groups[places]
     explained = []  # for each set of other signals: a basis of them, and what they leave over
     sets, which = np.unique(others & ~follows[outputs], axis=0, return_inverse=True)
-    for number, each in enumerate(sets):
-        known = design.basis[places][:, design.terms(each, span)]
+    for number in np.argsort(-np.bincount(which), kind="stable")[:_MOST_TESTS]:
+        known = design.basis[places][:, design.terms(sets[number], span)]
         known = np.linalg.qr(np.vstack([known, 1e-3 * np.eye(known.shape[1])]))[0][: len(known)]
         changes = design.targets[places][:, which == number]
         explained.append((known, changes - known @ (known.T @ changes)))
@@ -150,8 +150,14 @@ def dead_time(
             misses += list((changes - rest @ np.linalg.solve(gram, rest.T @ changes)).T)
         return np.array([np.bincount(groups, np.square(each)) for each in misses]).T
 
-    scanned = [losses(delay) for delay in range(longest + 1)]
-    best = int(np.argmin([np.log(each.sum(axis=0) + 1e-30).sum() for each in scanned]))
+    scanned, best = [losses(0)], 0
+    for delay in range(1, longest + 1):
+        scanned.append(losses(delay))
+        sizes = [np.log(scanned[each].sum(axis=0) + 1e-30).sum() for each in (best, delay)]
+        best = delay if sizes[1] < sizes[0] else best
+        # Past the true delay, the fit only gets worse.
+        if delay > best + 2 and advantage(scanned[best], scanned[delay]) > 2 * SIGNIFICANT:
+            break
     return best if advantage(scanned[best], scanned[0]) > 1 else 0
 
 

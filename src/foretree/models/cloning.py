@@ -9,33 +9,29 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from foretree.features.memory import Memory
-from foretree.features.signals import Series
+from foretree.features.signals import Series, Signals
 from foretree.models.autoregression import Autoregression
-from foretree.models.causality import has_feedback
-from foretree.models.dynamics import Dynamics
 from foretree.models.selection import FAMILIES, Design, Selection, affordable_spans
 from foretree.models.validation import SIGNIFICANT, HeldOut, advantage
 
 
-REV=False
 class Clone(NamedTuple):
     """Its rows are an observation and the action before it."""
 
     model: Autoregression
-    responds: bool  #: whether the actions answered the measurements, as a test signal's do not
     is_random: bool  #: whether nothing in the past predicts them
     dither: np.ndarray  #: (acted,) what it cannot predict of an action, as a share of its spread
 
     @classmethod
     def candidates(
-        cls, dynamics: Dynamics, held_out: HeldOut, rng: np.random.Generator
+        cls, signals: Signals, held_out: HeldOut, rng: np.random.Generator
     ) -> list[Self]:
-        """The best predictors with and without earlier actions.
+        """The best predictors with and without earlier actions, the better one first.
 
-        In a loop the first can get stuck on its own action (de Haan, Jayaraman and Levine, 2019).
+        In a loop, one that reads its own action can get stuck on it (de Haan, Jayaraman and Levine,
+        2019).
         """
-        signals, series = dynamics.signals, held_out.series
-        width, responds = signals.width, has_feedback(dynamics.members, held_out, signals.width)
+        series, width = held_out.series, signals.width
         rows, following = series.rows.copy(), np.full_like(series.rows, np.nan)
         following[:, width:] = series.rows[:, width:]
         rows[1:, width:] = series.rows[:-1, width:]
@@ -53,8 +49,10 @@ class Clone(NamedTuple):
             Selection(design, used, bounds, rng).winner(spans, (*FAMILIES, "wide"))
             for used in (varies & ~acted, varies)
         ]
-        if advantage(fits[1].losses, fits[0].losses) > SIGNIFICANT and REV:
+        if advantage(fits[1].losses, fits[0].losses) > SIGNIFICANT:
             fits.reverse()
         constant = design.moments.part(np.zeros(1, int)).held_out(np.full((1, 1), 1e-9))
-        is_random = varies[acted].any() and all(advantage(x.losses, constant) <= SIGNIFICANT for x in fits)
-        return [cls(x.mean, responds, bool(is_random), x.validation.errors[0]) for x in fits]
+        is_random = varies[acted].any() and all(
+            advantage(x.losses, constant) <= SIGNIFICANT for x in fits
+        )
+        return [cls(x.mean, bool(is_random), x.validation.errors[0]) for x in fits]

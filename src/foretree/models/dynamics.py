@@ -15,6 +15,7 @@ from foretree.models.autoregression import Autoregression
 from foretree.models.causality import dead_time, helps, moved_signals, setpoints
 from foretree.models.selection import NO_MEMORY, Design, Selection, Span, affordable_spans
 from foretree.models.validation import HeldOut, Validation
+from foretree.support.errors import InputError
 
 _STEP = 0.25  # of the action's spread in the log
 
@@ -46,11 +47,14 @@ class Dynamics:
         observed = varies & (np.arange(len(varies)) < width)
         spans = affordable_spans(held_out, int(varies.sum()))
         span = max(spans, key=lambda each: (each.slowest, -abs(each.lags - 4)))
+        observed[0] |= not observed.any()  # with nothing that varies, it predicts a constant
         outside = np.pad(
             np.isin(signals.columns, places_of(signals.schema, disturbances or ())),
             (0, len(varies) - width),
         )
         outputs = np.flatnonzero(observed & ~outside)
+        if not len(outputs):
+            raise InputError("disturbances names every column, so the action would move nothing.")
         following = np.pad(setpoints(signals, held_out.series.rows), (0, len(varies) - width))
 
         delays, actions = np.zeros(len(varies), int), _actions(signals)
@@ -122,7 +126,7 @@ class Dynamics:
         Two logged rows drawn at random differ by the root of 2 times their spread.
         """
         errors = self.validation.errors[self.validation.octave(horizon)]
-        if errors.min() < np.sqrt(2):
+        if errors.min(initial=np.inf) < np.sqrt(2):
             return None
         return (
             f"Over the {horizon} steps that an action takes to work, held-out free runs of a model "

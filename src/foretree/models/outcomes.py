@@ -29,7 +29,9 @@ def fit_reward(
     values = scaler.scaled(rewards)
     rows = np.pad(steps_of(series, signals.width), ((0, 0), (0, 1)))
     following = np.full_like(rows, np.nan)
-    following[:, -1] = values
+    blank = np.isnan(series.following[:, : signals.width])
+    # Where all of it is unknown, as after an ending, there is nothing better to go by.
+    following[:, -1] = np.where(blank.any(axis=1) & ~blank.all(axis=1), np.nan, values)
     held_out = held_out.on(Series(rows, following, series.runs, rows[series.starts]), horizon=1)
     design = Design(
         held_out,

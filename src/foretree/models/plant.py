@@ -34,6 +34,11 @@ def too_wide(data: Transitions) -> str | None:
     return None
 
 
+def can_be_modelled(data: Transitions) -> bool:
+    """Whether the log is narrow enough for a model, and has the rows to hold some out."""
+    return len(data) >= FEWEST_STEPS * LEAST_BLOCKS and not too_wide(data)
+
+
 def obstacle(data: Transitions) -> str | None:
     """Why a policy cannot be planned or replayed on this log, if it cannot."""
     space = data.action_space

@@ -187,7 +187,11 @@ class Selection:
         if not (promising and "network" in families):
             return [line, smooth]
         # A few fitted cosines cannot follow many signals.
-        return [line, smooth, self._network(line, "wide" in families and self.used.sum() > _INPUTS / 2)]
+        return [
+            line,
+            smooth,
+            self._network(line, "wide" in families and self.used.sum() > _INPUTS / 2),
+        ]
 
     def _linear(self, span: Span) -> _Candidate:
         terms = self.design.terms(self.used, span)
@@ -223,7 +227,9 @@ class Selection:
             start = self.rng.normal(size=(len(inputs) + 1, count)) / np.sqrt(len(inputs))
             start[-1] = self.rng.uniform(0, 2 * np.pi, count)
             linear = design.basis[np.ix_(rows, line.terms)]
-            networks.append(fitted_frequencies(linear, seen, targets, start, penalty, _NETWORK_STEPS))
+            networks.append(
+                fitted_frequencies(linear, seen, targets, start, penalty, _NETWORK_STEPS)
+            )
         moments = [self._moments(line.terms, inputs, each) for each in networks]
         penalties = np.vstack([line.penalties, np.full((count, len(design.outputs)), penalty)])
         return self._judged("network", line.span, line.terms, inputs, networks, moments, penalties)

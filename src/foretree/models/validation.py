@@ -38,7 +38,9 @@ class HeldOut:
         ends = np.searchsorted(split.blocks, split.blocks, side="right")
         horizon = min(horizon, int(np.median(np.bincount(split.blocks)[split.blocks])))
         spread = np.arange(count) // _STRETCH % -(-count // _MOST_ROWS) == 0
-        starts = some_rows(count, min(_STEPS, _CELLS // series.rows.shape[1]) // max(horizon, 30), rng)
+        starts = some_rows(
+            count, min(_STEPS, _CELLS // series.rows.shape[1]) // max(horizon, 30), rng
+        )
         return cls(
             series, horizon, groups, ends, np.flatnonzero(spread & (split.follows < 0)), starts
         )

@@ -53,6 +53,15 @@ class Planner:
     #: The cost of moving an action by its spread, in spreads of the reward. It grows as the square.
     move_cost: float | np.ndarray
 
+    @property
+    def work(self) -> int:
+        """About how many multiplications a decision takes."""
+        (_, terms, outputs), objective = self.model.weights.shape, self.objective
+        rollouts = (objective.signals.codebook.shape[1] + 1) * self.grid.horizon
+        rewards = _NEWTON_STEPS * len(self._stencil) * len(self.grid.weights)
+        each = 0 if isinstance(objective.reward, Formula) else objective.reward.frequencies.size
+        return rollouts * (terms * outputs + self.model.frequencies.size) + rewards * each
+
     def outlook(self, memories: Array, path: Array, offsets: Array, plan: Array) -> Outlook:
         """`path` (rows, horizon + 1, observed) holds the observation, then the disturbances."""
         grid, (rows, acted, _), width = self.grid, plan.shape, path.shape[-1]
