@@ -24,8 +24,8 @@ def test_the_last_step_of_a_chain_counts():
 
 def test_a_cut_off_last_row_is_counted_and_reported():
     frame = log(episode=[1, 1, 1, 2], x=[0, 1, 2, 7], terminated=[0, 0, 0, 1])
-    with pytest.warns(UserWarning, match=r"1 last rows.*row 2"):
-        data = ft.read_log(frame)
+    data = ft.read_log(frame)
+    assert any("1 last rows" in note and "row 2" in note for note in ft.check(data).notes)
     assert pairs(data) == [(0, 1), (1, 2), (7, None)]
     assert data.truncated.tolist() == [False, True, False]
     assert data.reading.returns.tolist() == [3, 1]

@@ -99,9 +99,11 @@ def read(logs: list[str], options: dict[str, Any], reward_needed: bool = True) -
     from foretree.logs.read import read_log
 
     warnings.simplefilter("ignore", LogWarning)
-    space = options.get("action_space") and _action_space(options["action_space"])
+    given = dict(options)
+    if "action_space" in given:
+        given["action_space"] = _action_space(given["action_space"])
     try:
-        return read_log(logs, **options | {"action_space": space})
+        return read_log(logs, **given)
     except InputError as error:
         if not reward_needed and "reward" not in options and "reward" in str(error):
             return read(logs, options | {"reward": "0"})
