@@ -25,6 +25,36 @@ def test_with_no_sign_of_who_responds_everyone_gets_the_best_single_action():
     assert any("best single action, 1" in each.notes[0] for each in single)
 
 
+def test_with_nothing_to_observe_it_names_the_best_action():
+    rng = np.random.default_rng(0)
+    arms, nothing = rng.choice(list("abcd"), 400), np.zeros((400, 1))
+    won = rng.random(400) < np.where(arms == "c", 0.8, 0.2)
+    policy = ft.fit(ft.Transitions(nothing, arms, won, nothing, [True] * 400), discount=1)
+    assert policy.q_values([0.0]) == pytest.approx([0.2, 0.2, 0.8, 0.2], abs=0.1)
+    assert "best single action, 'c'" in policy.notes[0]
+    assert not policy.settings["stages"][0]["departs"]
+
+
+def test_a_first_action_that_the_next_state_forgets_gets_its_whole_credit():
+    rng = np.random.default_rng(0)
+    states, actions = np.c_[np.tile([0, 1], 400), rng.normal(size=800)], rng.integers(2, size=800)
+    rewards = states[:, 0] * (np.roll(actions, 1) + rng.normal(size=800))
+    data = ft.Transitions(states, actions, rewards, np.roll(states, -1, axis=0), states[:, 0])
+    assert ft.fit(data, discount=1).q_values([0, 0.0]) == pytest.approx([0, 1], abs=0.2)
+
+
+def test_rare_actions_are_not_credited_with_what_only_the_usual_ones_show():
+    """Doses 0 to 2 are usual and rise in worth. The rare ones above are merely average."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 2))
+    usual = (x[:, 0] > 0) + rng.integers(2, size=4000)
+    doses = np.where(rng.random(4000) < 0.9, usual, rng.integers(8, size=4000))
+    rewards = 0.3 * np.where(doses < 3, doses - 1, 0) + rng.normal(size=4000)
+    policy = ft.fit(ft.Transitions(x, doses, rewards, x, [True] * 4000), discount=1)
+    assert np.mean(policy.act(x) == 2) > 0.5
+    assert np.mean(policy.act(x) > 2) < 0.1
+
+
 def test_without_evidence_of_a_gain_it_delivers_practice_and_says_so():
     def usual(x):
         return 0.15 + 0.7 * (x[:, 0] > 0)

@@ -26,6 +26,7 @@ class StageFit(NamedTuple):
     departs: bool  #: whether that is enough
     randomised: bool
     residuals: np.ndarray  #: (rows,) held out
+    single: int | None  #: the place among the tried actions of one that is best in every row
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,14 +83,7 @@ class Decisions:
         )
         needed, randomised = choices.caution * SIGNIFICANT, self.practice.randomised
         if randomised:
-            gap, left = (
-                effects.held_out - effects.held_out_constant,
-                rest - effects.held_out_constant,
-            )
-            evidence, margins = (
-                stack.standard_errors(self.weights * gap * left, self.split),
-                Margins(),
-            )
+            evidence, margins = self._against_constant(rest, effects), Margins()
         else:
             evidence, margins = self._against_practice(rest, effects.held_out, needed)
         # No practice is at stake in a randomised log, so there the one-standard-error rule holds.
@@ -103,13 +97,24 @@ class Decisions:
         coefficients[0] -= (counts < FOLDS) * needed * residuals.std() / np.sqrt(counts)
         chosen = replace(chosen, coefficients=coefficients)
         # The first level was that of practice. This one goes with the effects, whatever is done.
-        own = np.empty(len(targets))
+        own, best = np.empty(len(targets)), np.empty(len(targets), int)
         for rows in blocks(*chances.shape):
             values = margins.applied(chosen.predict(self.states[rows]), chances[rows])
-            own[rows] = values[np.arange(len(values)), taken[rows]]
+            own[rows], best[rows] = (
+                values[np.arange(len(values)), taken[rows]],
+                values.argmax(axis=1),
+            )
         level = regressed(targets - own)
         stage = Stage(self.tried, level.model, chosen, self.practice.model, self.support, margins)
-        return StageFit(stage, effects.weights, evidence, departs, randomised, residuals)
+        return StageFit(
+            stage,
+            effects.weights,
+            evidence,
+            departs,
+            randomised,
+            residuals,
+            None if np.ptp(best) else int(best[0]),
+        )
 
     def has_effect_on(self, residuals: np.ndarray, rng: np.random.Generator) -> bool:
         """Whether held-out rows give a sign that the action bears on these residuals."""
@@ -124,6 +129,16 @@ class Decisions:
             n_trees=FOLDS,
         )
         return stack.standard_errors(self.weights * centred * effects.held_out, self.split) > 1
+
+    def _against_constant(self, rest: np.ndarray, effects: CrossFit) -> float:
+        """The evidence that an action's effect differs between states."""
+        cells = np.unique(self.treatments.taken * FOLDS + self.split.folds, False, True)[1]
+        gap = effects.held_out - effects.held_out_constant
+        gap -= (np.bincount(cells, gap) / np.bincount(cells))[cells]
+        if gap.std() <= _TIE_BREAK * rest.std():
+            return 0.0
+        left = rest - effects.held_out_constant
+        return stack.standard_errors(self.weights * gap * left, self.split)
 
     def _against_practice(
         self, rest: np.ndarray, effects: np.ndarray, needed: float

@@ -6,8 +6,12 @@ from foretree.data.actions import ActionSpace, DiscreteActions
 from foretree.data.cells import listing
 from foretree.learners.discrete.effects import StageFit
 from foretree.learners.discrete.problem import Problem, Round
+from foretree.regressors.stack import SIGNIFICANT
 
-_MORE_DATA = "More rows in which other actions are chosen at random could show one."
+_NO_GAIN = (
+    "Held-out rows show no gain, so the policy follows logged practice. More rows in which other "
+    "actions are chosen at random could show one."
+)
 _KINDS = {
     "constant": "the same for all",
     "ridge": "linear in every column",
@@ -17,31 +21,29 @@ _KINDS = {
 }
 
 
-def of_stack(fits: list[StageFit], space: ActionSpace, ranks_anyway: bool) -> tuple[str, ...]:
+def of_stack(fits: list[StageFit], space: ActionSpace) -> tuple[str, ...]:
     """A note for each stage."""
     assert isinstance(space, DiscreteActions)
-    said = [_of_stage(fit, space, ranks_anyway) for fit in fits]
+    said = [_of_stage(fit, space) for fit in fits]
     return tuple(said if len(said) == 1 else (f"Stage {n}: {x}" for n, x in enumerate(said, 1)))
 
 
-def _of_stage(fit: StageFit, space: DiscreteActions, ranks_anyway: bool) -> str:
+def _of_stage(fit: StageFit, space: DiscreteActions) -> str:
     labels = [label for label, tried in zip(space.labels, fit.stage.tried, strict=True) if tried]
     if len(labels) == 1:
         return f"Only {labels[0]!r} was ever taken, so the policy follows logged practice."
-    if fit.departs:
-        shares = {kind: sum(w for k, w in fit.weights.items() if kind in k) for kind in _KINDS}
-        parts = [f"{share:.0%} {_KINDS[kind]}" for kind, share in shares.items() if share >= 0.01]
-        shown = (
-            "who responds to which action" if fit.randomised else "where to depart from practice"
+    if fit.randomised and fit.single is not None:
+        return (
+            "Actions look randomised, and held-out rows show no group that needs its own. So the "
+            f"policy takes the best single action, {labels[fit.single]!r}, wherever it may."
         )
-        return f"Held-out rows show {shown}. The effects that they bear out are {listing(parts)}."
-    if not fit.randomised:
-        return f"Held-out rows show no gain, so the policy follows logged practice. {_MORE_DATA}"
-    doubt = "Actions look randomised, and held-out rows do not show who responds to which"
-    if ranks_anyway:
-        return f"{doubt}, so the order in which rows get a limited action is a guess."
-    best = labels[fit.stage.effects.coefficients[0].argmax()]
-    return f"{doubt}. So the policy takes the best single action, {best!r}, wherever it may."
+    if not (fit.departs or fit.randomised):
+        return _NO_GAIN
+    shown = "show" if fit.evidence > SIGNIFICANT else "give only a weak sign of"
+    shown += " who responds to which action" if fit.randomised else " where to depart from practice"
+    shares = {kind: sum(w for k, w in fit.weights.items() if kind in k) for kind in _KINDS}
+    parts = [f"{share:.0%} {_KINDS[kind]}" for kind, share in shares.items() if share >= 0.01]
+    return f"Held-out rows {shown}. The fitted effects are {listing(parts)}."
 
 
 def of_fits(count: int, settled: bool) -> str:
@@ -56,7 +58,7 @@ def of_trees(problem: Problem, last: Round) -> Iterator[str]:
     elif problem.face_value:
         yield "Rows are taken at face value: none disagree, and held-out rows show no noise."
     elif last.follows_practice:
-        yield f"Held-out rows show no gain, so the policy follows logged practice. {_MORE_DATA}"
+        yield _NO_GAIN
     else:
         size, pooling, shrinkage = last.smoothing
         yield (

@@ -138,7 +138,7 @@ def _stacked(
     settings = {"method": "stacked_q_learning", **vars(choices), "model": False, "horizon": 0}
     settings |= {"stages": stages, "iterations": len(fits), "converged": True}
     settings["follows_practice"] = not any(fit.departs or fit.randomised for fit in fits)
-    said = notes.of_stack(fits, data.action_space, problem.must_rank)
+    said = notes.of_stack(fits, data.action_space)
     return Policy(core, data.schema, data.action_space, problem.stated_discount, settings, said)
 
 
