@@ -80,6 +80,13 @@ def test_what_practice_never_does_is_not_done():
     assert (ft.fit(data, discount=1).act(x) == np.where(x[:, 0], "stop", "run")).all()
 
 
+@pytest.mark.parametrize("reward", [0.0, 1e6])
+def test_where_nothing_ever_differs_practice_stands(reward):
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    data = ft.Transitions(x, (x[:, 0] > 0) * 1, np.full(200, reward), x, [True] * 200)
+    assert np.mean(ft.fit(data, discount=1).act(x) == data.actions) > 0.95
+
+
 def test_weights_decide_between_two_groups_that_look_alike():
     rng = np.random.default_rng(0)
     x, treated, helped = rng.normal(size=(600, 1)), rng.integers(2, size=600), np.arange(600) < 200

@@ -14,6 +14,7 @@ from foretree.regressors import stack
 from foretree.regressors.stack import SIGNIFICANT, CrossFit, Treatments, blocks
 
 _TIE_BREAK = 1e-6  # effects that have not been shown count this little
+_ROUNDING = 1e-10
 _DOUBTFUL = 2.0  # standard errors by which rare actions must fall short of their fitted advantages
 
 
@@ -60,12 +61,7 @@ class Decisions:
         given, weights = Treatments(taken, practice.chances, doses), weights / weights.mean()
         return cls(states, tried, given, weights, split, practice, support, problem.must_rank)
 
-    def fit(
-        self,
-        targets: np.ndarray,
-        choices: Choices,
-        rng: np.random.Generator,
-    ) -> StageFit:
+    def fit(self, targets: np.ndarray, choices: Choices, rng: np.random.Generator) -> StageFit:
         """The R-learner (Nie and Wager, 2021)."""
 
         def regressed(y: np.ndarray, **more: Any) -> CrossFit:
@@ -85,7 +81,9 @@ class Decisions:
         if randomised:
             evidence, margins = self._against_constant(rest, effects), Margins()
         else:
-            evidence, margins = self._against_practice(rest, effects.held_out, needed)
+            # Margins must outlast rounding, even where the state leaves nothing unexplained.
+            noise = max(float(rest.std()), _ROUNDING * (np.abs(targets).max() or 1.0))
+            evidence, margins = self._against_practice(rest, effects.held_out, needed, noise)
         # No practice is at stake in a randomised log, so there the one-standard-error rule holds.
         departs = evidence > (choices.caution if randomised else needed) or not needed
         if departs and margins.rare and self.tried.sum() > 2:
@@ -100,21 +98,12 @@ class Decisions:
         own, best = np.empty(len(targets)), np.empty(len(targets), int)
         for rows in blocks(*chances.shape):
             values = margins.applied(chosen.predict(self.states[rows]), chances[rows])
-            own[rows], best[rows] = (
-                values[np.arange(len(values)), taken[rows]],
-                values.argmax(axis=1),
-            )
+            own[rows] = values[np.arange(len(values)), taken[rows]]
+            best[rows] = values.argmax(axis=1)
         level = regressed(targets - own)
         stage = Stage(self.tried, level.model, chosen, self.practice.model, self.support, margins)
-        return StageFit(
-            stage,
-            effects.weights,
-            evidence,
-            departs,
-            randomised,
-            residuals,
-            None if np.ptp(best) else int(best[0]),
-        )
+        single = None if np.ptp(best) else int(best[0])
+        return StageFit(stage, effects.weights, evidence, departs, randomised, residuals, single)
 
     def has_effect_on(self, residuals: np.ndarray, rng: np.random.Generator) -> bool:
         """Whether held-out rows give a sign that the action bears on these residuals."""
@@ -141,7 +130,7 @@ class Decisions:
         return stack.standard_errors(self.weights * gap * left, self.split)
 
     def _against_practice(
-        self, rest: np.ndarray, effects: np.ndarray, needed: float
+        self, rest: np.ndarray, effects: np.ndarray, needed: float, noise: float
     ) -> tuple[float, Margins]:
         """The evidence that held-out `effects` add to the guess that rarer actions are worse.
 
@@ -163,7 +152,6 @@ class Decisions:
             gap, left = effects - slope(effects) * usual, rest - slope(rest) * usual
         evidence = stack.evidence(weights * gap * left, self.split)
         trust = 1.0 if evidence > needed or not needed else _TIE_BREAK
-        noise = max(float(rest.std()), np.finfo(float).eps * float(np.abs(effects).max()), 1e-300)
         rare = max(slope(rest - trust * effects), noise / np.sqrt(len(rest))) if needed else 0.0
         return evidence, Margins(trust, float(rare), noise)
 

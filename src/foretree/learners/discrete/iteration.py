@@ -13,7 +13,8 @@ from foretree.learners.discrete.smoothing import Choice, choose_smoothing
 from foretree.planning.bellman import best_values
 from foretree.regressors.stack import blocks, contrasts, standard_errors
 
-_MOST_FITS, _BACKUP_CELLS = 6, 10**9  # budgets: fits, and Q-values computed between two of them
+# Budgets: fits, their rows times actions in all, and the Q-values computed between two of them.
+_MOST_FITS, _FIT_CELLS, _BACKUP_CELLS = 6, 3 * 10**8, 10**9
 #: Targets have settled when they move by less than this share of the noise in them.
 _SETTLED = 0.25
 _HOPELESS = 3  # standard errors: a stack that starts so far behind the trees is not iterated
@@ -62,7 +63,7 @@ def iterated_fits(
 ) -> Iterator[Iterate]:
     """Each fit, starting with that to `targets`."""
     seed, settled = rng.integers(2**63), False
-    for number in range(_MOST_FITS):
+    for number in range(np.clip(_FIT_CELLS // decisions.treatments.chances.size, 2, _MOST_FITS)):
         fit = decisions.fit(targets, choices, np.random.default_rng(seed))
         yield Iterate(fit, targets, number + 1, settled)
         if settled:

@@ -151,11 +151,7 @@ def _shares(problem: Problem, randomised: bool, rng: np.random.Generator) -> For
     states = problem.states[problem.here[rows]]
     size = 2 if problem.face_value else node_size(states, count)
     forest = action_shares(states, problem.actions[rows], count, size, rng)
-    return (
-        None
-        if randomised and forest.predict(states[np.unique(problem.here[rows], True)[1]]).all()
-        else forest
-    )
+    return None if randomised and forest.predict(states).all() else forest
 
 
 def _anticipating(
