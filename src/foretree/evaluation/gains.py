@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -64,16 +65,25 @@ def from_log(
 
 
 def _allowing_for_delivered(methods: Methods, found: Headline) -> Headline:
-    """Refits say nothing of a fault that only the policy itself has, so it is valued too.
+    """The interval also spans the difference between the policy itself and its refits.
 
-    Its own training log flatters it. If it does worse even so, the interval spans both figures.
+    Its own log flatters it, so it is set against the refits on folds that flatter them as much
+    (after Burman, 1989).
     """
-    if (delivered := methods.policies.delivered) is None:
+    refits = methods.policies
+    if refits.delivered is None:
         return found
-    itself = Methods(methods.process, methods.policies.only(delivered))
-    flattered = headline(itself, simulate=found.method == ROLLOUTS, test=False).sample
-    half = max(0.0, found.sample.value - flattered.value) / 2
-    sample = found.sample._replace(terms=found.sample.terms - half, bias=found.sample.bias + half)
+
+    def flattered(policies: HeldOutPolicies) -> float:
+        other = Methods(methods.process, policies)
+        return headline(other, simulate=found.method == ROLLOUTS, test=False).sample.value
+
+    itself, others = flattered(refits.only(refits.delivered)), found.sample.value
+    with suppress(CannotTell):
+        shifted = refits._replace(targets=[*refits.targets[1:], refits.targets[0]])
+        others = max(others, flattered(shifted))
+    half, sample = (itself - others) / 2, found.sample
+    sample = sample._replace(terms=sample.terms + half, bias=sample.bias + abs(half))
     return found._replace(sample=sample)
 
 
