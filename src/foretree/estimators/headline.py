@@ -16,6 +16,11 @@ DOUBLY_ROBUST, LINEAR, ROLLOUTS = "doubly_robust", "linear_fitted_q_evaluation",
 #: In effective episodes: the fewest for an interval, and so many that no model need be trusted.
 _FEW, _PLENTY = LEAST_BLOCKS, 200
 _FAR = 2  #: an interval this many times as wide takes four times the rows to make up for
+INCOMPLETE = (
+    "Too few episodes follow the policy throughout, and parts of episodes cannot be pieced "
+    "together, since something that matters is missing from the observation, such as a later "
+    "effect of an action. Add columns, read the log with history, or take a shorter horizon."
+)
 _COMPLETE = "That takes the observation to hold all that matters for what follows."
 
 
@@ -91,12 +96,7 @@ def _require_usable(methods: Methods) -> None:
 def _require_complete(methods: Methods, found: Headline) -> None:
     bias = hidden_bias(methods.problem, methods.overlap, methods.fit.targets, methods.rng)
     if bias > found.sample.width / 4 or methods.process.past_matters:
-        raise CannotTell(
-            "Too few episodes follow the policy throughout, and parts of episodes cannot be pieced "
-            "together, since something that matters is missing from the observation, such as a "
-            "later effect of an action. Add columns, read the log with history, or take a shorter "
-            "horizon."
-        )
+        raise CannotTell(INCOMPLETE)
 
 
 def _weighted(methods: Methods, way: int) -> Headline:

@@ -9,6 +9,7 @@ import numpy as np
 from foretree.data.split import LEAST_BLOCKS
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, opened
+from foretree.estimators.headline import INCOMPLETE
 from foretree.estimators.held_out import CannotTell
 from foretree.estimators.target_policy import TargetPolicy
 from foretree.estimators.trajectories import Trajectories
@@ -133,7 +134,7 @@ def evaluation(
         remembers = any(isinstance(x.policy, Policy) and x.policy.has_memory for x in targets)
         from_rows = cache(partial(_from_rows, targets, log, discount, horizon, by, rng))
         many = not remembers and len(log) >= LEAST_BLOCKS
-        if many and (by is not None or (data.formula is None and from_rows().reliable)):
+        if many and (by is not None or (data.formula is None and from_rows().reason != INCOMPLETE)):
             return from_rows(), data
         if not (plant := plant_to_replay(targets, data, discount, seed)):
             return from_rows(), data

@@ -4,8 +4,9 @@ An episode trained the policy if the policy's record holds it, and the log has m
 than two independent logs would by chance. A log as long as the record is the training log if nine
 rows in ten still match when both are rounded coarsely, again beyond chance.
 
-The record holds an episode if it holds most of its rows, or if the episode begins or continues a
-whole training episode. Where rows often look alike, only whole episodes are compared.
+The record holds an episode if it holds most of its rows, or if the episode continues a whole
+training episode. Where rows often look alike, only whole episodes are compared. Rounded training
+rows among others are noticed, but cannot be picked out.
 """
 
 from typing import NamedTuple
