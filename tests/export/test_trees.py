@@ -10,10 +10,12 @@ from export.helpers import Exported, assert_same, grown, one_step
 import foretree as ft
 from foretree.data.actions import DiscreteActions
 from foretree.data.schema import Schema
+from foretree.features.scaling import Scaler
+from foretree.models.episodic.expected import ExpectedStep
+from foretree.models.episodic.motion import FourierRidge
 from foretree.policy import files
 from foretree.policy.anticipating import AnticipatingCore, Caution, View
 from foretree.policy.forests import ForestCore
-from foretree.policy.model import Model, Motion
 from foretree.regressors.trees.forest import Forest
 
 FORMATS = Path(__file__).parents[1] / "policy" / "formats"
@@ -25,8 +27,8 @@ def anticipating(horizon=3, **changes):
     states, steps = rng.normal(size=(300, 3)), rng.normal(size=(300, 7))
     outcomes = [rng.normal(size=300), rng.normal(size=300), rng.random(300) ** 3]
     weights = rng.normal(size=(3, 1 + 3 + 16, 3 + 2)) * [0.1, 0.1, 0.1, 0.02, 0.02]
-    model = Model(
-        Motion(rng.normal(size=3), rng.random(3), rng.normal(size=(4, 16)), weights),
+    model = ExpectedStep(
+        FourierRidge(Scaler(rng.normal(size=3), rng.random(3)), rng.normal(size=(4, 16)), weights),
         Forest.join([grown(steps, each[:, None]) for each in outcomes]),
         np.array([[-2.0] * 3, [2.0] * 3, [3.0] * 3]),
         (-2.0, 0.5),

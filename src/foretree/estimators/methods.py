@@ -21,8 +21,7 @@ from foretree.estimators.overlap import (
     continuous_overlap,
     discrete_overlap,
 )
-from foretree.estimators.rollouts import Rollouts, roll_out
-from foretree.estimators.simulator import Steps
+from foretree.estimators.rollouts import Rollouts, logged_steps, roll_out
 from foretree.estimators.states import States
 from foretree.estimators.trajectories import Trajectories
 from foretree.estimators.weights import BY_DECISION, MARGINAL, SMOOTH, EvaluationProblem, Weighting
@@ -167,7 +166,7 @@ class Methods:
 
     @cached_property
     def rollouts(self) -> Rollouts | None:
-        steps = Steps.of(self.log, self.states.timed) if len(self.log) >= LEAST_BLOCKS else None
+        steps = logged_steps(self.log, self.states.timed) if len(self.log) >= LEAST_BLOCKS else None
         return None if steps is None else roll_out(self.policies, steps, self.problem, self.rng)
 
     @cached_property

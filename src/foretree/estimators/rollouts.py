@@ -1,18 +1,22 @@
-"""Running the policy in several simulators, each fitted on a resample of the log's episodes."""
+"""Running the policy in several models, each fitted on a resample of the log's episodes."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from foretree.data.actions import DiscreteActions
 from foretree.data.split import some_rows
 from foretree.estimators.held_out import HeldOutPolicies
-from foretree.estimators.simulator import Simulator, Steps
 from foretree.estimators.target_policy import drawn
+from foretree.estimators.trajectories import Trajectories
 from foretree.estimators.weights import EvaluationProblem
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.models.episodic.motion import MOST_COLUMNS, LoggedSteps
+from foretree.models.episodic.sampled import SampledStep
+from foretree.regressors.trees.grow import Limits, Table, distinct_rows
 from foretree.support.workers import map_tasks
 
 _MODELS = 6
+_LEVELS = 32  #: a column with no more values than this is not a measurement
 _STEPS, _LEAST_STARTS = 40_000, 40  #: imagined steps in all, unless that leaves too few starts
 
 
@@ -22,8 +26,37 @@ class Rollouts(NamedTuple):
     span: float  #: the range of imagined and logged returns
 
 
+def logged_steps(log: Trajectories, timed: bool) -> LoggedSteps | None:
+    """None unless the observations are a few measurements, with no blanks, that seldom repeat.
+
+    Categories and flags may be among them if they stay as they are, and so may counters.
+    A state ends with its step, which is 0 unless the log is `timed`.
+    """
+    data, schema = log.data, log.data.schema
+    if len(schema.columns) > MOST_COLUMNS or not (log.allowed is None or log.allowed.all()):
+        return None
+    points = np.column_stack([log.observations.reshape(len(log.origin), -1), log.clock * timed])
+    states = points[: len(data)].astype(float)
+    changes = np.where(data.terminated[:, None], 0, points[log.after] - states)
+    few = (np.diff(np.sort(states[:: 1 + len(states) // 5000], axis=0), axis=0) != 0).sum(
+        0
+    ) < _LEVELS
+    few[[schema.columns.index(field.name) for field in schema.fields if field.categories]] = True
+    going = changes[~data.terminated][:, few]
+    jumps = not np.allclose(going, going[:1], rtol=1e-4, atol=0)
+    discrete = isinstance(data.action_space, DiscreteActions)
+    is_table = len(distinct_rows(states[:, :-1])[0]) < len(states) / 2
+    if np.isnan(points).any() or jumps or (is_table and (discrete or changes.any())):
+        return None
+    count = len(data.action_space) if discrete else 1
+    return LoggedSteps(states, data.encoded_actions, changes, data.rewards, data.terminated, count)
+
+
 def roll_out(
-    policies: HeldOutPolicies, steps: Steps, problem: EvaluationProblem, rng: np.random.Generator
+    policies: HeldOutPolicies,
+    steps: LoggedSteps,
+    problem: EvaluationProblem,
+    rng: np.random.Generator,
 ) -> Rollouts:
     """Each model runs the policy from the same logged starts.
 
@@ -47,16 +80,16 @@ def roll_out(
     return Rollouts(terms, float(uncovered.sum() / decisions.sum()), float(span))
 
 
-def _fitted(shared: tuple[Steps, np.ndarray], item: tuple[np.ndarray, int]) -> Simulator:
+def _fitted(shared: tuple[LoggedSteps, np.ndarray], item: tuple[np.ndarray, int]) -> SampledStep:
     (steps, episode), (used, seed) = shared, item
-    return Simulator.of(steps, np.flatnonzero(used[episode]), np.random.default_rng(seed))
+    return SampledStep.of(steps, np.flatnonzero(used[episode]), np.random.default_rng(seed))
 
 
 def _run(
     policies: HeldOutPolicies,
-    steps: Steps,
+    steps: LoggedSteps,
     problem: EvaluationProblem,
-    models: list[Simulator],
+    models: list[SampledStep],
     starts: np.ndarray,
     rng: np.random.Generator,
 ) -> np.ndarray:
@@ -64,7 +97,7 @@ def _run(
     targets, data = policies.targets, policies.log.data
     states = np.tile(starts, (len(models), 1))
     running, totals = np.arange(len(states)), np.zeros((3, len(states)))
-    logged = np.vstack([steps.states, steps.states + steps.outcomes[:, :-1]])
+    logged = np.vstack([steps.states, steps.states + steps.changes])
     low, high, margin = logged.min(axis=0), logged.max(axis=0), 0.05 * np.ptp(logged, axis=0)
     paid = data.rewards.min() - np.ptp(data.rewards), data.rewards.max() + np.ptp(data.rewards)
     whole = (logged == logged.round()).all(axis=0)
@@ -79,10 +112,10 @@ def _run(
             if (at := owners % len(targets) == number).any():
                 decisions[at] = target(states[at, :-1].reshape(-1, *data.schema.shape))
         actions = decisions if steps.actions.ndim > 1 else drawn(decisions, rng)
-        outcomes, like = np.empty((count, steps.outcomes.shape[1])), np.empty(count, int)
+        outcomes, like = np.empty((count, states.shape[1] + 1)), np.empty(count, int)
         for number, model in enumerate(models):
             if (at := owners == number).any():
-                outcomes[at], like[at] = model.step(states[at], actions[at], rng)
+                outcomes[at], like[at] = model(states[at], actions[at], rng)
         outside = ((states < low - margin) | (states > high + margin)).any(axis=1)
         rewards = outcomes[:, -1].clip(*paid)
         uncovered = np.maximum(outside, coverage.predict(states)[:, 0, 0])

@@ -13,12 +13,12 @@ from foretree.export.control import loop, refusing
 from foretree.export.stacks import stage_values
 from foretree.export.tensor import take
 from foretree.export.trees import GraphForest
+from foretree.models.episodic.expected import ExpectedStep, bounded, mixed
 from foretree.planning.lookahead import Array, best, look_ahead, scenario_score, with_random
 from foretree.policy.anticipating import AnticipatingCore, Caution, View
 from foretree.policy.budgeted import BudgetedCore
 from foretree.policy.core import Core
 from foretree.policy.forests import ForestCore
-from foretree.policy.model import Model, bounded, mixed
 from foretree.policy.networks import NetworkCore
 from foretree.policy.predictive import PredictiveCore
 from foretree.policy.stacked import StackedCore
@@ -147,7 +147,7 @@ def _anticipated(core: AnticipatingCore, states: Array) -> Array:
         "motion": core.model.motion.moved,
         "outcomes": GraphForest(core.model.outcomes),
     }
-    model, count = _GraphModel(**vars(core.model) | parts), core.q_forest.values.shape[1]
+    model, count = _GraphStep(**vars(core.model) | parts), core.q_forest.values.shape[1]
 
     def advance(step: Array, states: Array) -> tuple[Array, ...]:
         values = _estimated(core, states)
@@ -163,12 +163,12 @@ def _anticipated(core: AnticipatingCore, states: Array) -> Array:
     return np.where((~np.isfinite(scores)).any(axis=1, keepdims=True), values[0, :, 0], scores)
 
 
-class _GraphModel(Model):
-    def settled(self, following: Array, doubt: Array, outcomes: Array) -> tuple[Any, Any, Any]:
+class _GraphStep(ExpectedStep):
+    def settled(self, following: Array, variance: Array, outcomes: Array) -> tuple[Any, Any, Any]:
         following, beyond = bounded.py_func(following, *self.limits)
         running, final, ending = outcomes[:, :, 0].T
         outside = self.outside_value[0] + self.outside_value[1] * running
-        return following, *mixed.py_func(running, final, ending, doubt, beyond.sum(1), outside)
+        return following, *mixed.py_func(running, final, ending, variance, beyond.sum(1), outside)
 
 
 def _held_back(caution: Caution, q_values: Array, shares: Array) -> Array:

@@ -91,6 +91,17 @@ def advantage(losses: np.ndarray, others: np.ndarray) -> float:
     return float(gains.mean() / gains.std(ddof=1) * np.sqrt(len(gains)))
 
 
+def ranked_probability_score(draws: np.ndarray, truths: np.ndarray) -> np.ndarray:
+    """The continuous one (Gneiting and Raftery, 2007), of independent `draws` (draws, ...).
+
+    For a forecast of one value it is the absolute error, so it can weigh that against a spread.
+    """
+    count = len(draws)
+    ranks = (2 * np.arange(count) + 1 - count) / (count * (count - 1))
+    scores = np.abs(draws - truths).mean(axis=0) - np.tensordot(ranks, np.sort(draws, axis=0), 1)
+    return np.asarray(scores)
+
+
 class Validation(NamedTuple):
     """Held-out errors by lead time and output, in units of each output's spread in the log."""
 

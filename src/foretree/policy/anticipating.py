@@ -6,16 +6,19 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from foretree.features.scaling import Scaler
+from foretree.models.episodic.expected import ExpectedStep
+from foretree.models.episodic.motion import BATCH, FourierRidge
 from foretree.planning import lookahead
 from foretree.policy.core import Core, Foresight, first_best, noting_endings
 from foretree.policy.decision_kernel import scores_of_one
 from foretree.policy.files import under
 from foretree.policy.forests import spread
-from foretree.policy.model import BATCH, Model, Motion
 from foretree.regressors.trees.forest import Forest
 from foretree.support.compiled import kernel
 
 MAX_HORIZON = 1000
+_MOTION_ARRAYS = "shift", "scale", "waves", "weights"  # as policy files name them
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +86,7 @@ class AnticipatingCore(Core):
     discount: float
     practice: Forest | None  #: how often the log took each action
     caution: Caution
-    model: Model | None
+    model: ExpectedStep | None
     horizon: int
 
     def q_values(self, features: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
@@ -170,10 +173,10 @@ class AnticipatingCore(Core):
             groups["practice"] = self.practice.to_arrays()
         if self.model is not None:
             settings["outside_value"] = self.model.outside_value
-            groups["motion"], groups["outcomes"] = (
-                vars(self.model.motion),
-                self.model.outcomes.to_arrays(),
-            )
+            motion = self.model.motion
+            arrays = *motion.scaler, motion.frequencies, motion.weights
+            groups["motion"] = dict(zip(_MOTION_ARRAYS, arrays, strict=True))
+            groups["outcomes"] = self.model.outcomes.to_arrays()
             groups[""]["limits"] = self.model.limits
         named = {
             f"{group}/{name}".lstrip("/"): a
@@ -197,11 +200,10 @@ class AnticipatingCore(Core):
         horizon = int(settings["horizon"])
         if horizon or group("motion"):
             outcomes = Forest.from_arrays(group("outcomes"), 2 * n_features + 1)
-            model = Model(
-                Motion(**group("motion")),
-                outcomes,
-                arrays["limits"],
-                tuple(settings["outside_value"]),
+            shift, scale, frequencies, weights = (group("motion")[x] for x in _MOTION_ARRAYS)
+            motion = FourierRidge(Scaler(shift, scale), frequencies, weights)
+            model = ExpectedStep(
+                motion, outcomes, arrays["limits"], tuple(settings["outside_value"])
             )
             model.check(n_features, int(tried.sum()))
         q_forest = Forest.from_arrays(group("q"), n_features)

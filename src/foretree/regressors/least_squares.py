@@ -64,6 +64,25 @@ class Moments(NamedTuple):
         return np.asarray(candidates[errors.argmin(axis=0)].T)
 
 
+def leave_one_out_ridge(
+    basis: np.ndarray, targets: np.ndarray, penalties: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Ridge regression for single rows, with each target's penalty of least leave-one-out error.
+
+    Returns the weights, those errors, and a root of the weights' covariance for a mean target.
+    """
+    sizes, directions = np.linalg.eigh(basis.T @ basis)
+    rotated = basis @ directions
+    gains = 1 / (sizes.clip(0) + penalties[:, None])
+    candidates = gains[:, :, None] * (rotated.T @ targets)
+    leverage = gains @ np.square(rotated).T
+    left_out = (targets - rotated @ candidates) / np.maximum(1 - leverage, 1e-9)[:, :, None]
+    best, columns = np.abs(left_out).mean(axis=1).argmin(axis=0), np.arange(targets.shape[1])
+    misses = left_out[best, :, columns].T
+    variances = np.square(misses).mean(axis=0) @ gains[best] / len(columns)
+    return directions @ candidates[best, :, columns].T, misses, directions * np.sqrt(variances)
+
+
 def random_frequencies(inputs: int, count: int, rng: np.random.Generator) -> np.ndarray:
     """(inputs + 1, count), with the phases last, for inputs of about unit size.
 

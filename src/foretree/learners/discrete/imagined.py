@@ -8,10 +8,11 @@ from scipy import sparse
 
 from foretree.learners.discrete.choices import Choices
 from foretree.learners.discrete.convergence import Solution, fixed_point
-from foretree.learners.discrete.problem import Problem, Round, schedule, spread_rows
+from foretree.learners.discrete.problem import Problem, Round, schedule
+from foretree.models.episodic.expected import ExpectedStep
+from foretree.models.episodic.motion import spread_rows
 from foretree.planning.bellman import backup, best_values
 from foretree.policy.anticipating import Caution
-from foretree.policy.model import Model
 from foretree.regressors.trees.averaging import jittered
 from foretree.regressors.trees.forest import Forest
 from foretree.regressors.trees.grow import Table
@@ -25,7 +26,7 @@ def imagined_rounds(
     problem: Problem,
     practice: Forest | None,
     choices: Choices,
-    model: Model,
+    model: ExpectedStep,
     rng: np.random.Generator,
 ) -> Iterator[Round]:
     """Alternate adding states that the policy would visit with iterating to convergence."""
@@ -50,7 +51,7 @@ def imagined_rounds(
 
 
 def _visited(
-    logged: np.ndarray, model: Model, q_forest: Forest, rng: np.random.Generator
+    logged: np.ndarray, model: ExpectedStep, q_forest: Forest, rng: np.random.Generator
 ) -> np.ndarray:
     """States on walks of the current policy, with some random actions, from near logged states."""
     states = logged[rng.integers(len(logged), size=_WALKS)]
@@ -73,7 +74,7 @@ def _visited(
 
 def _solve(
     problem: Problem,
-    model: Model,
+    model: ExpectedStep,
     practice: Forest | None,
     states: np.ndarray,
     earlier: Forest | None,

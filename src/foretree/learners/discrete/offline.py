@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foretree.data.split import some_rows
+from foretree.data.split import LEAST_BLOCKS, some_rows
 from foretree.data.transitions import Transitions
 from foretree.learners.discrete import notes
 from foretree.learners.discrete.budget import shares_of, with_budget
@@ -77,13 +77,13 @@ def policies(
     rng: np.random.Generator,
     *,
     own_log: bool = False,
-    daring: bool = False,
+    optimistic: bool = False,
     must_rank: bool = False,
 ) -> Iterator[Policy]:
     """Ever better policies, of which the last is the result.
 
-    In our `own_log`, practice is only earlier guesses, so it just settles ties. A `daring` policy,
-    for exploring, heads for the states that its model does not know.
+    In our `own_log`, practice is only earlier guesses, so it just settles ties. An `optimistic`
+    policy, for exploring, heads for the states that its model does not know.
     """
     # Threaded linear algebra would make the result depend on the number of cores.
     with one_blas_thread():
@@ -95,7 +95,7 @@ def policies(
             problem = problem if stages.tests else without_intercepts(problem, rng)
             yield _stacked(problem, choices, stages.fit(problem, choices, rng), stages.tests)
             return
-        trust = trusted_model(problem, choices, own_log, daring, rng)
+        trust = trusted_model(problem, choices, own_log, optimistic, rng)
         if may_stack := may_stack and trust.model is None:
             problem = without_intercepts(problem, rng)
         decisions = None if own_log else Decisions.of(problem, np.arange(len(data)), rng)
@@ -149,7 +149,9 @@ def _shares(problem: Problem, randomised: bool, rng: np.random.Generator) -> For
     total, most = len(problem.here), _SHARE_CELLS // count
     rows = some_rows(total, total if len(problem.states) <= most else most, rng)
     states = problem.states[problem.here[rows]]
-    size = 2 if problem.face_value else node_size(states, count)
+    # A state that is met once shows one action. That does not make the others untried near it.
+    is_table = problem.face_value and (problem.repeats or total < LEAST_BLOCKS)
+    size = 2 if is_table else node_size(states, count)
     forest = action_shares(states, problem.actions[rows], count, size, rng)
     return None if randomised and forest.predict(states).all() else forest
 

@@ -51,7 +51,7 @@ class DiscreteTrainer:
         self._behaviour = self._policy
         if _is_stuck(data):
             novel = _paid_for_novelty(data, self._rng)
-            self._behaviour = self._refit(novel, 0.97, _EXPLORING, daring=True)
+            self._behaviour = self._refit(novel, 0.97, _EXPLORING, optimistic=True)
 
     def policy(self) -> Policy | None:
         return self._policy
@@ -67,9 +67,9 @@ class DiscreteTrainer:
         pass
 
     def _refit(
-        self, data: Transitions, discount: float, choices: Choices, daring: bool = False
+        self, data: Transitions, discount: float, choices: Choices, optimistic: bool = False
     ) -> Policy:
-        rounds = policies(data, discount, choices, self._rng, own_log=True, daring=daring)
+        rounds = policies(data, discount, choices, self._rng, own_log=True, optimistic=optimistic)
         return deque(rounds, maxlen=1)[0]
 
 

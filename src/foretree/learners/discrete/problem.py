@@ -80,6 +80,11 @@ class Problem:
         return self.split.folds
 
     @cached_property
+    def repeats(self) -> bool:
+        """Whether most rows share their state with another, as in a table."""
+        return bool((np.bincount(self.here)[self.here] > 1).mean() > 0.5)
+
+    @cached_property
     def doses(self) -> np.ndarray | None:
         """Each declared action's number, if all are numbers, which then may well be in order."""
         space = self.data.action_space
@@ -112,17 +117,6 @@ class Problem:
         if (allowed := self.data.next_allowed) is None:
             return best_values(q_values, None)[self.there].clip(*self.bounds)
         return best_values(q_values[self.there], allowed[:, self.tried]).clip(*self.bounds)
-
-
-def spread_rows(states: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """At most `most` row numbers, in order, dropping rows where the states are most crowded."""
-    if len(states) <= most:
-        return np.arange(len(states))
-    low, span = states.min(axis=0), np.ptp(states, axis=0)
-    bins = min(max(2.0, most ** (1 / states.shape[1])), 255.0)
-    grid = ((states - low) * (bins / np.where(span > 0, span, 1))).astype(np.uint8)
-    cells = distinct_rows(grid)[1]
-    return np.sort(np.argpartition(np.bincount(cells)[cells] * rng.random(len(cells)), most)[:most])
 
 
 def log_scales(features: np.ndarray) -> View:

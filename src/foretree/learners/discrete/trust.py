@@ -6,32 +6,30 @@ from typing import NamedTuple
 import numpy as np
 
 from foretree.learners.discrete.choices import Choices
-from foretree.learners.discrete.dynamics import fit_model, motion_errors
 from foretree.learners.discrete.problem import Problem
+from foretree.models.episodic.expected import ExpectedStep
+from foretree.models.episodic.motion import MOST_COLUMNS, LoggedSteps
+from foretree.models.episodic.validation import MotionContests, outcome_contests
+from foretree.models.validation import SIGNIFICANT
 from foretree.planning.lookahead import look_ahead
 from foretree.policy.anticipating import AnticipatingCore
-from foretree.policy.model import Model
 from foretree.support.errors import InputError
 
-_MODEL_COLUMNS, _MODEL_ROWS = 32, 25  # at most so many columns; at least so many rows an action
-#: The model is used if it explains all but this share of a step's motion and reward...
-_TRUSTED_ERROR = 0.35
-#: ...and is followed while it drifts by less than this share of the states' spread.
-_TRUSTED_DRIFT = 0.02
 _TRIALS, _TRIAL_STEPS = 16, 200
+_LOST = "No look-ahead: on held-out episodes a model predicts {} no better than logged rows do."
 
 
 class Trust(NamedTuple):
     reason: str
-    model: Model | None = None
+    model: ExpectedStep | None = None
     horizon: int = 0
     drift: float = 0.0  #: the model's held-out error at that horizon
 
 
 def trusted_model(
-    problem: Problem, choices: Choices, own_log: bool, daring: bool, rng: np.random.Generator
+    problem: Problem, choices: Choices, own_log: bool, optimistic: bool, rng: np.random.Generator
 ) -> Trust:
-    """A model if held-out episodes bear it out. A `daring` one is drawn to the unknown."""
+    """A model if held-out episodes bear it out. An `optimistic` one is drawn to the unknown."""
     if choices.model is False or choices.smoothing:
         return Trust("No model and no look-ahead, as set by hand.")
     obstacle, insists = _obstacle(problem), bool(choices.model or choices.horizon)
@@ -39,29 +37,46 @@ def trusted_model(
         raise InputError(f"A model, and so a horizon above 0, cannot be used here: {obstacle}.")
     if obstacle:
         return Trust(f"No look-ahead: {obstacle}.")
-    missed = "No look-ahead: on held-out episodes a model misses {:.0%} of the {}."
-    error, drift = motion_errors(problem, rng)
-    if not (insists or error <= _TRUSTED_ERROR):
-        return Trust(missed.format(error, "motion"))
-    model, error = fit_model(problem, rng)
-    if daring:
-        model = replace(model, outside_value=(problem.bounds[1], 0.0))
-    elif not (insists or error <= _TRUSTED_ERROR):
-        return Trust(missed.format(error, "reward"))
-    elif own_log and not problem.data.terminated.any():
-        # Nothing has ever ended, so expect new ground to pay as its edge does. Fear of it would
-        # keep every batch inside the range of the one before.
-        model = replace(model, outside_value=(0.0, 1 / (1 - problem.discount)))
-    if choices.horizon is not None:
-        return Trust(
-            f"Looks {choices.horizon} step(s) ahead, as set by hand.", model, choices.horizon
-        )
-    horizon = max(1, int(np.argmin([*(each <= _TRUSTED_DRIFT for each in drift), False])))
+    steps, successors = _steps(problem)
+    motion, schema = MotionContests.of(steps, successors, problem.split, rng), problem.data.schema
+    # A model overrides logged practice, so it bears the burden of proof. Our own log has none.
+    if not insists and (lost := motion.lost(0 if own_log else SIGNIFICANT)):
+        return Trust(_LOST.format(f"column {schema.columns[schema.feature_columns[lost[0]]]!r}"))
+    outside = (problem.bounds[1], 0.0) if optimistic else _outside_value(problem, own_log)
+    model, misses = ExpectedStep.of(steps, problem.folds == 0, outside, rng)
+    if not (insists or optimistic):
+        outcomes = outcome_contests(steps, misses, problem.split, rng)
+        if names := [name for name, contest in outcomes.items() if contest.is_lost(0)]:
+            return Trust(_LOST.format(f"the {names[0]}"))
+        if not any(each.is_telling for each in (*motion.any_row, *outcomes.values())):
+            return Trust(_LOST.format("each step"))
+    if (horizon := choices.horizon) is not None:
+        return Trust(f"Looks {horizon} step(s) ahead, as set by hand.", model, horizon)
+    drift = motion.error(horizon := motion.horizon())
     reason = (
         f"Looks {horizon} step(s) ahead: on held-out episodes the model is then off by "
-        f"{drift[horizon - 1]:.2%} of the states' spread."
+        f"{'under 0.01%' if drift < 1e-4 else f'{drift:.2%}'} of the spread in its worst column."
     )
-    return Trust(reason, model, horizon, drift[horizon - 1])
+    return Trust(reason, model, horizon, drift)
+
+
+def _steps(problem: Problem) -> tuple[LoggedSteps, np.ndarray]:
+    """The rows, and for each one a row that goes on from where it arrives, or -1."""
+    data, states = problem.data, problem.states[problem.here].astype(float)
+    leaving = np.full(len(problem.states), -1)
+    leaving[problem.here[~data.terminated]] = np.flatnonzero(~data.terminated)
+    rest = problem.states[problem.there] - states, data.rewards, data.terminated, problem.n_actions
+    return LoggedSteps(states, problem.actions, *rest), leaving[problem.there]
+
+
+def _outside_value(problem: Problem, own_log: bool) -> tuple[float, float]:
+    """Halting is as bad as the worst ending, or as the worst running reward for good."""
+    data, steps = problem.data, 1 / (1 - problem.discount)
+    if own_log and not data.terminated.any():
+        # Nothing has ever ended, so expect new ground to pay as its edge does. Fear of it would
+        # keep every batch inside the range of the one before.
+        return 0.0, steps
+    return float(min(0, data.rewards.min(), steps * data.rewards[~data.terminated].min())), 0.0
 
 
 def looking_ahead_pays(core: AnticipatingCore, problem: Problem, drift: float) -> bool:
@@ -99,15 +114,14 @@ def _obstacle(problem: Problem) -> str | None:
     goes_on = ~problem.data.terminated
     if not goes_on.any() or problem.discount == 0:
         return "only the immediate reward counts"
-    if problem.states.shape[1] > _MODEL_COLUMNS:
-        return f"the observations have over {_MODEL_COLUMNS} features, too many for a model"
-    if (np.bincount(problem.here)[problem.here] > 1).mean() > 0.5:
+    if problem.states.shape[1] > MOST_COLUMNS:
+        return f"the observations have over {MOST_COLUMNS} features, too many for a model"
+    if problem.repeats:
         return "the states are few and repeat, so they are looked up"
     if problem.data.next_allowed is not None and not problem.data.next_allowed[goes_on].all():
         return "a model cannot tell which actions will be allowed"
-    rarest = np.bincount(
-        problem.actions[goes_on & (problem.folds != 0)], minlength=problem.n_actions
-    ).min()
-    if rarest < _MODEL_ROWS or (goes_on & (problem.folds == 0)).sum() < 10:
+    parts = (goes_on & each for each in (problem.split.training(0), problem.split.held_out(0)))
+    # A standard error takes two rows.
+    if min(np.bincount(problem.actions[x], minlength=problem.n_actions).min() for x in parts) < 2:
         return "some action has too few rows to learn and test a model"
     return None
