@@ -19,7 +19,7 @@ def walk(seed, *, constants=0, move=None, ending=None, final=None):
             action = int(rng.integers(2))
             after = 0.9 * x + 0.2 * action - 0.1 + (move(x, action, rng) if move else 0)
             ends = bool(ending and ending(after, step, rng))
-            reward = final(rng) if ends and final else 1 - abs(after)
+            reward = final(rng) if ends and final else 1 - abs(x)
             rows.append(([x, *fixed], action, reward, [after, *fixed], ends, episode))
             if ends:
                 break
@@ -38,7 +38,7 @@ def test_a_system_without_chance_gets_a_model_beside_constant_columns():
 
 
 def test_constant_columns_do_not_hide_one_that_moves_at_random():
-    policy = fitted(walk(0, constants=12, move=lambda x, action, rng: 0.3 * rng.normal()))
+    policy = fitted(walk(0, constants=20, move=lambda x, action, rng: 0.3 * rng.normal()))
     assert not policy.settings["model"]
 
 

@@ -102,16 +102,17 @@ def _solve(
     trees = Table(states).grow(jittered(values, rng)[:, None], n_trees=n_trees, rng=rng)[0]
     members = _membership(trees, states)
     members.data /= members.sum(axis=0)[members.indices]
-    weights = _membership(trees, following) @ members.T / n_trees
+    # The product of the two would be dense where leaves are large, as when all values are equal.
+    leaves, means = _membership(trees, following) / n_trees, members.T
     solution = fixed_point(
-        lambda values: best(weights @ values),
+        lambda values: best(leaves @ (means @ values)),
         values,
         discount=problem.discount,
         bounds=problem.bounds,
         tolerance=tolerance,
         limit=limit,
     )
-    return replace(trees, values=members.T @ q_values(weights @ solution.values)), solution
+    return replace(trees, values=means @ q_values(leaves @ (means @ solution.values))), solution
 
 
 def _membership(forest: Forest, states: np.ndarray) -> sparse.csr_array:
