@@ -41,7 +41,7 @@ def fit_reward(
     )
     used = np.concatenate([signals.varies, signals.varies[: signals.width], [False]])
     low, high = values.min(), values.max()
-    bounds = np.array([[2 * low - high], [2 * high - low]])
+    bounds = np.array([[2 * low - high], [high]])  # a planner would chase any higher promise
     # A planner asks for thousands of rewards a decision, so the smooth family would be too slow.
     fitted = Selection(design, used, bounds, rng).winner([NO_MEMORY], ("linear", "network"))
 
