@@ -3,12 +3,13 @@
 import json
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
+from environments import make
 
 # task: the mean test return to reach, and the steps between tests
 TASKS = {
     "Pendulum-v1": (-200, 200),
+    "Pendulum-v1-hidden-speed": (-200, 200),
     "InvertedPendulum-v5": (950, 250),
     "Reacher-v5": (-6, 500),
     "MountainCarContinuous-v0": (90, 1000),
@@ -20,12 +21,21 @@ RESULTS = Path("results/trials.jsonl")
 
 
 def mean_return(task, act, episodes=10):
-    """The mean return of `act` over test episodes with reset seeds 1000, 1001, ..."""
-    envs = [gym.make(task) for _ in range(episodes)]
+    """The mean return over test episodes with reset seeds 1000, 1001, ...
+
+    `act` is a function of a batch of observations, or a foretree policy.
+    """
+    envs = [make(task) for _ in range(episodes)]
+    controllers = [act.controller() for _ in envs] if getattr(act, "has_memory", False) else []
+    act = getattr(act, "act", act)
     running = {i: env.reset(seed=1000 + i)[0] for i, env in enumerate(envs)}
     total = 0.0
     while running:
-        for i, action in zip(list(running), act(np.array(list(running.values()))), strict=True):
+        if controllers:
+            actions = [controllers[i].act(row) for i, row in running.items()]
+        else:
+            actions = act(np.array(list(running.values())))
+        for i, action in zip(list(running), actions, strict=True):
             running[i], reward, terminated, truncated, _ = envs[i].step(action)
             total += float(reward)
             if terminated or truncated:

@@ -10,6 +10,7 @@ import argparse
 import multiprocessing
 import time
 
+from environments import make
 from trials import TASKS, mean_return, record
 
 import foretree as ft
@@ -27,7 +28,7 @@ class Tester:
         if steps // every > self.tested:
             # A round that ends between two tests counts at the later one.
             self.tested, start = -(-steps // every), time.process_time()
-            score = mean_return(self.task, policy.act)
+            score = mean_return(self.task, policy)
             self.seconds += time.process_time() - start
             self.best = max(self.best, score)
             self.reached = self.tested * every if score >= threshold else None
@@ -36,7 +37,7 @@ class Tester:
 
 def run(task, seed, limit):
     start, tester = time.process_time(), Tester(task)
-    ft.train(task, steps=limit, seed=seed, progress=False, callback=tester)
+    ft.train(make(task), steps=limit, seed=seed, progress=False, callback=tester)
     record(
         agent="foretree",
         task=task,

@@ -11,7 +11,7 @@ import foretree as ft
 from foretree.data.actions import ContinuousActions
 from foretree.data.schema import Schema
 from foretree.features.scaling import Scaler
-from foretree.learners.continuous.fitting import Steps, model_errors
+from foretree.learners.continuous.fitting import ModelBatch, model_errors
 from foretree.policy.agent import Agent
 from foretree.policy.networks import NetworkCore
 from foretree.regressors.networks import Layer, forward, new_network, rescaled
@@ -62,7 +62,7 @@ def test_encoder_survives_offsets_and_constant_columns():
 def test_model_errors_by_hand_and_blind_to_padding():
     model = linear(np.zeros((1, 2, 4)), [[0, 1, 5, 0]])
     zeros, changes = jnp.zeros((2, 1)), jnp.array([[3.0], [jnp.nan]])
-    steps = Steps(zeros, zeros, changes, jnp.array([3.0, 4.0]), jnp.array([False, True]))
+    steps = ModelBatch(zeros, zeros, changes, jnp.array([3.0, 4.0]), jnp.array([False, True]))
     np.testing.assert_allclose(model_errors(model, steps, jnp.ones(2)), [[9, 4, 1, np.log(2)]])
 
 

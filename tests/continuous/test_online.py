@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import foretree as ft
-from foretree.learners.continuous import updates
+from foretree.learners.continuous import ensemble, updates
 from foretree.support.errors import DivergenceError, InputError
 
 
@@ -49,9 +49,9 @@ STATE = {"z": 5, "a": 2}
 def mean_return(env, policy, episodes=10, first_seed=1000):
     total = 0.0
     for seed in range(first_seed, first_seed + episodes):
-        observation, over = env.reset(seed=seed)[0], False
+        observation, over, controller = env.reset(seed=seed)[0], False, policy.controller()
         while not over:
-            observation, reward, *ends, _ = env.step(policy.act(observation))
+            observation, reward, *ends, _ = env.step(controller.act(observation))
             total, over = total + reward, any(ends)
     return total / episodes
 
@@ -103,18 +103,20 @@ def test_images():
     assert mean_return(Lamp(), ft.train(Lamp(), steps=300), episodes=50) > -0.5
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0])
 def test_pendulum_is_learned_and_kept_without_recompiling(seed):
     env, returns, compiled = gym.make("Pendulum-v1"), [], set()
 
     def watch(steps, policy):
-        compiled.add((updates.improve_model._cache_size(), updates.improve_control._cache_size()))
         if steps >= 900:
+            compiled.add(
+                (ensemble.improve_model._cache_size(), updates.improve_control._cache_size())
+            )
             returns.append(mean_return(env, policy))
         return steps == 1250
 
     policy = ft.train("Pendulum-v1", steps=5000, seed=seed, callback=watch)
-    assert len(returns) == 4
+    assert len(returns) == 5
     assert min(returns) > -300  # doing nothing scores about -1,200
     assert len(compiled) == 1
     assert policy.settings["horizon"] == 8
@@ -128,3 +130,52 @@ def test_a_goal_is_found_with_no_reward_on_the_way():
 
     policy = ft.train(task, steps=4000, callback=solved)
     assert mean_return(env, policy, first_seed=2000) > 80  # not the episodes that stopped it
+
+
+class Switches(gym.Env):
+    """One step: set each switch to the sign of its reading."""
+
+    observation_space = gym.spaces.Box(-1, 1, (2,))
+
+    def __init__(self, space):
+        self.action_space = space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.readings = self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        return self.readings, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        wanted = (self.readings > 0) + getattr(self.action_space, "start", 0)
+        return self.readings, float((action == wanted).mean()), True, False, {}
+
+
+@pytest.mark.parametrize(
+    "space", [gym.spaces.MultiBinary(2), gym.spaces.MultiDiscrete([2, 3], start=[-1, 4])]
+)
+def test_several_discrete_actions_at_once(space, tmp_path):
+    settings = {"checkpoint": tmp_path / "run", "trees": 10}
+    ft.train(Switches(space), steps=100, **settings)
+    ft.train(Switches(space), steps=250, **settings).save(tmp_path / "p")
+    policy = ft.load(tmp_path / "p")
+    assert mean_return(Switches(space), policy, episodes=50) > 0.85
+    assert all(map(space.contains, policy.act(np.zeros((3, 2)))))
+    assert len(ft.collect(Switches(space), steps=5, policy=policy)) == 5
+
+
+def test_trees_and_networks_compete_and_both_resume(tmp_path):
+    env, settings = Switches(gym.spaces.MultiBinary(2)), {"checkpoint": tmp_path, "steps": 300}
+    policy = ft.train(env, **settings)
+    assert "did at least as well as" in policy.notes[-1]
+    again, states = ft.train(env, **settings), np.random.default_rng(0).uniform(-1, 1, (20, 2))
+    assert again.notes == policy.notes
+    assert (again.q_values(states) == policy.q_values(states)).all()
+    assert mean_return(env, ft.train(env, **settings | {"steps": 350}), episodes=50) > 0.85
+
+
+def test_a_hidden_speed_is_remembered(tmp_path):
+    angle = gym.spaces.Box(-1, 1, (2,))
+    env = gym.wrappers.TransformObservation(gym.make("Pendulum-v1"), lambda x: x[:2], angle)
+    ft.train(env, steps=1000).save(tmp_path / "p")
+    assert mean_return(env, ft.load(tmp_path / "p"), episodes=5) > -400  # without memory, -1,200

@@ -8,10 +8,14 @@ import pytest
 import foretree as ft
 from foretree.data.schema import Schema
 from foretree.learners.continuous import trust
+from foretree.learners.continuous.actors import Categorical, Gaussian
 from foretree.learners.continuous.encoding import IMAGE_COMPONENTS, fit_encoder, pixel_mask
-from foretree.learners.continuous.exploration import Noise, novelty, rank_scores
+from foretree.learners.continuous.exploration import Noise, novelty
+from foretree.learners.continuous.hidden_state import needed_span
 from foretree.learners.continuous.replay import Replay
-from foretree.learners.continuous.retention import Keeper
+from foretree.learners.continuous.updates import lambda_return
+from foretree.learners.retention import BestSoFar
+from foretree.models.selection import NO_MEMORY
 from foretree.policy.agent import ENDING
 from foretree.regressors.networks import Layer, forward
 
@@ -73,16 +77,58 @@ def test_images_are_projected_and_other_features_kept():
     assert np.corrcoef(states.ravel(), first(features).ravel())[0, 1] > 0.98
 
 
-def test_noise_is_correlated_in_time_and_within_bounds():
-    noise = Noise(np.random.default_rng(0), 1)
-    actions = np.concatenate([noise.added_to(np.zeros(1), False) for _ in range(5000)])
-    assert np.abs(actions).max() == 1
-    assert np.corrcoef(actions[1:], actions[:-1])[0, 1] > 0.3
+def test_noise_is_correlated_in_time_and_has_spells_of_none():
+    noise = Noise(np.random.default_rng(0), Gaussian(1))
+    draws = np.concatenate([noise() for _ in range(20_000)])
+    assert 0.1 < (draws == 0).mean() < 0.3
+    assert np.corrcoef(draws[1:], draws[:-1])[0, 1] > 0.2
 
 
-def test_rank_scores_ignore_skew_and_constant_columns():
-    scores = rank_scores(np.array([[1000.0, 5], [0, 5], [1, 5]]))
-    np.testing.assert_allclose(scores, [[np.log(5), 0], [-np.log(5), 0], [0, 0]])
+def test_the_gaussians_entropy_is_that_of_a_histogram_of_its_actions():
+    actor, rng = Gaussian(1), np.random.default_rng(0)
+    actions, entropies = actor.sample(np.array([[0.5, -0.2]]), actor.noise(rng, (100_000,)))
+    density, edges = np.histogram(actions, 100, density=True)
+    density = density[density > 0]
+    expected = -(density * np.log(density)).sum() * (edges[1] - edges[0])
+    assert entropies.mean() == pytest.approx(expected, abs=0.02)
+
+
+def test_categorical_actions_are_drawn_with_the_softmax_of_the_outputs():
+    actor, chances = Categorical(3), np.array([0.2, 0.5, 0.3])
+    noise = actor.noise(np.random.default_rng(0), (20_000,))
+    actions, entropy = actor.sample(np.log(chances) + 7, noise)
+    np.testing.assert_allclose(actions.mean(axis=0), chances, atol=0.01)
+    assert entropy == pytest.approx(-chances @ np.log(chances) / np.log(3))
+
+
+@pytest.mark.parametrize("weight", [0.0, 0.25, 1.0])
+def test_the_lambda_return_mixes_the_returns_of_one_step_and_two(weight):
+    rewards, discounts, values = np.array([[1.0, 2], [0.5, 0.5], [10, 20]])
+    one, two = 1 + 0.5 * 10, 1 + 0.5 * (2 + 0.5 * 20)
+    assert lambda_return(rewards, discounts, values, weight) == (1 - weight) * one + weight * two
+
+
+def test_the_more_exact_prediction_gets_the_weight():
+    shared, model, critic = np.random.default_rng(0).normal(size=(3, 5_000))
+    assert trust.stacking_weight(shared + model, shared + critic + 9) == pytest.approx(
+        0.5, abs=0.05
+    )
+    assert trust.stacking_weight(shared + model / 10, shared + critic) > 0.95
+    assert trust.stacking_weight(shared + model, shared + critic / 10) < 0.05
+    assert trust.stacking_weight(shared, shared) is None
+    assert [trust.useful_horizon(each, 8) for each in (0, 0.7, 0.8, 0.9, 1)] == [2, 2, 4, 8, 8]
+
+
+@pytest.mark.parametrize("inertia", [0.0, 0.9])
+def test_memory_is_needed_only_if_a_speed_is_hidden(inertia):
+    rng, speed, x = np.random.default_rng(0), 0.0, [0.0]
+    for action in (actions := rng.uniform(-1, 1, 400)):
+        speed = inertia * speed + action + rng.normal()
+        x.append(x[-1] + speed)
+    now, later, actions = np.c_[x[:-1]], np.c_[x[1:]], actions[:, None]
+    data = ft.Transitions(now, actions, np.zeros(400), later, None)
+    span = needed_span(NO_MEMORY, data, now, later, actions, later - now - actions)
+    assert span == ((2, 1) if inertia else NO_MEMORY)
 
 
 def test_novelty_is_the_distance_to_the_tenth_neighbour():
@@ -91,35 +137,24 @@ def test_novelty_is_the_distance_to_the_tenth_neighbour():
     np.testing.assert_allclose(novelty(states), expected)
 
 
-@pytest.mark.parametrize(("old", "new"), [(-1, 1), (1, -1)])
-def test_a_trusted_model_keeps_the_actor_that_steers_to_the_goal(old, new):
-    def steering(gain):
-        return SimpleNamespace(act=lambda x: np.tanh(gain * x))
-
-    def predict(agent, x, action):
-        return x + 0.1 * action, -(x[..., 0] ** 2), np.zeros(x.shape[:-1])
-
-    replay = replay_of(np.arange(20), np.arange(20) + 1)
-    learner = SimpleNamespace(
-        replay=replay,
-        agent=steering(new),
-        world=SimpleNamespace(predict=predict),
-        rng=np.random.default_rng(0),
-        errors=[0],
-        discount=0.9,
-    )
-    keeper = Keeper()
-    for gain in (old, new):
-        core = SimpleNamespace(encoder=replay.encoder, agent=steering(gain))
-        keeper.offer(SimpleNamespace(core=core, gain=gain), learner, [])
-    assert keeper.policy.gain == -1
+def best_of(returns):
+    """Each policy is the number of the round in which it earned its return."""
+    best = BestSoFar()
+    for number, earned in enumerate(returns):
+        best = best.after(number, 2_000 + 100 * number, [earned])
+    return best
 
 
-def test_real_episodes_judge_when_the_model_cannot():
-    keeper, learner, kept = Keeper(), SimpleNamespace(errors=[0.9]), []
-    # Each policy comes with the returns of the one before: b did well, c badly, d about as well.
-    offers = {"a": [], "b": [1], "c": [1, 1, 1, 0], "d": [-1, 1, -1, -1], "e": [1, 1, 0, 0.9]}
-    for policy, returns in offers.items():
-        keeper.offer(policy, learner, returns)
-        kept.append(keeper.policy)
-    assert kept == list("abbbd")
+@pytest.mark.parametrize("seed", range(5))
+def test_a_collapse_brings_back_a_policy_from_before_it_until_training_recovers(seed):
+    levels = np.r_[np.linspace(0, 100, 15), [100] * 5, 30, 30, np.linspace(110, 150, 6)]
+    returns = levels + np.random.default_rng(seed).normal(0, 5, len(levels))
+    collapsed = best_of(returns[:22])
+    assert collapsed.is_ahead
+    assert levels[collapsed.policy] >= 90
+    assert not best_of(returns).is_ahead
+
+
+def test_luck_alone_seldom_brings_back_an_earlier_policy():
+    returns = np.random.default_rng(0).normal(np.linspace(0, 1, 20), 1, (40, 20))
+    assert sum(best_of(each).is_ahead for each in returns) <= 4

@@ -5,14 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from export.helpers import Exported
+from export.helpers import Exported, assert_same
 
 import foretree as ft
-from foretree.data.actions import ContinuousActions, bounded
+from foretree.data.actions import ContinuousActions, DiscreteActions, bounded
 from foretree.data.schema import Schema
+from foretree.features.memory import Memory
 from foretree.features.scaling import Scaler
 from foretree.policy.agent import Agent
-from foretree.policy.networks import NetworkCore
+from foretree.policy.networks import DuelingCore, NetworkCore
+from foretree.policy.remembering import RememberingCore
 from foretree.regressors.networks import new_network, rescaled
 
 LOW, HIGH = np.array([0.0, -5]), np.array([100.0, -1])
@@ -114,3 +116,42 @@ def test_an_observation_beyond_single_precision_is_an_error_not_nan(tmp_path):
 def test_the_file_of_format_1(tmp_path):
     policy = ft.load(Path(__file__).parents[1] / "policy/formats/1-networks.foretree")
     assert_close(policy, Exported(policy, tmp_path), {"x": np.linspace(-3, 3, 2001)})
+
+
+def random_dueling(size):
+    rng = np.random.default_rng(0)
+    networks = (new_network(rng, [size, 16, outputs]) for outputs in (1, 3))
+    return DuelingCore(Scaler(np.zeros(size), np.ones(size)), *networks, np.array([-0.1, 9]))
+
+
+def test_networks_for_discrete_actions(tmp_path):
+    rows = np.random.default_rng(1).normal(size=(300, 4))
+    policy = ft.Policy(random_dueling(4), Schema.learn(rows), DiscreteActions(tuple("abc")), 0.9)
+    policy.save(tmp_path / "p")
+    result = assert_same(policy, Exported(ft.load(tmp_path / "p"), tmp_path), rows, tolerance=1e-5)
+    assert len(set(result["action"])) == 3
+
+
+@pytest.mark.parametrize("is_discrete", [False, True])
+def test_networks_with_a_memory_follow_their_controller(is_discrete, tmp_path):
+    rng = np.random.default_rng(1)
+    rows, actions = rng.normal(size=(30, 2)), 3 if is_discrete else 2
+    memory = Memory.of([0] * (2 + actions), 2, 4)
+    wide = random_policy(rng.normal(size=(9, len(memory.rates))))
+    within = random_dueling(len(memory.rates)) if is_discrete else wide.core
+    space = DiscreteActions((0, 1, 2)) if is_discrete else wide.action_space
+    core = RememberingCore(memory, within, actions, is_discrete)
+    ft.Policy(core, Schema.learn(rows), space, 0.9).save(tmp_path / "p")
+    policy = ft.load(tmp_path / "p")
+    controller, session = policy.controller(), Exported(policy, tmp_path).session
+    widths = {each.name: each.shape[1] for each in session.get_inputs()}
+    feed = {"memory": np.zeros((1, widths["memory"]))}
+    if "applied" in widths:
+        feed["applied"] = np.full((1, widths["applied"]), np.nan)
+    taken = []
+    for row in rows:
+        feed["observation"] = row[None]
+        action, feed["memory"] = session.run(["action", "next_memory"], feed)
+        taken.append(controller.act(row))
+        np.testing.assert_allclose(action[0], taken[-1], atol=1e-3)
+    assert not np.allclose(taken, policy.act(rows))

@@ -15,7 +15,6 @@ from runs.plant import LENGTH, Dial, Plant, recorded, rows
 
 import foretree as ft
 from foretree.envs.experience import Experience
-from foretree.policy import files
 from foretree.policy.training import marks
 from foretree.runs.checkpoint import read_checkpoint
 from foretree.runs.journal import Journal, read_steps
@@ -306,7 +305,7 @@ def test_images_and_masks_survive_a_checkpoint_and_serve_as_a_log(tmp_path):
     assert len(ft.train(Masked(), steps=5, log=data, **QUICK).training.rows) == 24
 
 
-def test_a_scout_resumes_too(tmp_path):
+def test_an_explorer_resumes_too(tmp_path):
     class Unpaid(Dial):
         def step(self, action):
             observation, *_, info = super().step(action)
@@ -314,7 +313,6 @@ def test_a_scout_resumes_too(tmp_path):
 
     settings = {"steps": 120, "discount": 0.5, "checkpoint": tmp_path}
     stopped(Unpaid(failing_at(105)), **settings)
-    assert "scout" in files.read(tmp_path / "learner.safetensors")[0]["trainer"]["learners"]
     policy = ft.train(env := Unpaid(), **settings)
     assert "seeking new states" in " ".join(policy.notes)
     assert (len(env.trials), len(read_checkpoint(tmp_path))) == (16, 120)
@@ -328,3 +326,13 @@ def test_a_checkpoint_of_format_1_opens_and_resumes(tmp_path):
     ft.train(plant, steps=40, checkpoint=tmp_path / "run", trees=2)
     assert (len(earlier), len(plant.trials)) == (30, 10)
     assert rows(ft.read_checkpoint(tmp_path / "run")) == earlier + plant.trials
+
+
+def test_networks_in_a_checkpoint_of_format_1_act_the_same_and_learn_on(tmp_path):
+    shutil.copytree(Path(__file__).parent / "formats/1-networks", folder := tmp_path / "run")
+    stored, settings = ft.load(folder / "policy.foretree"), {"discount": 0.5, "width": 8}
+    opened = ft.train(Dial(failing_at(1)), steps=100, checkpoint=folder, **settings)
+    assert (opened.act(STATES) == stored.act(STATES)).all()
+    policy = ft.train(env := Dial(), steps=150, checkpoint=folder, **settings)
+    assert len(env.trials) == 50
+    assert np.abs(policy.act(STATES)[:, 0] - STATES[:, 0]).mean() < 0.15

@@ -182,6 +182,39 @@ class JointActions(DiscreteActions):
         return codes.get(tuple(map(LabelCodes.get, columns, label)), -1)
 
 
+@dataclass(frozen=True)
+class ArrayActions(JointActions):
+    """Gymnasium's `MultiDiscrete` or `MultiBinary`: joint actions that are arrays of integers."""
+
+    shape: tuple[int, ...] = ()
+    dtype: str = "int64"
+
+    @classmethod
+    def between(cls, low: np.ndarray, counts: np.ndarray) -> Self:
+        """Each number takes `counts` values from `low`, whose shape and type an action has."""
+        _check_count(math.prod(counts.ravel().tolist()))
+        ranges = (
+            range(int(x), int(x) + int(n)) for x, n in zip(low.flat, counts.flat, strict=True)
+        )
+        joint = cls.of(_names(None, low.size), product(*ranges))
+        return replace(joint, shape=low.shape, dtype=str(low.dtype))
+
+    def encode(self, actions: Any) -> np.ndarray:
+        if isinstance(actions, np.ndarray) and actions.dtype.kind in "iu":
+            actions = actions.reshape(-1, len(self.names))
+        return super().encode(actions)
+
+    def label(self, code: int) -> Any:
+        return self.arrays(np.array([code]))[0]
+
+    def arrays(self, codes: np.ndarray) -> np.ndarray:
+        """The action of each code, as the environment takes it."""
+        return np.array([self.choices[c] for c in codes], self.dtype).reshape(-1, *self.shape)
+
+    def _code(self, label: Any) -> int:
+        return super()._code(label if isinstance(label, str | tuple) else (label,))
+
+
 def combined(columns: Iterable[Any]) -> Coded:
     """Columns of labels as one column of tuples."""
     first, *rest = map(Coded.of, columns)
@@ -284,14 +317,18 @@ def declared_space(declared: Any, names: tuple[str, ...] | None = None) -> Actio
         return JointActions.of(
             names, product(*map(range, declared.start, declared.start + declared.nvec))
         )
+    if isinstance(declared, spaces.MultiDiscrete):
+        return ArrayActions.between(declared.start, declared.nvec)
+    if isinstance(declared, spaces.MultiBinary):
+        return ArrayActions.between(np.zeros(declared.shape, np.int8), np.full(declared.shape, 2))
     if isinstance(declared, spaces.Box) and np.issubdtype(declared.dtype, np.floating):
         low, high = (tuple(bound.ravel().tolist()) for bound in (declared.low, declared.high))
         return ContinuousActions(
             low, high, _names(names, len(low)), declared.shape, str(declared.dtype)
         )
     raise InputError(
-        "action_space must be a list of labels, 'discrete', 'continuous', or Gymnasium's Discrete "
-        f"or a Box of floats; got {declared!r}."
+        "action_space must be a list of labels, 'discrete', 'continuous', or Gymnasium's Discrete, "
+        f"MultiDiscrete, MultiBinary or a Box of floats; got {declared!r}."
     )
 
 
@@ -368,7 +405,10 @@ def space_to_json(space: ActionSpace) -> dict[str, Any]:
 
 def space_from_json(stored: dict[str, Any]) -> ActionSpace:
     if "choices" in stored:
-        return JointActions.of(stored["names"], stored["choices"])
+        parts = stored["names"], stored["choices"]
+        if "shape" not in stored:
+            return JointActions.of(*parts)
+        return replace(ArrayActions.of(*parts), shape=tuple(stored["shape"]), dtype=stored["dtype"])
     kind: Any = DiscreteActions if "labels" in stored else ContinuousActions
     space: ActionSpace = kind(
         **{k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}

@@ -331,7 +331,7 @@ def _chooser(experience: Experience, policy: Any, seed: int) -> Callable[[], tup
             return space.decode(rng.uniform(-1, 1, len(space)))[0], np.nan
         mask = experience.allowed
         codes = range(len(space)) if mask is None else np.flatnonzero(mask)
-        return space.labels[codes[rng.integers(len(codes))]], 1 / len(codes)
+        return space.label(codes[rng.integers(len(codes))]), 1 / len(codes)
 
     return choose
 

@@ -13,20 +13,22 @@ from foretree.export.control import loop, refusing
 from foretree.export.stacks import stage_values
 from foretree.export.tensor import take
 from foretree.export.trees import GraphForest
+from foretree.features.scaling import Scaler
 from foretree.models.episodic.expected import ExpectedStep, bounded, mixed
 from foretree.planning.lookahead import Array, best, look_ahead, scenario_score, with_random
 from foretree.policy.anticipating import AnticipatingCore, Caution, View
 from foretree.policy.budgeted import BudgetedCore
 from foretree.policy.core import Core
 from foretree.policy.forests import ForestCore
-from foretree.policy.networks import NetworkCore
+from foretree.policy.networks import TOO_FAR, DuelingCore, NetworkCore
 from foretree.policy.predictive import PredictiveCore
+from foretree.policy.remembering import RememberingCore
 from foretree.policy.stacked import StackedCore
 from foretree.support.errors import InputError
 
 
 def looks_ahead(core: Core) -> bool:
-    if isinstance(core, BudgetedCore):
+    if isinstance(core, BudgetedCore | RememberingCore):
         return looks_ahead(core.within)
     if isinstance(core, PredictiveCore):
         return core.plans
@@ -43,6 +45,8 @@ def without_lookahead(core: Core) -> Core:
         )
     if isinstance(core, PredictiveCore):
         raise InputError("This policy decides by its look-ahead alone, so it cannot drop it.")
+    if isinstance(core, RememberingCore) and isinstance(core.within, NetworkCore):
+        return replace(core, within=replace(core.within, candidates=core.within.candidates[:0]))
     if isinstance(core, NetworkCore):
         return replace(core, candidates=core.candidates[:0])
     return replace(core, horizon=0) if isinstance(core, AnticipatingCore) else core
@@ -50,7 +54,9 @@ def without_lookahead(core: Core) -> Core:
 
 def is_exportable(core: Core) -> bool:
     """Whether `discrete_choice` knows the core."""
-    return isinstance(core, ForestCore | AnticipatingCore | StackedCore | BudgetedCore)
+    return isinstance(
+        core, ForestCore | AnticipatingCore | StackedCore | BudgetedCore | DuelingCore
+    )
 
 
 def discrete_choice(core: Core, features: Array, allowed: Array) -> tuple[Array, Array]:
@@ -66,6 +72,8 @@ def _ranks_and_values(core: Core, features: Array) -> tuple[Array, Array]:
     if isinstance(core, BudgetedCore):
         q_values = _ranks_and_values(core.within, features)[1]
         return q_values - core.prices, q_values
+    if isinstance(core, DuelingCore):
+        return (q_values := dueling_values(core, features)), q_values
     if isinstance(core, AnticipatingCore):
         ranks = _ranked(core, _viewed(core.view, features))
         return _spread(ranks, core.tried), _spread(ranks.clip(*core.bounds), core.tried)
@@ -82,11 +90,20 @@ def _ranks_and_values(core: Core, features: Array) -> tuple[Array, Array]:
     return q_values, q_values
 
 
+def dueling_values(core: DuelingCore, features: Array) -> Array:
+    """`DuelingCore.q_values`."""
+    values = core.of_states(_encoded(core.encoder, features))
+    return refusing(np.isnan(values), TOO_FAR, values)
+
+
+def _encoded(encoder: Scaler, features: Array) -> Array:
+    centred, scale = features - encoder.shift, encoder.scale
+    return (centred * scale if scale.ndim == 1 else centred @ scale).astype(np.float32)
+
+
 def continuous_choice(core: NetworkCore, features: Array) -> Array:
     """`NetworkCore.choose`."""
-    agent, (shift, scale) = core.agent, core.encoder
-    centred = features - shift
-    states = (centred * scale if scale.ndim == 1 else centred @ scale).astype(np.float32)
+    agent, states = core.agent, _encoded(core.encoder, features)
     actions = agent.act(states)
     if looks_ahead(core):
         candidates = with_random(actions, core.candidates)
@@ -103,8 +120,7 @@ def continuous_choice(core: NetworkCore, features: Array) -> Array:
         gains = np.where(np.isnan(gains), -np.inf, gains).min(axis=0)  # ONNX's minimum may drop NaN
         is_actor = np.arange(gains.shape[1]) == 0
         actions = best(candidates, np.where(is_actor, float(core.margin), gains))
-    message = "An observation is too far from the data for the networks to compute."
-    actions = refusing(np.isnan(actions), message, actions)
+    actions = refusing(np.isnan(actions), TOO_FAR, actions)
     return actions if core.reach is None else core.reach[0] + core.reach[1] * actions
 
 

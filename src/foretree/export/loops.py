@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from foretree.export.control import loop
+from foretree.export.cores import continuous_choice, dueling_values
 from foretree.export.tensor import take
 from foretree.export.trees import GraphForest
 from foretree.models.autoregression import Autoregression
@@ -19,6 +20,7 @@ from foretree.policy.controller import MOST_BLANKS, Loops
 from foretree.policy.core import Recurrent
 from foretree.policy.policy import Policy
 from foretree.policy.predictive import PredictiveCore
+from foretree.policy.remembering import RememberingCore
 from foretree.regressors.networks import Array
 
 
@@ -61,6 +63,8 @@ def advanced(
     outputs = {"advised": loops.advised, "next_memory": np.where(failed, memory, following)}
     if allowed is not None and isinstance(policy.core, PredictiveCore):
         outputs["q_values"] = policy.core.values(loops.memory)
+    elif allowed is not None and isinstance(policy.core, RememberingCore):
+        outputs["q_values"] = policy.core.control(loops.memory)[0]
     return outputs, failed[:, 0]
 
 
@@ -91,6 +95,13 @@ def _traced(core: Any, choose: Callable[[Array, Array], Array]) -> Any:
     """The core, with what is compiled exchanged for nodes of the graph."""
     if not isinstance(core, Recurrent):
         return SimpleNamespace(choose=choose)
+    if isinstance(core, RememberingCore):
+        given: Any = core.within
+        within: Any = SimpleNamespace(
+            choose=lambda features, _: continuous_choice(given, features),
+            q_values=lambda features: dueling_values(given, features),
+        )
+        return replace(core, within=within)
     assert isinstance(core, PredictiveCore)
     forest: Any = core.forecast.forest and GraphForest(core.forecast.forest)
     planner = replace(core.planner, model=_GraphModel(*core.planner.model))

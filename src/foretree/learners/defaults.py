@@ -154,7 +154,8 @@ def train(
     is None if there is none yet.
 
     Args:
-        env: A Gymnasium id or environment, with Discrete or Box actions.
+        env: A Gymnasium id or environment. Its actions are Discrete, MultiDiscrete, MultiBinary
+            or a Box.
         steps: Every step counts, those of the warm-up too.
         callback: Called after each round of learning with the steps so far and the policy that
             would be returned now. Training stops if it returns true.
@@ -175,14 +176,14 @@ def train_with_rows(env: str | Env, run: Run, **options: Any) -> tuple[Policy, T
     with opened(env) as made:
         if isinstance(declared_space(made.action_space), DiscreteActions):
             from foretree.learners.discrete.choices import Choices
-            from foretree.learners.discrete.online import DiscreteTrainer
+            from foretree.learners.discrete.competition import discrete_trainer
 
             _check_choices(Choices, run.choices)
-            return run(made, DiscreteTrainer, **options)
-        from foretree.learners.continuous.online import ContinuousTrainer
+            return run(made, discrete_trainer, **options)
+        from foretree.learners.continuous.online import NetworkTrainer
 
-        _check_choices(ContinuousTrainer, run.choices)
-        return run(made, ContinuousTrainer, **options)
+        _check_choices(NetworkTrainer, run.choices)
+        return run(made, NetworkTrainer, **options)
 
 
 def _check_choices(method: Callable[..., object], choices: dict[str, Any]) -> None:

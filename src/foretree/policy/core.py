@@ -19,6 +19,8 @@ KINDS = {
     "budgeted": "foretree.policy.budgeted:BudgetedCore",
     "networks": "foretree.policy.networks:NetworkCore",
     "predictive": "foretree.policy.predictive:PredictiveCore",
+    "dueling networks": "foretree.policy.networks:DuelingCore",
+    "remembering networks": "foretree.policy.remembering:RememberingCore",
 }
 
 

@@ -1,4 +1,4 @@
-"""A policy for continuous actions: an actor, checked by looking ahead with a model and a critic."""
+"""Policies made of networks: for continuous actions, an actor checked by a look-ahead."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -6,13 +6,14 @@ from typing import Any, Self
 import numpy as np
 
 from foretree.features.scaling import Scaler
-from foretree.planning.lookahead import Model, Scenarios, best, look_ahead, with_random
+from foretree.planning.lookahead import Array, Model, Scenarios, best, look_ahead, with_random
 from foretree.policy.agent import REWARD, Agent
 from foretree.policy.core import Core, Foresight, noting_endings
-from foretree.regressors.networks import Layer, Network
+from foretree.regressors.networks import Layer, Network, forward
 from foretree.support.errors import InputError
 
 MAX_HORIZON = 1_000
+TOO_FAR = "An observation is too far from the data for the networks to compute."
 _BLOCK = 512  # rows looked ahead from at once, which bounds the memory that a batch takes
 
 
@@ -43,7 +44,7 @@ class NetworkCore(Core):
                 candidates = with_random(actions, self.candidates)
                 actions = best(candidates, self._gains(states, candidates))
         if np.isnan(actions).any():
-            raise InputError("An observation is too far from the data for the networks to compute.")
+            raise InputError(TOO_FAR)
         return self._encoded(actions)
 
     def weigh(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -108,9 +109,7 @@ class NetworkCore(Core):
         arrays = {"candidates": self.candidates, **self.encoder._asdict()}
         optional = {"reach": self.reach, "value_bounds": self.value_bounds}
         arrays |= {name: array for name, array in optional.items() if array is not None}
-        for part, network in self.agent._asdict().items():
-            for depth, layer in enumerate(network):
-                arrays |= {f"{part}/{depth}/{k}": v for k, v in layer._asdict().items()}
+        arrays |= _layers(self.agent._asdict())
         settings = {"discount": float(self.discount), "margin": float(self.margin)}
         return {"horizon": int(self.horizon), **settings}, arrays
 
@@ -122,11 +121,7 @@ class NetworkCore(Core):
         n_features: int,
         n_actions: int,
     ) -> Self:
-        if not all(a.dtype.kind == "f" and np.isfinite(a).all() for a in arrays.values()):
-            raise ValueError("its networks hold something other than finite numbers")
-        shift, scale, candidates = arrays["shift"], arrays["scale"], arrays["candidates"]
-        if shift.shape != (n_features,) or scale.shape[:1] != shift.shape or scale.ndim > 2:
-            raise ValueError("its encoder does not match its observations")
+        encoder, candidates = _encoder(arrays, n_features), arrays["candidates"]
         if candidates.shape[1:] != (n_actions,) or (np.abs(candidates) > 1).any():
             raise ValueError("its candidates do not match its actions")
         horizon, discount = settings["horizon"], settings["discount"]
@@ -137,15 +132,56 @@ class NetworkCore(Core):
             raise ValueError("its margin or the bounds of its values are malformed")
         if reach is not None and reach.shape != (2, n_actions):
             raise ValueError("its reach does not match its actions")
-        size, members = scale.shape[-1], arrays["model/0/weights"].shape[:1]
+        size, members = encoder.scale.shape[-1], arrays["model/0/weights"].shape[:1]
         agent = Agent(
             _network(arrays, "actor", (), size, n_actions),
             _network(arrays, "critic", (), size, 1),
             _network(arrays, "model", members, size + n_actions, size - REWARD),
         )
-        return cls(
-            Scaler(shift, scale), agent, candidates, horizon, discount, margin, reach, bounds
-        )
+        return cls(encoder, agent, candidates, horizon, discount, margin, reach, bounds)
+
+
+@dataclass(frozen=True, eq=False)
+class DuelingCore(Core):
+    """For discrete actions: a state's value plus each action's advantage (Wang et al., 2016)."""
+
+    kind = "dueling networks"
+    encoder: Scaler
+    value: Network
+    advantages: Network
+    value_bounds: np.ndarray  #: the least and the most that a state can be worth
+
+    def q_values(self, features: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            values = self.of_states(self.encoder(features))
+        if np.isnan(values).any():
+            raise InputError(TOO_FAR)
+        return np.asarray(values)
+
+    def of_states(self, states: Array) -> Array:
+        """`q_values` of encoded states."""
+        advantages = forward(self.advantages, states).astype(float)
+        value = forward(self.value, states).astype(float).clip(*self.value_bounds)
+        return value + (advantages - advantages.max(axis=1, keepdims=True))
+
+    def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        networks = _layers({"value": self.value, "advantages": self.advantages})
+        return {}, {"value_bounds": self.value_bounds, **self.encoder._asdict(), **networks}
+
+    @classmethod
+    def from_parts(
+        cls,
+        settings: dict[str, Any],
+        arrays: dict[str, np.ndarray],
+        n_features: int,
+        n_actions: int,
+    ) -> Self:
+        encoder = _encoder(arrays, n_features)
+        if (bounds := arrays["value_bounds"]).shape != (2,):
+            raise ValueError("the bounds of its values are malformed")
+        size = encoder.scale.shape[-1]
+        value = _network(arrays, "value", (), size, 1)
+        return cls(encoder, value, _network(arrays, "advantages", (), size, n_actions), bounds)
 
 
 def within_reach(actions: np.ndarray, reach: np.ndarray) -> np.ndarray:
@@ -155,6 +191,25 @@ def within_reach(actions: np.ndarray, reach: np.ndarray) -> np.ndarray:
 
 def _blocks(rows: np.ndarray) -> list[np.ndarray]:
     return [rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK)]
+
+
+def _layers(networks: dict[str, Network]) -> dict[str, np.ndarray]:
+    return {
+        f"{part}/{depth}/{name}": array
+        for part, network in networks.items()
+        for depth, layer in enumerate(network)
+        for name, array in layer._asdict().items()
+    }
+
+
+def _encoder(arrays: dict[str, np.ndarray], n_features: int) -> Scaler:
+    """The stored encoder, once all of `arrays` are found to be finite."""
+    if not all(a.dtype.kind == "f" and np.isfinite(a).all() for a in arrays.values()):
+        raise ValueError("its networks hold something other than finite numbers")
+    shift, scale = arrays["shift"], arrays["scale"]
+    if shift.shape != (n_features,) or scale.shape[:1] != shift.shape or scale.ndim > 2:
+        raise ValueError("its encoder does not match its observations")
+    return Scaler(shift, scale)
 
 
 def _network(

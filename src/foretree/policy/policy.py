@@ -10,6 +10,7 @@ import numpy as np
 
 from foretree.data.actions import (
     ActionSpace,
+    ArrayActions,
     DiscreteActions,
     JointActions,
     space_from_json,
@@ -114,6 +115,8 @@ class Policy:
                 raise InputError(f"Row {codes.argmin()}: {problem}")
             if single:
                 return space.label(codes[0])
+            if isinstance(space, ArrayActions) and failed is None:
+                return space.arrays(codes)
             if isinstance(space, JointActions):
                 named = space.by_column(codes).items()
                 return {n: x if failed is None else with_blanks(x, failed) for n, x in named}

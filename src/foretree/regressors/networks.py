@@ -43,11 +43,16 @@ def new_network(
 
 def forward(network: Network, inputs: Array) -> Array:
     """Rows (rows, inputs) to (rows, outputs); for an ensemble, to (members, rows, outputs)."""
+    return last_hidden(network, inputs) @ network[-1].weights + network[-1].biases
+
+
+def last_hidden(network: Network, inputs: Array) -> Array:
+    """What the last layer of `forward` is given."""
     tanh = inputs.__array_namespace__().tanh
     for weights, biases in network[:-1]:
         inputs = inputs @ weights + biases
         inputs = inputs + inputs * tanh(inputs)  # SiLU of twice the input, in three operations
-    return inputs @ network[-1].weights + network[-1].biases
+    return inputs
 
 
 def rescaled(network: Network, scale: Any, shift: Any = 0.0) -> Network:

@@ -1,1 +1,1 @@
-"""Anticipative reinforcement learning (Maire): control with continuous actions."""
+"""Anticipative reinforcement learning (Maire): an actor, critics and a model."""

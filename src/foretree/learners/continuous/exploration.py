@@ -1,44 +1,38 @@
-"""Exploring in training: noise on the actions, and a reward for reaching new states."""
+"""Exploring in training: how much noise an action gets, and which states are rare."""
 
 import numpy as np
 
-LONGEST_PUSH = 10  #: steps
+from foretree.learners.continuous.actors import Distribution
+
+LONGEST_SPELL = 50  #: steps with one strength of noise
+#: The mean steps for which one draw of the noise is held.
+_HOLDS = (1, 1, 2, 6)
+_STRENGTHS = -0.4, 1.8  # drawn evenly, and no less than 0
 _NEIGHBOURS, _MOST_LANDMARKS = 10, 1024
 
 
 class Noise:
-    """Pushes of random direction, size and length. Each scale gets tried, so none needs tuning.
+    """An actor's own noise, in spells of random strength and persistence, so none needs tuning.
 
-    A push is held for some steps, so that its effects add up where one step changes little.
+    Held noise adds up where one step changes little. Spells without any show where the policy
+    would get stuck once it is delivered.
     """
 
-    def __init__(self, rng: np.random.Generator, size: int) -> None:
-        self._rng, self._left = rng, 0
-        self._push, self._strength = np.zeros(size), 0.0
+    def __init__(self, rng: np.random.Generator, distribution: Distribution) -> None:
+        self._rng, self._distribution = rng, distribution
+        self._left, self._strength, self._hold = 0, 0.0, 1
+        self._draw = distribution.noise(rng, ())
 
-    def added_to(self, action: np.ndarray, new_episode: bool) -> np.ndarray:
-        """`action` with the next step's noise, in [-1, 1]."""
-        rng, size = self._rng, len(self._push)
-        if new_episode or not self._left:
-            self._left = int(LONGEST_PUSH ** rng.random())
-            self._push, self._strength = rng.uniform(-1, 1, size), rng.random() ** 2
+    def __call__(self) -> np.ndarray:
+        """The next step's noise."""
+        rng = self._rng
+        if not self._left:
+            self._left, self._hold = int(LONGEST_SPELL ** rng.random()), rng.choice(_HOLDS)
+            self._strength = max(rng.uniform(*_STRENGTHS), 0.0)
         self._left -= 1
-        # Jitter lets the model tell an action's effect from that of the state it has led to.
-        noise = self._strength * (self._push + rng.normal(0, 0.5, size))
-        return np.asarray((action + noise).clip(-1, 1))
-
-
-def rank_scores(states: np.ndarray) -> np.ndarray:
-    """Each number as the log-odds of its rank in its column, which makes both tails equally long.
-
-    Without this, a number that can grow without limit would be the only novelty worth seeking.
-    """
-    ranks = [
-        np.searchsorted(ordered, column, "left") + np.searchsorted(ordered, column, "right")
-        for ordered, column in zip(np.sort(states.T), states.T, strict=True)
-    ]
-    shares = np.column_stack(ranks) / (2 * len(states))
-    return np.asarray(np.log(shares / (1 - shares)))
+        if rng.random() < 1 / self._hold:
+            self._draw = self._distribution.noise(rng, ())
+        return self._strength * self._draw
 
 
 def novelty(states: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from foretree.regressors.networks import Network, forward
 Tree = TypeVar("Tree")
 
 
-class Steps(NamedTuple):
+class ModelBatch(NamedTuple):
     """Transitions as a model learns them. Leading axes are (rows,) or (members, rows)."""
 
     states: Array
@@ -31,12 +31,17 @@ def weighted_mean(values: Array, weights: Array) -> Array:
     return (values * weights).sum(axis=-2) / jnp.maximum(weights.sum(axis=-2), 1e-6)
 
 
-def model_errors(model: Network, steps: Steps, weights: Array) -> Array:
+def model_errors(model: Network, steps: ModelBatch, weights: Array) -> Array:
     """Each member's mean loss on each output (members, outputs), over the rows with weight.
 
     It is the squared error, except for the ending, where it is the cross-entropy.
     """
     outputs = forward(model, jnp.concat([steps.states, steps.actions], axis=-1))
+    return output_errors(outputs, steps, weights)
+
+
+def output_errors(outputs: Array, steps: ModelBatch, weights: Array) -> Array:
+    """`model_errors`, from the model's outputs."""
     ended = steps.terminated.astype(bool)
     changes = jnp.where(ended[..., None], 0, steps.changes)
     going_on = jnp.concat([changes, steps.rewards[..., None]], axis=-1)
@@ -53,19 +58,30 @@ def model_errors(model: Network, steps: Steps, weights: Array) -> Array:
     )
 
 
+def adam(rate: Array = 1.0, decay: float = 0.0) -> optax.GradientTransformation:
+    """AdamW. On one flat vector, it compiles to few kernels."""
+    return optax.flatten(optax.adamw(rate, b2=0.99, weight_decay=decay))
+
+
+def new_moments(parameters: Any) -> Any:
+    """Adam's zeros, made by NumPy: JAX would compile a kernel for each shape."""
+    shapes = jax.eval_shape(adam().init, parameters)
+    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+
+
 def descend(
-    optimizer: optax.GradientTransformation, parameters: Tree, memory: Any, gradients: Tree
+    optimizer: optax.GradientTransformation, parameters: Tree, moments: Any, gradients: Tree
 ) -> tuple[Tree, Any]:
-    """One update: the new parameters, and the optimizer's new memory."""
-    updates, memory = optimizer.update(gradients, memory, parameters)
-    return optax.apply_updates(parameters, updates), memory
+    """One update: the new parameters, and the optimizer's new moments."""
+    updates, moments = optimizer.update(gradients, moments, parameters)
+    return optax.apply_updates(parameters, updates), moments
 
 
 def minimize(
     loss: Callable[[Tree, Any], Array],
     optimizer: optax.GradientTransformation,
     parameters: Tree,
-    memory: Any,
+    moments: Any,
     batches: Any,
 ) -> tuple[Tree, Any]:
     """One update on `loss(parameters, batch)` for each batch along the first axis of `batches`.
@@ -76,7 +92,7 @@ def minimize(
     def update(carry: tuple[Tree, Any], batch: Any) -> tuple[tuple[Tree, Any], None]:
         return descend(optimizer, *carry, jax.grad(loss)(carry[0], batch)), None
 
-    return jax.lax.scan(update, (parameters, memory), batches)[0]
+    return jax.lax.scan(update, (parameters, moments), batches)[0]
 
 
 def to_numpy(tree: Tree) -> Tree:
@@ -87,3 +103,11 @@ def to_numpy(tree: Tree) -> Tree:
 def is_finite(tree: Any) -> bool:
     """Whether every number in a network or record is finite."""
     return all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(tree))
+
+
+def clipped(values: Array, bounds: Array) -> Array:
+    """Values within `bounds`, with the slope of the unclipped: a plateau would teach nothing."""
+    within = values.clip(*bounds)
+    if isinstance(values, np.ndarray):
+        return within
+    return jax.lax.stop_gradient(within) + (values - jax.lax.stop_gradient(values))

@@ -1,4 +1,4 @@
-"""`train` for continuous actions: act for a while, learn from everything so far, and repeat."""
+"""`train` with networks: act for a while, learn from everything so far, and repeat."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,30 +8,38 @@ from typing import Any
 
 import numpy as np
 
+from foretree.data.actions import DiscreteActions
 from foretree.data.transitions import Transitions
-from foretree.learners.continuous import trust
 from foretree.learners.continuous.exploration import Noise
-from foretree.learners.continuous.learner import Learner, check_choices
-from foretree.learners.continuous.retention import Keeper
+from foretree.learners.continuous.learner import Learner, check_choices, distribution_of
+from foretree.learners.retention import EARLY_STEPS, BestSoFar, joined, part
+from foretree.models.selection import NO_MEMORY, Span
 from foretree.planning.bellman import check_discount
-from foretree.policy.files import under
+from foretree.planning.lookahead import Actor, look_ahead
+from foretree.policy.networks import NetworkCore
 from foretree.policy.policy import Policy
+from foretree.policy.remembering import Past, RememberingCore, recalled
+from foretree.regressors.networks import forward
 from foretree.runs.checkpoint import State
 from foretree.runs.loop import Setting
 
 METHOD = "anticipative RL with replay"
-#: In each round of the first `EARLY_STEPS` steps. Later rounds are longer, and get twice as many.
-MODEL_BURSTS, CONTROL_BURSTS = 12, 6
-EARLY_STEPS = 1_000
-_EARLY_ROUND = 50
+#: The steps of a round. At first, each few steps change the picture.
+EARLY_ROUND, ROUND = 50, 125
+#: Rounds grow by `ROUND` after each so many steps, which keeps long runs affordable.
+_GROWTH_STEPS = 20_000
+#: In a round. Later ones give the actor and critics `CONTROL_WORK` over the width instead.
+MODEL_BURSTS, CONTROL_BURSTS, CONTROL_WORK = 12, 6, 12 * 128
 _MOST_ROUNDS = 30  # made up for at once, by a learner that starts with many rows
+_EXPLORED_SHARE = 0.1  # of an episode's steps, beyond which its return says little of the actor
+_JUDGED_STARTS, _JUDGED_STEPS = 16, 200  # in the model, when a rival is compared
 _AIMLESS = (
-    "No episode has terminated and the reward has not depended on the state, so training was "
-    "still seeking new states. If there is a goal, it has not been found: train for more steps."
+    "No state has been found to be better than another, so training was still seeking new "
+    "states. If there is a goal, it has not been found: train for more steps."
 )
 
 
-class ContinuousTrainer:
+class NetworkTrainer:
     """The `Trainer` of `foretree.train`. The choices are those of `fit_continuous`."""
 
     def __init__(
@@ -43,97 +51,167 @@ class ContinuousTrainer:
     ) -> None:
         check_choices(horizon, candidates, width)
         self._setting, self._experience = setting, setting.experience
-        self._noise = Noise(setting.rng, len(setting.experience.action_space))
+        self._distribution = distribution_of(setting.experience.action_space)
+        self._noise = Noise(setting.rng, self._distribution)
         choices: dict[str, Any] = {"horizon": horizon, "candidates": candidates, "width": width}
         self._new: Callable[..., Learner] = partial(
             Learner, discount=setting.discount, seed=setting.seed, **choices
         )
-        #: The "learner", and a "scout" that seeks new states while rewards give nothing to aim for.
-        self._learners: dict[str, Learner] = {}
-        self._guide: Policy | None = None  # takes the steps
-        self._keeper, self._aimless = Keeper(), False
-        self._round_start = len(setting.experience)
+        self._learner: Learner | None = None
+        self._newest: Policy | None = None
+        self.best = BestSoFar()
+        self._curious = False  # whether the explorer has its turns in this round
+        self._past: Past | None = None
+        self._episodes = 0  # that this trainer has begun
+        self._explored = 0  # of the episode's steps
+        self._returns: list[float] = []  # of the round's episodes that the actor has led
 
     def round_length(self, steps_so_far: int) -> int:
-        """At first, each few steps change the picture."""
-        return _EARLY_ROUND if steps_so_far < EARLY_STEPS else 250 * (1 + steps_so_far // 20_000)
+        if steps_so_far < EARLY_STEPS:
+            return EARLY_ROUND
+        return ROUND * (1 + steps_so_far // _GROWTH_STEPS)
 
     def step(self) -> None:
-        experience, guide = self._experience, self._guide
-        action = np.zeros(len(experience.action_space))
-        # A scout can keep missing a goal that is straight ahead, so it takes turns.
-        if guide is not None and not (self._aimless and len(experience.curve) % 2 == 1):
-            action = guide.core.choose(guide.schema.features(experience.stacked), None)[0]
-        action = self._noise.added_to(action, experience.episode_steps == 0)
-        experience.step(experience.action_space.decode(action)[0])
+        experience, noise = self._experience, self._noise()
+        if not experience.episode_steps:
+            self._episodes += 1
+        # An explorer can keep missing a goal that is straight ahead, so it takes turns.
+        exploring = self._curious and self._episodes % 2 == 1
+        if self._learner is None:
+            outputs = np.zeros(self._distribution.outputs, np.float32)
+            noise = self._distribution.noise(self._setting.rng, ())
+            action = self._distribution.sample(outputs, noise)[0]
+        else:
+            action = self._learner.act(self._features(self._learner), noise, exploring)
+        space, steps = experience.action_space, experience.episode_steps + 1
+        self._explored += exploring
+        if isinstance(space, DiscreteActions):
+            is_over = experience.step(space.label(int(action.argmax())))
+        else:
+            is_over = experience.step(space.decode(action)[0])
+        if is_over:
+            if self._explored <= _EXPLORED_SHARE * steps:
+                self._returns.append(experience.curve[-1][1])
+            self._explored = 0
 
     def learn(self, data: Transitions) -> None:
-        learner, done = self._study("learner", data), self._round_start
-        self._aimless = trust.ignores_state(learner.agent, learner.replay, self._setting.rng)
-        # Early on, learning is too fast to wait a round for a policy's real episodes.
-        returns = [total for end, total in self._experience.curve if end > done >= EARLY_STEPS]
-        self._keeper.offer(self._newest(), learner, returns)
-        self._round_start = len(self._experience)
+        if self._newest is not None:
+            self.best = self.best.after(self._newest, len(self._experience), self._returns)
+        self._returns, learner = [], self._learner
+        if learner is None:
+            learner = self._caught_up(data, NO_MEMORY)
+        else:
+            known = len(learner.replay)
+            if len(data) > known:
+                learner.show(data)
+            bursts = CONTROL_WORK // max(learner.width, 64) if len(data) > EARLY_STEPS else 0
+            _study(learner, MODEL_BURSTS, max(bursts, CONTROL_BURSTS))
+            has_doubled = len(data).bit_length() > known.bit_length()
+            if has_doubled and (span := learner.needed_span(data)) != learner.span:
+                learner, self._past = self._caught_up(data, span), None
+        self._learner, self._newest = learner, self._current(learner)
 
     def prepare(self, data: Transitions) -> None:
-        self._guide = self._study("scout", data).policy(METHOD) if self._aimless else self._newest()
+        """The less the state explains of the scores, the more often the explorer leads."""
+        assert self._learner is not None
+        self._curious = self._setting.rng.random() < self._learner.unexplained
+        if self._curious:
+            self._learner.learn_exploring(CONTROL_BURSTS)
 
     def policy(self) -> Policy | None:
-        if (kept := self._keeper.policy) is None:
-            return None
+        if not self.best.is_ahead or (kept := self.best.policy) is None:
+            return self._newest
         learned = kept.settings["transitions"] - self._setting.logged
-        if learned >= len(self._experience):
-            return kept
         note = (
             f"This is the policy learned from the first {learned:,} of "
-            f"{len(self._experience):,} steps; no later one was shown to be as good."
+            f"{len(self._experience):,} steps; later ones earned less."
         )
         return replace(kept, notes=(*kept.notes, note))
 
     def state(self) -> State:
-        assert self._keeper.policy is not None
-        header: dict[str, Any] = {
-            "aimless": self._aimless,
-            "notes": self._keeper.policy.notes,
-            "returns": self._keeper.returns,
-            "learners": {},
-        }
-        arrays: dict[str, np.ndarray] = {}
-        for name, learner in self._learners.items():
-            header["learners"][name], parts = learner.to_parts()
-            arrays |= {f"{name}/{part}": array for part, array in parts.items()}
-        return header, arrays
+        assert self._learner is not None
+        return joined(learner=self._learner.to_parts(), best=self.best.to_parts())
 
     def restore(self, policy: Policy, state: State, data: Transitions) -> None:
-        header, arrays = state
-        for name, settings in header["learners"].items():
-            rows = data[: settings["rows"]]
-            self._learners[name] = self._new(rows, curious=name == "scout")
-            self._learners[name].restore(settings, under(name, arrays), rows)
-        self._aimless, self._round_start = header["aimless"], len(data) - self._setting.logged
-        kept = replace(policy, notes=tuple(header["notes"]))
-        self._keeper = Keeper(kept, header["returns"], self._newest())
+        header = state[0]
+        if "learner" not in header:  # format 1 had no Q networks; its policy has all the others
+            assert isinstance(policy.core, NetworkCore)
+            self._learner = self._new(data, width=policy.settings["width"])
+            self._learner.start_from(policy.core)
+            self._newest = replace(policy, notes=tuple(header["notes"]))
+            return
+        width, span = header["learner"]["settings"]["width"], Span(*header["learner"]["span"])
+        self._learner = self._new(data, width=width, span=span)
+        self._learner.restore(*part(state, "learner"), data)
+        self._newest = self._current(self._learner)
+        self.best = BestSoFar.from_parts(part(state, "best"), policy)
 
     def finish(self, data: Transitions) -> None:
         may_end = bool(data.terminated.any()) or not self._experience.curve
         check_discount(self._setting.discount, may_end)
 
-    def _newest(self) -> Policy:
-        return self._learners["learner"].policy(METHOD, (_AIMLESS,) if self._aimless else ())
+    def gain_over(self, rival: Policy, data: Transitions) -> float:
+        """What the networks gain over a discrete policy in the model, from where episodes began."""
+        learner = self._learner
+        assert learner is not None
+        agent, replay, count = learner.agent, learner.replay, learner.schema.n_features
+        if replay.encoder.scale.ndim > 1 or rival.schema.n_features != count:
+            return 0.0  # the model's states cannot be shown to the rival
+        starts = replay.states[np.unique(data.episodes, return_index=True)[1][-_JUDGED_STARTS:]]
+        one_hot, bounds = np.eye(len(data.action_space), dtype=np.float32), replay.state_bounds
+        rewards = replay.rewards.min(), replay.rewards.max()
 
-    def _study(self, name: str, data: Transitions) -> Learner:
-        """One round of learning from all the data so far."""
-        effort = 1 if len(data) <= EARLY_STEPS else 2
-        if name not in self._learners:
-            self._learners[name] = self._new(data, curious=name == "scout")
-            if name == "learner":
-                effort = int(np.clip(len(data) // _EARLY_ROUND, 1, _MOST_ROUNDS))
-        learner = self._learners[name]
-        if len(data) > len(learner.replay):
-            learner.show(data)
-        for _ in chain(
-            learner.learn_model(effort * MODEL_BURSTS),
-            learner.learn_control(effort * CONTROL_BURSTS),
-        ):
-            pass
+        def model(states: np.ndarray, actions: np.ndarray) -> tuple[Any, Any, Any]:
+            following, reward, ending = agent.predict(states, actions)
+            return following.clip(*bounds), reward.clip(*rewards), ending
+
+        def own(states: np.ndarray) -> np.ndarray:
+            return one_hot[forward(agent.actor, states).argmax(axis=-1)]
+
+        def other(states: np.ndarray) -> np.ndarray:
+            features = replay.encoder.unscaled(states[:, 0])[:, :count]
+            return one_hot[rival.core.choose(features, None)][:, None]
+
+        def score(actor: Actor) -> float:
+            scenarios = look_ahead(
+                starts,
+                actor(starts[:, None]),
+                actor=actor,
+                critic=lambda states: np.zeros(states.shape[:-1]),
+                model=model,
+                horizon=min(_JUDGED_STEPS, round(3 / (1 - learner.discount))),
+                discount=learner.discount,
+            )
+            return float(scenarios.scores.mean())
+
+        return score(own) - score(other)
+
+    def _caught_up(self, data: Transitions, span: Span) -> Learner:
+        """A new learner, after the rounds that these rows would have had."""
+        learner = self._new(data, span=span)
+        rounds = int(np.clip(len(data) // EARLY_ROUND, 1, _MOST_ROUNDS))
+        _study(learner, rounds * MODEL_BURSTS, rounds * CONTROL_BURSTS)
         return learner
+
+    def _features(self, learner: Learner) -> np.ndarray:
+        """Of the current observation, with the episode's past if the learner has a memory."""
+        experience, space = self._experience, self._experience.action_space
+        features = learner.schema.features(experience.stacked)
+        assert self._newest is not None
+        if not isinstance(core := self._newest.core, RememberingCore):
+            return features
+        if self._past is None or not experience.episode_steps:
+            self._past = core.fresh(features)
+        else:
+            previous = space.encode(experience.steps[-1].action[None]).reshape(1, -1)
+            self._past = core.remember(self._past, features, previous)
+        return np.asarray(recalled(core.memory, self._past.entries))
+
+    def _current(self, learner: Learner) -> Policy:
+        aimless = learner.unexplained > 0.5 and not learner.replay.ended.any()
+        return learner.policy(METHOD, (_AIMLESS,) if aimless else ())
+
+
+def _study(learner: Learner, model_bursts: int, control_bursts: int) -> None:
+    for _ in chain(learner.learn_model(model_bursts), learner.learn_control(control_bursts)):
+        pass

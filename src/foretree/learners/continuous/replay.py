@@ -1,15 +1,15 @@
 """Stored transitions in the networks' units, and batches of fixed shapes drawn from them."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
+from foretree.features.memory import Memory
 from foretree.features.scaling import Scaler
 from foretree.learners.continuous.encoding import encoded, fit_encoder, pixel_mask
-from foretree.learners.continuous.exploration import novelty, rank_scores
-from foretree.learners.continuous.fitting import Steps
+from foretree.learners.continuous.exploration import novelty
+from foretree.learners.continuous.fitting import ModelBatch
+from foretree.learners.continuous.hidden_state import with_memory
 from foretree.policy.agent import FINAL_REWARD, REWARD
 from foretree.regressors.networks import Network, rescaled
 
@@ -24,7 +24,7 @@ class Replay:
     Args:
         actions: The data's actions as the agent sees them.
         previous: The last encoder, which the new one stays close to.
-        curious: Whether to replace the rewards by the novelty of the states reached.
+        memory: What states hold of the past, if anything.
     """
 
     def __init__(
@@ -33,17 +33,15 @@ class Replay:
         schema: Schema,
         actions: np.ndarray,
         previous: Scaler | None,
-        curious: bool = False,
+        memory: Memory | None = None,
     ) -> None:
         ended = data.terminated
-        self.features = schema.features(data.observations)
-        self.encoder = fit_encoder(self.features, pixel_mask(schema), previous)
-        self.states = encoded(self.encoder, self.features)
-        self.next_states = self.states.copy()  # what follows an ending may be padding
-        following = schema.features(data.next_observations[~ended])
-        self.next_states[~ended] = encoded(self.encoder, following)
+        now, later = features_of(data, schema, actions, memory)
+        pixels = pixel_mask(schema) if memory is None else np.zeros(now.shape[1], bool)
+        self.encoder = fit_encoder(now, pixels, previous)
+        self.states, self.next_states = encoded(self.encoder, now), encoded(self.encoder, later)
         self.actions, self.ended = actions.astype(np.float32), ended
-        self.rewards = novelty(rank_scores(self.next_states)) if curious else data.rewards
+        self.rewards = data.rewards
         continued = np.isclose(self.next_states[:-1], self.states[1:], atol=1e-5).all(axis=1)
         #: Whether the next row carries on from this one.
         self.linked = np.append(continued & ~(ended | data.truncated)[:-1], False)
@@ -65,7 +63,7 @@ class Replay:
         changes = (outcomes[:, :-1] - self._shift[:REWARD]) / unit[:REWARD]
         output = np.where(ended, FINAL_REWARD, REWARD)
         rewards = (self.rewards - self._shift[output]) / unit[output]
-        self._steps = Steps(
+        self._steps = ModelBatch(
             self.states, self.actions, changes.astype(np.float32), rewards.astype(np.float32), ended
         )
 
@@ -74,25 +72,32 @@ class Replay:
 
     def in_units(self, model: Network) -> Network:
         """A model that learned from `batches`, with its outputs in the data's units."""
-        return rescaled(model, self._scale.astype(np.float32), self._shift.astype(np.float32))
+        return rescaled(model, *self.units)
 
-    def translation(self, older: Scaler) -> Callable[[np.ndarray], np.ndarray]:
-        """The affine map from these states to those of an older encoder."""
-        rows = slice(None, None, 1 + len(self) // 1024)
-        design = np.column_stack([self.states[rows], np.ones_like(self.states[rows, 0])])
-        solution = np.linalg.lstsq(design, older(self.features[rows]), rcond=1e-5)[0]
-        return lambda states: states @ solution[:-1] + solution[-1]
+    @property
+    def units(self) -> np.ndarray:
+        """(2, outputs): the scale and the shift from a model's outputs to the data's units."""
+        return np.array([self._scale, self._shift], np.float32)
 
-    def batches(self, rng: np.random.Generator, rows: np.ndarray, shape: tuple[int, ...]) -> Steps:
+    @property
+    def state_bounds(self) -> np.ndarray:
+        """(2, state). A little room beyond the data lets an actor aim just out of reach."""
+        low = np.minimum(self.states.min(axis=0), self.next_states.min(axis=0))
+        high = np.maximum(self.states.max(axis=0), self.next_states.max(axis=0))
+        return np.array([low - (high - low) / 10, high + (high - low) / 10])
+
+    def batches(
+        self, rng: np.random.Generator, rows: np.ndarray, shape: tuple[int, ...]
+    ) -> ModelBatch:
         """Random ones of `rows` for a model to learn from, with rare endings oversampled."""
         endings, others = rows[self.ended[rows]], rows[~self.ended[rows]]
         count = round(shape[-1] * self._ending_share) if len(endings) else 0
         counts = (count, shape[-1] - count) if len(others) else (shape[-1], 0)
         parts = zip((endings, others), counts, strict=True)
         chosen = np.concat([rng.choice(part, (*shape[:-1], n)) for part, n in parts if n], axis=-1)
-        return Steps(*(column[chosen] for column in self._steps))
+        return ModelBatch(*(column[chosen] for column in self._steps))
 
-    def scattered(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    def recombined(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         """Rare stored states, with some of their numbers taken from other states.
 
         Good control makes the data narrow. These keep the way back from elsewhere in practice.
@@ -118,6 +123,24 @@ class Replay:
             total = total + more * weight * self.rewards[rows]
             weight = np.where(more, weight * discount, weight)
         return total, weight * ~self.ended[rows], self.next_states[rows]
+
+
+def features_of(
+    data: Transitions,
+    schema: Schema,
+    actions: np.ndarray,
+    memory: Memory | None = None,
+    start: int = 0,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The features before and after each row from `start`. An ending's padding is not read."""
+    rows = slice(start if memory is None else 0, None)
+    now, going = schema.features(data.observations[rows]), ~data.terminated[rows]
+    later = now.copy()
+    later[going] = schema.features(data.next_observations[rows][going])
+    if memory is None:
+        return now, later
+    now, later = with_memory(memory, data, now, later, actions)
+    return now[start:], later[start:]
 
 
 def _log_odds(chance: float) -> float:

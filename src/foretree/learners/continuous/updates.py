@@ -1,114 +1,165 @@
-"""The compiled updates of the default agent. Every shape is fixed, so each compiles once."""
+"""The compiled update of the actor and its critics.
+
+An action's worth has two estimates. A pair of Q networks learns one from real steps, as in soft
+actor-critic (Haarnoja et al., 2018). The other looks ahead through the noisy model, and is
+differentiated through it (stochastic value gradients; Heess et al., 2015). With `trust` as lambda,
+their lambda-return is the score that the actor climbs and the value network learns.
+"""
 
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
+from jax.lax import stop_gradient
 
-from foretree.learners.continuous.fitting import Steps, descend, minimize, model_errors
-from foretree.planning.lookahead import Array, Step, look_ahead
-from foretree.policy.agent import ENDING, REWARD, Agent
+from foretree.learners.continuous.actors import Distribution
+from foretree.learners.continuous.ensemble import LearnedEnvironment
+from foretree.learners.continuous.fitting import adam, clipped, descend
+from foretree.planning.lookahead import Array, scenario_score
 from foretree.regressors.networks import Network, forward, rescaled
 from foretree.support.jitted import jit
 
-#: Beyond this size before its tanh, an action is pulled back, or its gradient would vanish.
-SATURATION = 2.0
-#: Where each member's scenarios start: at the ends of earlier ones, near the data, and in it.
-IMAGINED, SCATTERED, STORED = slice(0, 10), slice(10, 18), slice(18, 32)
+#: The learning rate is this over the networks' width (Yang et al., 2022).
+RATE_TIMES_WIDTH, WEIGHT_DECAY = 0.15, 0.03
+TEMPERATURE_RATE, LOG_TEMPERATURES = 0.02, (-8.0, 1.0)
+#: The share of the way that the target network moves in an update: on real steps, which can make
+#: it chase its own errors, and on whole look-aheads, which leave it little say.
+TARGET_RATES = 0.1, 0.5
+LONGEST_HORIZON = 8  #: unless the user sets another
+#: The deviations between the two Q networks that an action's value loses.
+PESSIMISM = 0.25
+#: One look-ahead in so many starts where an earlier one ended, so values are learned there too.
+CONTINUED = 3
 
 
-def optimizer(pace: Array = 1.0, decay: float = 0.0) -> optax.GradientTransformation:
-    """Adam at `pace` times its full rate. On one flat vector, it compiles to few kernels."""
-    return optax.flatten(optax.adamw(3e-3 * pace, b2=0.99, weight_decay=decay))
+class ActorCritic(NamedTuple):
+    """The actor and critics as they learn. A value is `shift + scale *` a critic's output."""
+
+    actor: Network
+    value: Network
+    q_pair: Network
+    target: Network  #: a moving average of `value`
+    moments: Any  #: the optimizer's
+    log_temperature: Array  #: what entropy is worth to the actor, in units of `scale`
+    shift: Array
+    scale: Array
+    error: Array  #: the value network's latest root mean square error, in the rewards' units
+
+    def target_values(self, states: Array) -> Array:
+        return self.shift + self.scale * _applied(self.target, states)[..., 0]
 
 
-@jit
-def model_losses(model: Network, steps: Steps) -> Array:
-    """Each member's loss. Roots keep a noisy output from drowning those that can be exact."""
-    errors = model_errors(model, steps, jnp.ones_like(steps.rewards))
-    roots = jnp.sqrt(errors[:, :ENDING] + 1e-4)
-    # The reward is one output among many, but its errors go straight into every score.
-    return roots.sum(axis=1) + 0.3 * steps.states.shape[-1] * roots[:, REWARD] + errors[:, ENDING]
+class Objective(NamedTuple):
+    """How a score is made."""
 
-
-@jit
-def improve_model(model: Network, memory: Any, batches: Steps, pace: Array) -> tuple[Network, Any]:
-    """One update for each of `batches` (updates, members, rows)."""
-
-    def loss(model: Network, steps: Steps) -> Array:
-        return model_losses(model, steps).sum()
-
-    return minimize(loss, optimizer(pace, decay=0.03), model, memory, batches)
-
-
-class World(NamedTuple):
-    """What the actor and critic learn in: the model, and how far to believe it."""
-
-    model: Network  #: in the data's units
-    state_bounds: Array  #: (2, state)
-    reward_bounds: Array
-    value_bounds: Array
     discount: Array
-    horizon: Array
+    value_bounds: Array
+    trust: Array  #: the weight of each further step of the look-ahead, against the critic's word
     caution: Array  #: the score lost for each unit of deviation among the members' scores
-    actual_share: Array  #: the weight of actual returns in the critic's target
-
-    def predict(self, agent: Agent, states: Array, actions: Array) -> tuple[Array, Array, Array]:
-        """Each member's step, kept within what the data has shown to be possible."""
-        following, reward, ending = agent.predict_each(states, actions)
-        return following.clip(*self.state_bounds), _clipped(reward, self.reward_bounds), ending
+    entropy: Array  #: that the temperature steers the actor to
 
 
-class Starts(NamedTuple):
-    """Stored states to look ahead from (updates, members, rows), and what really followed."""
+class RealSteps(NamedTuple):
+    """Stored rows, and what followed: `Replay.returns`."""
 
     states: Array
-    noise: Array  #: on the first action; from -0.5 to 0.5, which keeps it within bounds
+    actions: Array
     returns: Array
     discounts: Array
     last_states: Array
 
 
-class Control(NamedTuple):
-    """The actor and critic as they learn. A value is `shift + scale *` the critic's output."""
+class Batch(NamedTuple):
+    """What one update learns from."""
 
-    actor: Network
-    critic: Network
-    memory: Any  #: the optimizer's
-    shift: Array
-    scale: Array
-    imagined: Array  #: (members, rows, state): where earlier scenarios ended
-    error: Array  #: the critic's latest root mean square error, in the rewards' units
+    starts: Array  #: (members, rows, state)
+    action_noise: Array  #: (horizon, members, rows, action)
+    state_noise: Array  #: (horizon, members, rows, state)
+    steps: RealSteps | None  #: for the Q networks; without them, the look-ahead alone counts
+    runs: RealSteps | None  #: for the value network, whose loss on them has the weight below
+    run_weight: Array
 
 
-@partial(jit, static_argnames="longest")
+def q_values(pair: Network, states: Array, actions: Array) -> Array:
+    """(2, ...) from networks with layer normalisation, which bounds them far from the data.
+
+    Networks with an output for each one-hot action see only the states.
+    """
+    xp, one_hot = states.__array_namespace__(), pair[0].weights.shape[-2] == states.shape[-1]
+    hidden = states if one_hot else xp.concat([states, actions], axis=-1)
+    hidden = hidden.reshape(-1, hidden.shape[-1])
+    for weights, biases in pair[:-1]:
+        # Centring the weights does for less work what centring their outputs would.
+        hidden = hidden @ (weights - weights.mean(axis=-1, keepdims=True)) + biases
+        hidden = xp.maximum(hidden, 0) / xp.sqrt((hidden**2).mean(axis=-1, keepdims=True) + 1e-6)
+    outputs = (hidden @ pair[-1].weights + pair[-1].biases).reshape(2, *states.shape[:-1], -1)
+    return (outputs * actions).sum(axis=-1) if one_hot else outputs[..., 0]
+
+
+def lambda_return(rewards: Array, discounts: Array, values: Array, trust: Array) -> Array:
+    """After each step (last axis), go on with chance `trust`, or else take the value reached."""
+    stopped = rewards + (1 - trust) * discounts * values
+    return scenario_score(stopped, trust * discounts, values[..., -1])
+
+
+@partial(jit, static_argnames=("distribution", "curious"))
 def improve_control(
-    control: Control, world: World, batches: Starts, pace: Array, longest: int
-) -> Control:
-    """One update of actor and critic for each of `batches`, at horizons of up to `longest`."""
+    control: ActorCritic,
+    model: LearnedEnvironment,
+    objective: Objective,
+    batches: Batch,
+    pace: Array,
+    distribution: Distribution,
+    curious: bool,
+) -> ActorCritic:
+    """One update of the actor and critics for each of `batches`."""
+    optimizer = adam(pace * RATE_TIMES_WIDTH / control.actor[0].weights.shape[-1], WEIGHT_DECAY)
+    whole = objective.trust**LONGEST_HORIZON
+    target_rate = (1 - whole) * TARGET_RATES[0] + whole * TARGET_RATES[1]
 
-    def update(now: Control, batch: Starts) -> tuple[Control, Array]:
-        networks = now.actor, now.critic
-        gradients, (imagined, summary) = jax.grad(_loss, has_aux=True)(
-            networks, now, world, batch, longest
+    def update(carry: tuple[ActorCritic, Array], batch: Batch) -> tuple[Any, Array]:
+        now, ends = carry
+        batch = batch._replace(starts=batch.starts.at[:, : ends.shape[1]].set(ends))
+        networks = now.actor, now.value, now.q_pair
+        gradients, (ends, entropy, summary) = jax.grad(_loss, has_aux=True)(
+            networks, now, model, objective, batch, distribution, curious
         )
         # One scenario through an unstable part of the model must not swamp Adam's averages.
         limited = optax.clip_by_global_norm(1.0).update(gradients[0], optax.EmptyState())[0]
-        (actor, critic), memory = descend(
-            optimizer(0.8 * pace), networks, now.memory, (limited, gradients[1])
+        (actor, value, q_pair), moments = descend(
+            optimizer, networks, now.moments, (limited, *gradients[1:])
         )
-        return now._replace(actor=actor, critic=critic, memory=memory, imagined=imagined), summary
+        warming = TEMPERATURE_RATE * (objective.entropy - entropy).clip(-1, 1)
+        now = now._replace(
+            actor=actor,
+            value=value,
+            q_pair=q_pair,
+            target=optax.incremental_update(value, now.target, target_rate),
+            moments=moments,
+            log_temperature=(now.log_temperature + warming).clip(*LOG_TEMPERATURES),
+        )
+        return (now, ends[:, ::-CONTINUED]), summary
 
-    control, summaries = jax.lax.scan(update, control, batches)
-    # Follow the targets' mean and spread without changing any value (van Hasselt's PopArt).
-    mean, variance, squared_error = summaries.mean(axis=0)
-    least = 1e-2 * (jnp.ptp(world.reward_bounds) + 1e-3 * jnp.abs(world.reward_bounds).max())
-    spread = jnp.maximum(jnp.sqrt(variance).clip(0.5, 4.0), (least + 1e-30) / control.scale)
+    first = control, batches.starts[-1, :, ::-CONTINUED]
+    (control, _), summaries = jax.lax.scan(update, first, batches)
+    reward_range = jnp.ptp(objective.value_bounds) * (1 - objective.discount)
+    return _renormalized(control, reward_range, *summaries.mean(axis=0))
+
+
+def _renormalized(
+    control: ActorCritic, reward_range: Array, mean: Array, variance: Array, squared_error: Array
+) -> ActorCritic:
+    """Follow the scores' mean and spread without changing any value (van Hasselt's PopArt)."""
+    least = 1e-2 * reward_range + 1e-6 * jnp.abs(control.shift)  # float32 resolves no less
+    least = jnp.where(reward_range > 0, least, control.scale)  # equal rewards give no unit
+    spread = jnp.maximum(jnp.sqrt(variance).clip(0.5, 4.0), least / control.scale)
+    moved = partial(rescaled, scale=1 / spread, shift=-mean / spread)
     return control._replace(
-        critic=rescaled(control.critic, 1 / spread, -mean / spread),
+        value=moved(control.value),
+        q_pair=control.q_pair and moved(control.q_pair),
+        target=moved(control.target),
         shift=control.shift + control.scale * mean,
         scale=control.scale * spread,
         error=control.scale * jnp.sqrt(squared_error),
@@ -116,71 +167,73 @@ def improve_control(
 
 
 def _loss(
-    networks: tuple[Network, Network], now: Control, world: World, batch: Starts, longest: int
-) -> tuple[Array, tuple[Array, Array]]:
-    """The actor climbs the look-ahead's score, and the critic learns it.
+    networks: tuple[Network, Network, Network],
+    now: ActorCritic,
+    model: LearnedEnvironment,
+    objective: Objective,
+    batch: Batch,
+    distribution: Distribution,
+    curious: bool,
+) -> tuple[Array, tuple[Array, Array, Array]]:
+    """The sum of three losses, of which each reaches one of `networks`. `now` is held fixed.
 
-    Only `networks` is differentiated. The critic that ends each scenario is `now`'s, held fixed.
-    Beside the loss come the next imagined starts, and the targets' mean, variance and error.
+    Beside it come the look-aheads' ends, the actor's entropy, and the scores' mean and variance
+    with the value network's squared error.
     """
-    actor, critic = networks
-    agent = Agent(actor, rescaled(now.critic, now.scale, now.shift), world.model)
-    states = jnp.concat([now.imagined, batch.states[:, IMAGINED.stop :]], axis=1)
+    (actor, value, q_pair), trust = networks, objective.trust
 
-    def value(states: Array) -> Array:
-        return _clipped(agent.value(states), world.value_bounds)
+    def target_values(states: Array) -> Array:
+        return clipped(now.target_values(states), objective.value_bounds)
 
-    raw = forward(actor, states)
-    # The noise is symmetric, so it does not move the best action, and it fades at the bounds.
-    action = jnp.tanh(raw)
-    action += batch.noise * jax.lax.stop_gradient(1 - action**2)
-    scenarios = look_ahead(
-        states,
-        action[..., None, :],
-        actor=agent.act,
-        critic=value,
-        model=partial(world.predict, agent),
-        horizon=longest,
-        discount=world.discount,
-        repeat=partial(_as_one_step, world.horizon),
+    def real_targets(real: RealSteps) -> Array:
+        returns = real.returns + real.discounts * target_values(real.last_states)
+        return (returns - now.shift) / now.scale
+
+    def step(states: Array, noise: tuple[Array, Array]) -> tuple[Array, Any]:
+        actions, entropy = distribution.sample(_applied(actor, states), noise[0])
+        following, reward, ending = model.sample(states, actions, noise[1], curious)
+        return following, (actions, entropy, reward, objective.discount * (1 - ending), following)
+
+    ends, (actions, entropies, rewards, discounts, reached) = jax.lax.scan(
+        step, batch.starts, (batch.action_noise, batch.state_noise)
     )
-    scores = (scenarios.scores[..., 0] - now.shift) / now.scale
-    scores -= world.caution * jnp.sqrt(scores.var(axis=0) + 1e-8)
-    saturation = (jax.nn.relu(jnp.abs(raw) - SATURATION) ** 2).mean()
+    horizon = len(rewards)
+    if batch.steps is None:
+        values = jnp.broadcast_to(target_values(ends), rewards.shape)
+    else:
+        values = target_values(reached)
+    last = 1, 2, 0  # time
+    scores = lambda_return(
+        rewards.transpose(last), discounts.transpose(last), values.transpose(last), trust
+    )
+    scores = (scores - now.shift) / now.scale
+    scores -= objective.caution * jnp.sqrt(scores.var(axis=0) + 1e-8)
 
-    actual = (batch.returns + batch.discounts * value(batch.last_states) - now.shift) / now.scale
-    share = world.actual_share * (jnp.arange(states.shape[1]) >= STORED.start)
-    targets = jax.lax.stop_gradient(scores + share * (actual - scores))
-    squared_error = ((forward(critic, states)[..., 0] - targets) ** 2).mean()
+    q_loss = 0.0
+    if (steps := batch.steps) is not None:
+        q_loss = ((q_values(q_pair, steps.states, steps.actions) - real_targets(steps)) ** 2).mean()
+        # The model shows them the actions that the actor would take now (Voelcker et al., 2025).
+        some = jax.tree.map(lambda x: stop_gradient(x[0]), (batch.starts, actions[0], scores))
+        q_loss += trust * ((q_values(q_pair, *some[:2]) - some[2]) ** 2).mean() / len(scores)
+        pair = q_values(now.q_pair, batch.starts, actions[0])
+        learned = pair.mean(axis=0) - PESSIMISM * jnp.abs(pair[0] - pair[1]) / 2
+        scores = learned + trust * (scores - learned)
 
-    # Later scenarios start where some of these ended, so the critic learns where it is consulted.
-    going = scenarios.discounts.prod(axis=-1) > 0.5 * world.discount**world.horizon
-    last = jnp.where(going, scenarios.last_states[..., 0, :], batch.states)
-    last = jnp.where(world.caution > 0, last[:1], last)  # members compare scores of the same states
-    summary = jnp.stack([targets.mean(), targets.var(), squared_error])
-    loss = 0.01 * saturation - scores.mean() + squared_error
-    return loss, (last[:, 2::3], summary)
+    entropy = trust ** jnp.arange(horizon) @ entropies.mean(axis=(1, 2))
+    actor_loss = -scores.mean() - jnp.exp(now.log_temperature) * entropy
+    squared_error = ((_applied(value, batch.starts)[..., 0] - stop_gradient(scores)) ** 2).mean()
+    value_loss = squared_error
+    if (runs := batch.runs) is not None:
+        misses = _applied(value, runs.states)[..., 0] - real_targets(runs)
+        value_loss += batch.run_weight * (misses**2).mean()
 
-
-def _as_one_step(
-    horizon: Array, step: Step, states: Array, count: int
-) -> tuple[Array, list[Array], list[Array]]:
-    """The look-ahead's later steps, merged. Masking those past `horizon` saves a recompilation."""
-
-    def body(carry: tuple[Array, Array, Array], index: Array) -> tuple[Any, None]:
-        states, total, weight = carry
-        following, reward, discount = step(states)
-        moved = following, total + weight * reward, weight * discount
-        return jax.tree.map(partial(jnp.where, index < horizon), moved, carry), None
-
-    zeros = jnp.zeros_like(states[..., 0])
-    states, total, weight = jax.lax.scan(body, (states, zeros, zeros + 1), jnp.arange(count) + 1)[0]
-    return states, [total], [weight]
+    going = discounts.prod(axis=0) > 0.5 * objective.discount**horizon
+    ends = jnp.where(going[..., None], ends, batch.starts[:, -1:])
+    ends = jnp.where(objective.caution > 0, ends[:1], ends)  # members compare the same states
+    summary = jnp.stack([scores.mean(), scores.var(), squared_error])
+    return actor_loss + value_loss + q_loss, (ends, entropies[0].mean(), summary)
 
 
-def _clipped(values: Array, bounds: Array) -> Array:
-    """Values within `bounds`, with the slope of the unclipped: a plateau would teach nothing."""
-    clipped = values.clip(*bounds)
-    if isinstance(values, np.ndarray):
-        return clipped
-    return jax.lax.stop_gradient(clipped) + (values - jax.lax.stop_gradient(values))
+def _applied(network: Network, states: Array) -> Array:
+    """`forward` with any leading axes."""
+    return forward(network, states.reshape(-1, states.shape[-1])).reshape(*states.shape[:-1], -1)

@@ -1,4 +1,4 @@
-"""`train` for discrete actions: collect, refit on everything so far, and repeat."""
+"""`train` with trees: collect, refit on everything so far, and repeat."""
 
 from collections import deque
 from dataclasses import replace
@@ -22,7 +22,7 @@ _RANDOM_RUNS, _LONGEST_RUN = 0.05, 30
 _EXPLORING = Choices(horizon=0, caution=0, trees=12)
 
 
-class DiscreteTrainer:
+class TreeTrainer:
     """The `Trainer` of `foretree.train`. `choices` are the fields of `Choices`."""
 
     def __init__(self, setting: Setting, **choices: Any) -> None:
@@ -87,10 +87,10 @@ class Explorer:
 
     def __init__(self, experience: Experience, rng: np.random.Generator) -> None:
         assert isinstance(experience.action_space, DiscreteActions)
-        self._experience, self._labels, self._rng = experience, experience.action_space.labels, rng
+        self._experience, self._space, self._rng = experience, experience.action_space, rng
         self._taken: dict[int, set[int]] = {}
-        for step in experience.steps:
-            code = self._labels.index(step.action.item())
+        codes = experience.transitions().encoded_actions.tolist() if len(experience) else []
+        for step, code in zip(experience.steps, codes, strict=True):
             self._taken.setdefault(hash(step.observation.tobytes()), set()).add(code)
         self._held, self._left = 0, 0
 
@@ -98,7 +98,7 @@ class Explorer:
         """Take one step; with no policy, a random one."""
         experience, rng = self._experience, self._rng
         allowed = (
-            np.ones(len(self._labels), bool) if experience.allowed is None else experience.allowed
+            np.ones(len(self._space), bool) if experience.allowed is None else experience.allowed
         )
         options = np.flatnonzero(allowed).tolist()
         taken = self._taken.setdefault(hash(experience.stacked.tobytes()), set())
@@ -114,7 +114,7 @@ class Explorer:
             )
         code = code if code in options else int(rng.choice(options))
         taken.add(code)
-        ended = experience.step(self._labels[code])
+        ended = experience.step(self._space.label(code))
         self._left = 0 if ended else max(self._left - 1, 0)
 
 

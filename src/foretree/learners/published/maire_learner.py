@@ -10,7 +10,7 @@ import optax
 
 from foretree.data.transitions import Transitions
 from foretree.features.scaling import Scaler
-from foretree.learners.continuous.fitting import Steps, minimize, model_errors, to_numpy
+from foretree.learners.continuous.fitting import ModelBatch, minimize, model_errors, to_numpy
 from foretree.planning.lookahead import Array, with_random
 from foretree.policy.agent import ENDING, FINAL_REWARD, REWARD, Agent
 from foretree.regressors.networks import rescaled
@@ -37,7 +37,7 @@ class Episode(NamedTuple):
 class Lesson(NamedTuple):
     """Rows of an episode, in the networks' units."""
 
-    steps: Steps
+    steps: ModelBatch
     best_actions: Array
     returns: Array
 
@@ -146,7 +146,9 @@ class PublishedLearner:
         data = episode.data
         states, following = (self.encoder(features) for features in data.features())
         rewards = data.rewards / self.reward_unit
-        steps = Steps(states, data.encoded_actions, following - states, rewards, data.terminated)
+        steps = ModelBatch(
+            states, data.encoded_actions, following - states, rewards, data.terminated
+        )
         return Lesson(steps, episode.best_actions, actual_returns(rewards, self.discount))
 
 
