@@ -10,11 +10,11 @@ from export.helpers import Exported, assert_same, grown, one_step
 import foretree as ft
 from foretree.data.actions import DiscreteActions
 from foretree.data.schema import Schema
-from foretree.features.scaling import Scaler
+from foretree.features.scaling import Scaler, View
 from foretree.models.episodic.expected import ExpectedStep
 from foretree.models.episodic.motion import FourierRidge
 from foretree.policy import files
-from foretree.policy.anticipating import AnticipatingCore, Caution, View
+from foretree.policy.anticipating import AnticipatingCore, Caution
 from foretree.policy.forests import ForestCore
 from foretree.regressors.trees.forest import Forest
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from foretree.data.split import LEAST_BLOCKS, Split, some_rows
 from foretree.estimators.trajectories import Trajectories
-from foretree.learners.discrete.problem import log_scales
+from foretree.features.scaling import log_scales
 from foretree.regressors import stack
 from foretree.regressors.trees.grow import distinct_rows
 

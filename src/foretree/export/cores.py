@@ -13,10 +13,10 @@ from foretree.export.control import loop, refusing
 from foretree.export.stacks import stage_values
 from foretree.export.tensor import take
 from foretree.export.trees import GraphForest
-from foretree.features.scaling import Scaler
+from foretree.features.scaling import Scaler, View
 from foretree.models.episodic.expected import ExpectedStep, bounded, mixed
 from foretree.planning.lookahead import Array, best, look_ahead, scenario_score, with_random
-from foretree.policy.anticipating import AnticipatingCore, Caution, View
+from foretree.policy.anticipating import AnticipatingCore, Caution
 from foretree.policy.budgeted import BudgetedCore
 from foretree.policy.core import Core
 from foretree.policy.forests import ForestCore

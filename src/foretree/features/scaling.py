@@ -1,5 +1,6 @@
-"""The one way to bring features to about unit size."""
+"""The one way to bring features to about unit size, and log scales for skewed ones."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -33,3 +34,33 @@ class Scaler(NamedTuple):
     def part(self, features: slice | np.ndarray) -> Self:
         """The scaler of some of the features."""
         return type(self)(self.shift[features], self.scale[features])
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Features as the trees see them: with skewed columns on a log scale."""
+
+    skewed: np.ndarray  #: indices of the columns to compress
+    floors: np.ndarray  #: for each of those, the size below which it stays linear
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        if self.skewed.size:
+            features = features.astype(float)
+            features[:, self.skewed] = np.arcsinh(features[:, self.skewed] / self.floors)
+        return features
+
+    def undone(self, states: np.ndarray) -> np.ndarray:
+        """The features that look like `states`."""
+        features = states.astype(float)
+        features[:, self.skewed] = np.sinh(features[:, self.skewed]) * self.floors
+        return features
+
+
+def log_scales(features: np.ndarray) -> View:
+    """Compress columns that span orders of magnitude, where random cuts would miss the low end."""
+    if features.dtype == np.uint8:
+        return View(np.zeros(0, int), np.zeros(0))
+    sizes = np.abs(features[:: 1 + features.size // 2**20].astype(float))
+    low, middle, high = np.quantile(sizes, [0.02, 0.25, 0.995], axis=0)
+    skewed = np.flatnonzero((high > 30 * middle) & (middle > 0) & (features.min(axis=0) >= 0))
+    return View(skewed, np.maximum(low, middle / 100)[skewed])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from foretree.features.scaling import Scaler
+from foretree.features.scaling import Scaler, View
 from foretree.models.episodic.expected import ExpectedStep
 from foretree.models.episodic.motion import BATCH, FourierRidge
 from foretree.planning import lookahead
@@ -19,26 +19,6 @@ from foretree.support.compiled import kernel
 
 MAX_HORIZON = 1000
 _MOTION_ARRAYS = "shift", "scale", "waves", "weights"  # as policy files name them
-
-
-@dataclass(frozen=True, eq=False)
-class View:
-    """Features as the trees see them: with skewed columns on a log scale."""
-
-    skewed: np.ndarray  #: indices of the columns to compress
-    floors: np.ndarray  #: for each of those, the size below which it stays linear
-
-    def __call__(self, features: np.ndarray) -> np.ndarray:
-        if self.skewed.size:
-            features = features.astype(float)
-            features[:, self.skewed] = np.arcsinh(features[:, self.skewed] / self.floors)
-        return features
-
-    def undone(self, states: np.ndarray) -> np.ndarray:
-        """The features that look like `states`."""
-        features = states.astype(float)
-        features[:, self.skewed] = np.sinh(features[:, self.skewed]) * self.floors
-        return features
 
 
 class Caution(NamedTuple):

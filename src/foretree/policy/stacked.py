@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from foretree.features.scaling import View
 from foretree.models.practice import Chances, Support
-from foretree.policy.anticipating import View
 from foretree.policy.core import Core
 from foretree.policy.files import under
 from foretree.policy.forests import spread

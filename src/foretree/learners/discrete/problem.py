@@ -9,8 +9,9 @@ import numpy as np
 from foretree.data.actions import DiscreteActions
 from foretree.data.split import Split
 from foretree.data.transitions import Transitions
+from foretree.features.scaling import View, log_scales
 from foretree.planning.bellman import backup, best_values, value_bounds
-from foretree.policy.anticipating import Caution, View
+from foretree.policy.anticipating import Caution
 from foretree.regressors.trees.averaging import Smoothing
 from foretree.regressors.trees.forest import Forest
 from foretree.regressors.trees.grow import distinct_rows
@@ -117,13 +118,3 @@ class Problem:
         if (allowed := self.data.next_allowed) is None:
             return best_values(q_values, None)[self.there].clip(*self.bounds)
         return best_values(q_values[self.there], allowed[:, self.tried]).clip(*self.bounds)
-
-
-def log_scales(features: np.ndarray) -> View:
-    """Compress columns that span orders of magnitude, where random cuts would miss the low end."""
-    if features.dtype == np.uint8:
-        return View(np.zeros(0, int), np.zeros(0))
-    sizes = np.abs(features[:: 1 + features.size // 2**20].astype(float))
-    low, middle, high = np.quantile(sizes, [0.02, 0.25, 0.995], axis=0)
-    skewed = np.flatnonzero((high > 30 * middle) & (middle > 0) & (features.min(axis=0) >= 0))
-    return View(skewed, np.maximum(low, middle / 100)[skewed])
