@@ -13,7 +13,11 @@ def test_passes_gymnasiums_checker(name):
 
 
 def best_return(start):
-    """Search every sequence of actions, breadth first: the soonest win, or else the latest loss."""
+    """Search the sequences of actions, breadth first: the soonest win, or else the latest loss.
+
+    One state stands for each cell of a grid. Every path kept is a real one, so a grid that was too
+    coarse could only fall short of the optimum. One 130 times as fine finds the same.
+    """
     states = start[None]
     for step in range(100):
         states = car_on_hill.advance(states.repeat(2, 0), np.tile(car_on_hill.FORCES, len(states)))
@@ -22,7 +26,7 @@ def best_return(start):
             return 0.95**step
         if not len(states := states[rewards == 0]):
             return -(0.95**step)
-        states = states[np.unique((states * 400).round() @ [1, 1j], return_index=True)[1]]
+        states = states[np.unique((states * [60, 20]).round() @ [1, 1j], return_index=True)[1]]
     raise AssertionError("the search did not end")
 
 

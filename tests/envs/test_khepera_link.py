@@ -15,6 +15,7 @@ import pytest
 from foretree.envs.experience import Step
 from foretree.envs.khepera import Khepera, RobotError, link
 from foretree.envs.khepera.simulator import SimulatedRobot
+from foretree.planning.limits import MoveLimits
 from foretree.runs.checkpoint import checkpoint_at
 from foretree.support.errors import CheckpointError, InputError, MissingExtraError
 
@@ -140,7 +141,7 @@ def test_a_resumed_run_drives_to_the_same_target(firmware, tmp_path):
     def resumed(**options):
         with (
             Khepera(port=firmware.port, timeout=10, **options) as env,
-            checkpoint_at(tmp_path / "run", env, 0.9, 0) as checkpoint,
+            checkpoint_at(tmp_path / "run", env, 0.9, 0, MoveLimits()) as checkpoint,
         ):
             picture = env.target.picture
             rest = 0.0, picture, True, False, 0, 1.0, None, None
