@@ -11,13 +11,14 @@ import pickle
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import update_wrapper
+from functools import cache, update_wrapper
 from pathlib import Path
 from typing import Any
 
 import jax
 import jaxlib
 from jax.experimental import serialize_executable
+from jaxlib import xla_client
 from llvmlite.binding import get_host_cpu_features
 from platformdirs import user_cache_path
 
@@ -25,6 +26,7 @@ from foretree.support.atomic import replacing
 from foretree.support.errors import InputError
 
 _MOST_BYTES = 2**28  # beyond this, the entries that were used longest ago go
+_THREADS = "PJRT_NPROC"
 _config: Any = jax.config
 
 
@@ -47,10 +49,11 @@ class jit:
         kinds = tuple(getattr(x, "aval", None) or jax.typeof(x) for x in leaves)
         if _is_left_to_jax() or any(isinstance(x, jax.core.Tracer) for x in leaves):
             return self._jitted(**given, **static)
-        key = structure, kinds, tuple(static.items()), _config.jax_default_device
-        if key not in self._compiled:
-            self._compiled[key] = _compiled(self._jitted.lower(**given, **static))
-        return self._compiled[key](**given)
+        key = structure, kinds, tuple(static.items()), (device := _device())
+        with jax.default_device(device):
+            if key not in self._compiled:
+                self._compiled[key] = _compiled(self._jitted.lower(**given, **static), device)
+            return jax.device_get(self._compiled[key](**jax.device_get(given)))
 
     def _cache_size(self) -> int:
         """As `jax.jit` gives it: how many variants have been called."""
@@ -63,11 +66,29 @@ def _is_left_to_jax() -> bool:
     return bool(own_cache or _config.jax_disable_jit)
 
 
-def _compiled(lowered: Any) -> Any:
+def _device() -> Any:
+    device = _config.jax_default_device or jax.default_backend()
+    if not isinstance(device, str):
+        return device
+    return _one_thread() if device == "cpu" else jax.devices(device)[0]
+
+
+@cache
+def _one_thread() -> Any:
+    """A CPU of our own. Between small products a pool's threads spin, which doubles the CPU time.
+
+    XLA takes the size of a pool only from the environment, as it makes a client.
+    """
+    theirs, os.environ[_THREADS] = os.environ.get(_THREADS), "1"
+    try:
+        return xla_client.make_cpu_client(asynchronous=False).devices()[0]
+    finally:
+        del os.environ[_THREADS]
+        os.environ.update({} if theirs is None else {_THREADS: theirs})
+
+
+def _compiled(lowered: Any, device: Any) -> Any:
     """From the disk if it is there and whole. Otherwise it is compiled, and stored if it can be."""
-    device = _config.jax_default_device or jax.devices()[0]
-    if isinstance(device, str):
-        device = jax.devices(device)[0]
     machine = device, device.device_kind, device.client.platform_version, jax.device_count()
     options = jaxlib.__version__, os.environ.get("XLA_FLAGS"), get_host_cpu_features().flatten()
     program = lowered.as_text(), lowered.in_tree, lowered.out_tree, lowered.args_info
@@ -80,7 +101,7 @@ def _compiled(lowered: Any) -> Any:
             with suppress(OSError):
                 path.touch()
             return serialize_executable.deserialize_and_load(
-                stored[32:], lowered.in_tree, lowered.out_tree, execution_devices=[device]
+                stored[32:], lowered.in_tree, lowered.out_tree, device.client, [device]
             )
     compiled = lowered.compile()
     with suppress(OSError, InputError, ValueError, NotImplementedError):
