@@ -34,7 +34,8 @@ def test_declared_labels_may_differ_only_in_case():
         (["a"], "continuous", "numbers"),
         ([1], [1, 1], "twice"),
         ([1], Box(-np.inf, 0, (1,)), "finite bounds"),
-        ([1], MultiDiscrete([2, 2]), "action_space must be"),
+        ([1], Box(0, 9, (2,), np.int64), "action_space must be"),
+        ([1], MultiDiscrete([10] * 4), "10,000 actions"),
     ],
 )
 def test_unclear_or_wrong_spaces(values, declared, message):

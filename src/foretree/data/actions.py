@@ -75,6 +75,10 @@ class DiscreteActions:
         """One action, as a policy gives it."""
         return self.labels[code]
 
+    def sent(self, code: int) -> Any:
+        """One action, as an environment takes it."""
+        return self.labels[code]
+
     def decode(self, codes: np.ndarray) -> np.ndarray:
         """The label of each code."""
         return np.asarray(self._array.take(codes))
@@ -206,6 +210,8 @@ class ArrayActions(JointActions):
 
     def label(self, code: int) -> Any:
         return self.arrays(np.array([code]))[0]
+
+    sent = label
 
     def arrays(self, codes: np.ndarray) -> np.ndarray:
         """The action of each code, as the environment takes it."""

@@ -323,7 +323,7 @@ def _chooser(experience: Experience, policy: Any, seed: int) -> Callable[[], tup
         if hasattr(policy, "act"):
             action = (controller or policy).act(experience.observation, allowed=experience.allowed)
             if isinstance(space, JointActions):
-                action = space.labels[space.encode([action])[0]]
+                action = space.sent(space.encode([action])[0])
             return action, np.nan
         if policy is not None:
             return policy(experience.observation), np.nan
@@ -331,7 +331,7 @@ def _chooser(experience: Experience, policy: Any, seed: int) -> Callable[[], tup
             return space.decode(rng.uniform(-1, 1, len(space)))[0], np.nan
         mask = experience.allowed
         codes = range(len(space)) if mask is None else np.flatnonzero(mask)
-        return space.label(codes[rng.integers(len(codes))]), 1 / len(codes)
+        return space.sent(codes[rng.integers(len(codes))]), 1 / len(codes)
 
     return choose
 

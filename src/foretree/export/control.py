@@ -73,7 +73,8 @@ def refusing(wrong: Array, message: str, value: Array) -> Array:
     ONNX cannot raise, but an index out of range is an error that quotes its node's name.
     """
     index = wrong.reshape(-1).any(0).astype(np.int64)
-    return value[None].then("Gather", index, name=message, shape=value.shape)
+    name = f"{message} ({value.graph.new_name()})"  # no two nodes may share one
+    return value[None].then("Gather", index, name=name, shape=value.shape)
 
 
 def given_or(optional: Tensor, default: float) -> Array:

@@ -41,7 +41,7 @@ class LimitedExperience(Experience):
             amounts = np.array(space.labels if space.are_numbers else range(len(space)), float)
             distances = np.abs(amounts - amounts[space.encode([action])[0]])
             code = int(np.where(np.asarray(self.allowed), distances, np.inf).argmin())
-            sent, action = np.array([[float(code)]]), space.labels[code]
+            sent, action = np.array([[float(code)]]), space.sent(code)
         else:
             asked = np.array(action, float).reshape(1, -1)
             sent = self._limits.clipped(asked, self._actuator, space.dtype)

@@ -86,7 +86,7 @@ class NetworkTrainer:
         space, steps = experience.action_space, experience.episode_steps + 1
         self._explored += exploring
         if isinstance(space, DiscreteActions):
-            is_over = experience.step(space.label(int(action.argmax())))
+            is_over = experience.step(space.sent(int(action.argmax())))
         else:
             is_over = experience.step(space.decode(action)[0])
         if is_over:
