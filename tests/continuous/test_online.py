@@ -157,21 +157,29 @@ class Switches(gym.Env):
 def test_several_discrete_actions_at_once(space, tmp_path):
     settings = {"checkpoint": tmp_path / "run", "trees": 10}
     ft.train(Switches(space), steps=100, **settings)
-    ft.train(Switches(space), steps=250, **settings).save(tmp_path / "p")
+    ft.train(Switches(space), steps=500, **settings).save(tmp_path / "p")
     policy = ft.load(tmp_path / "p")
     assert mean_return(Switches(space), policy, episodes=50) > 0.85
     assert all(map(space.contains, policy.act(np.zeros((3, 2)))))
     assert len(ft.collect(Switches(space), steps=5, policy=policy)) == 5
+    assert ft.train(Switches(space), steps=20, min_hold=2, trees=2).limits.min_hold == 2
 
 
 def test_trees_and_networks_compete_and_both_resume(tmp_path):
-    env, settings = Switches(gym.spaces.MultiBinary(2)), {"checkpoint": tmp_path, "steps": 300}
-    policy = ft.train(env, **settings)
+    settings = {"checkpoint": tmp_path, "steps": 300}
+    policy = ft.train("CartPole-v1", **settings)
     assert "did at least as well as" in policy.notes[-1]
-    again, states = ft.train(env, **settings), np.random.default_rng(0).uniform(-1, 1, (20, 2))
+    again = ft.train("CartPole-v1", **settings)
+    states = np.random.default_rng(0).uniform(-0.1, 0.1, (20, 4))
     assert again.notes == policy.notes
     assert (again.q_values(states) == policy.q_values(states)).all()
-    assert mean_return(env, ft.train(env, **settings | {"steps": 350}), episodes=50) > 0.85
+    policy = ft.train("CartPole-v1", **settings | {"steps": 500})
+    assert mean_return(gym.make("CartPole-v1"), policy, episodes=3) > 150  # at random, 22
+
+
+def test_networks_stay_out_where_no_step_has_a_future():
+    policy = ft.train(Switches(gym.spaces.MultiBinary(2)), steps=300)
+    assert not any("networks" in note.lower() for note in policy.notes)
 
 
 def test_a_hidden_speed_is_remembered(tmp_path):

@@ -116,7 +116,7 @@ def test_the_more_exact_prediction_gets_the_weight():
     assert trust.stacking_weight(shared + model / 10, shared + critic) > 0.95
     assert trust.stacking_weight(shared + model, shared + critic / 10) < 0.05
     assert trust.stacking_weight(shared, shared) is None
-    assert [trust.useful_horizon(each, 8) for each in (0, 0.7, 0.8, 0.9, 1)] == [2, 2, 4, 8, 8]
+    assert [trust.useful_horizon(each, 8) for each in (0, 0.75, 0.85, 1)] == [2, 2, 8, 8]
 
 
 @pytest.mark.parametrize("inertia", [0.0, 0.9])

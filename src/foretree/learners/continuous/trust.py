@@ -50,20 +50,19 @@ def actual_share(errors: np.ndarray) -> float:
 def stacking_weight(model_errors: np.ndarray, critic_errors: np.ndarray) -> float | None:
     """The model's weight in the mix of two predictions that errs least (Breiman's stacking, 1996).
 
-    An offset that all rows share changes no choice, so it is left out. Rows are weighed as for
-    absolute errors, lest one surprise decide. None if the two do not differ.
+    An offset that all rows share changes no choice, so it is left out. The errors are absolute,
+    lest one surprise decide, which makes the answer a weighted median. None if the two are alike.
     """
-    model, critic = model_errors - model_errors.mean(), critic_errors - critic_errors.mean()
-    sizes = np.abs(model) + np.abs(critic)
-    weighed = (critic - model) / np.where(sizes > 0, sizes, 1)
-    total = weighed @ (critic - model)
-    return float(np.clip(weighed @ critic / total, 0, 1)) if 0 < total < np.inf else None
+    model, critic = (each - np.median(each) for each in (model_errors, critic_errors))
+    gaps = critic - model
+    if not 0 < np.abs(gaps).sum() < np.inf:
+        return None
+    exact = critic / np.where(gaps != 0, gaps, 1)  # the weight at which a row has no error
+    return float(np.quantile(exact, 0.5, weights=np.abs(gaps), method="inverted_cdf").clip(0, 1))
 
 
 def useful_horizon(trust: float, longest: int) -> int:
-    """The mean length of a look-ahead that goes on with chance `trust`, as a power of 2 from 2.
-
-    Each horizon is compiled, so there are few.
+    """2 or `longest`, whichever is nearer to the mean length of a look-ahead that goes on with
+    chance `trust`. Each horizon takes seconds to compile, so there are no others.
     """
-    length = 1 / max(1 - trust, 1 / longest)
-    return max(2, 2 ** int(np.log2(length)))
+    return longest if (1 - trust) * (2 + longest) / 2 < 1 else 2

@@ -219,7 +219,9 @@ def _loss(
         learned = pair.mean(axis=0) - PESSIMISM * jnp.abs(pair[0] - pair[1]) / 2
         scores = learned + trust * (scores - learned)
 
-    entropy = trust ** jnp.arange(horizon) @ entropies.mean(axis=(1, 2))
+    # A step's entropy counts as much as its reward does, so not at all after an ending.
+    lasting = stop_gradient(jnp.cumprod(trust * discounts[:-1], axis=0))
+    entropy = (entropies[0] + (lasting * entropies[1:]).sum(axis=0)).mean()
     actor_loss = -scores.mean() - jnp.exp(now.log_temperature) * entropy
     squared_error = ((_applied(value, batch.starts)[..., 0] - stop_gradient(scores)) ** 2).mean()
     value_loss = squared_error

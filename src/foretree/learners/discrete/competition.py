@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import flatten_space
 
 from foretree.data.transitions import Transitions
-from foretree.learners.discrete.online import TreeTrainer
+from foretree.learners.discrete.online import TreeTrainer, mostly_repeated
 from foretree.learners.retention import BestSoFar, from_state, joined, part, to_state
 from foretree.models.validation import SIGNIFICANT
 from foretree.policy.policy import Policy
@@ -35,8 +35,7 @@ def discrete_trainer(setting: Setting, **choices: Any) -> Trainer:
 
 class Competition:
     """Each leads whole episodes. Their returns decide once they differ clearly, and until then
-    long runs in the networks' model do. Networks enter after the trees' first round, unless the
-    environment forbids actions, which a model could not foresee.
+    long runs in the networks' model do. Networks enter once the steps show a use for them.
     """
 
     def __init__(self, setting: Setting) -> None:
@@ -88,7 +87,7 @@ class Competition:
             self._model_prefers_networks = self._networks.gain_over(trees, data) > 0
 
     def prepare(self, data: Transitions) -> None:
-        if self._networks is None and data.allowed is None:
+        if self._networks is None and self._could_gain(data):
             self._networks = self._new_networks()
             self._networks.learn(data)
             self._studied.append(self._networks)
@@ -132,6 +131,11 @@ class Competition:
 
     def finish(self, data: Transitions) -> None:
         pass
+
+    def _could_gain(self, data: Transitions) -> bool:
+        """Networks gain by a model of new states. It could not foresee forbidden actions."""
+        has_future = self._setting.discount > 0 and not data.terminated.all()
+        return has_future and data.allowed is None and not mostly_repeated(data.features()[0])
 
     def _lead(self) -> float:
         """By how many standard errors the networks' expected return is above the trees'."""

@@ -73,6 +73,10 @@ class TreeTrainer:
         return deque(rounds, maxlen=1)[0]
 
 
+def mostly_repeated(states: np.ndarray) -> bool:
+    return len(distinct_rows(states)[0]) <= len(states) / 2
+
+
 def _is_stuck(data: Transitions) -> bool:
     """Whether nothing has happened yet that a policy could aim for or avoid."""
     return not data.terminated.any() and bool(np.ptp(data.rewards) == 0)
@@ -114,7 +118,7 @@ class Explorer:
             )
         code = code if code in options else int(rng.choice(options))
         taken.add(code)
-        ended = experience.step(self._space.label(code))
+        ended = experience.step(self._space.sent(code))
         self._left = 0 if ended else max(self._left - 1, 0)
 
 
@@ -132,7 +136,7 @@ def _paid_for_novelty(data: Transitions, rng: np.random.Generator) -> Transition
     novelty = np.mean(
         [np.bincount(leaves)[leaves] ** -0.5 for leaves in trees.apply(arrivals)], axis=0
     )
-    if len(distinct_rows(arrivals)[0]) > len(arrivals) / 2:
+    if not mostly_repeated(arrivals):
         spread = arrivals.std(axis=0)
         distance = np.square(
             (arrivals - arrivals.mean(axis=0)) / np.where(spread > 0, spread, 1)
