@@ -67,7 +67,8 @@ class Tensor(NDArrayOperatorsMixin):
         shapes = [each.shape for each in (first, *rest)]
         if ufunc is np.matmul:
             left, right = shapes
-            shape = (*np.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1])
+            columns = right[-1:] if len(right) > 1 else ()
+            shape = (*np.broadcast_shapes(left[:-2], right[:-2]), left[-2], *columns)
         else:
             shape = np.broadcast_shapes(*shapes)
         dtype = ufunc.resolve_dtypes((first.dtype,) * len(inputs) + (None,))[-1]

@@ -16,7 +16,7 @@ from foretree.data.transitions import Transitions
 from foretree.estimators.improvement import gain_on_practice
 from foretree.estimators.replay import UNCOVERED, Course, Mean, Replay, Stretches
 from foretree.features.signals import Signals, in_order
-from foretree.learners.predictive import calmest, predictive_core
+from foretree.learners.predictive import calmest, predictive_core, replanned
 from foretree.models.cloning import Clone
 from foretree.models.plant import FEWEST_STEPS, Plant
 from foretree.models.validation import HeldOut
@@ -36,7 +36,15 @@ class Trial(NamedTuple):
     policy: Policy
     gain: Mean
     course: Course
-    shown: bool
+    covered: bool  #: whether it stays within the logged range
+
+    @property
+    def gains(self) -> bool:
+        return self.gain.bound(1 - CONFIDENCE) > 0
+
+    @property
+    def shown(self) -> bool:
+        return self.gains and self.covered
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +58,8 @@ class Contest:
         replay, every = self.replay, self.stretches.in_every_member()
         course = replay.run(in_loops(policy), every)
         gains = course.totals(penalised=True) - replay.logged(every).totals(penalised=True)
-        gain = Mean.of(gains, self.stretches)
-        shown = gain.bound(1 - CONFIDENCE) > 0 and replay.uncovered(course) <= UNCOVERED
-        return Trial(policy, gain, course, shown)
+        covered = replay.uncovered(course) <= UNCOVERED
+        return Trial(policy, Mean.of(gains, self.stretches), course, covered)
 
     def value(self, policy: Policy, forgetting: bool = False) -> float:
         """`forgetting` asks the policy afresh at each step, as `Policy.act` does."""
@@ -90,7 +97,10 @@ def fit_plant(
             planning, core=replace(core, clone=clones[practices.index(practice)].model)
         )
         half = contest.stretches.part(slice(None, None, 2))
-        trials.append(contest.trial(calmest(planning, contest.replay, half)))
+        trials.append(first := contest.trial(calmest(planning, contest.replay, half)))
+        if first.gains and not first.shown:  # it goes too far, so let it go as far as the log does
+            confined = objective.confined(plant.covered, dynamics.mean.outputs)
+            trials.append(contest.trial(replanned(first.policy, objective=confined)))
     settled = plant.runs_on and dynamics.remembers and any(each.shown for each in trials)
     if not (settled or keep) and (usable or is_random):
         trials.append(contest.trial(replace(rival(), limits=limits)))
@@ -165,6 +175,11 @@ def _planned(contest: Contest, trial: Trial) -> Iterator[str]:
     assert isinstance(core, PredictiveCore)
     yield f"The policy looks {core.horizon} steps ahead in a model of the log."
     yield _gained(plant, trial)
+    if core.planner.objective.covered:
+        yield (
+            "It keeps to the range that the log covers. The model expects more beyond it: to show "
+            "that, log a stretch a little nearer to where the reward is best."
+        )
     if plant.dynamics.remembers:
         few = replace(contest, stretches=contest.stretches.part(slice(None, None, 4)))
         remembering = trial.course.totals()[: len(contest.stretches.rows) : 4].mean()
@@ -184,10 +199,8 @@ def _no_gain(plant: Plant, clone: Clone, best: Trial | None) -> Iterator[str]:
         return _copied(plant, clone, "the log does not show what the action does")
     if best is None:
         return _copied(plant, clone, "held-out free runs do not bear a model of the log out")
-    far = best.gain.bound(1 - CONFIDENCE) > 0
-    return _copied(
-        plant, clone, "a better policy would leave the logged range" if far else _NOT_SHOWN
-    )
+    far = "a better policy would leave the logged range"
+    return _copied(plant, clone, far if best.gains else _NOT_SHOWN)
 
 
 def _copied(plant: Plant, clone: Clone, why: str) -> Iterator[str]:

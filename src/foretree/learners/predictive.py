@@ -1,6 +1,7 @@
 """Building the predictive controller for a plant, and choosing how calm it is."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -35,10 +36,7 @@ def predictive_core(
     """The core that plans wherever the log covers the state, at a middling cost of moves."""
     dynamics, signals, space = plant.dynamics, plant.signals, plant.data.action_space
     horizon, width, acted = horizon or plant.settling(discount), signals.width, len(dynamics.delays)
-    delay, blocks = (
-        min(int(dynamics.delays.min()), horizon - 1),
-        max(_MOVES // acted, _FEWEST_BLOCKS),
-    )
+    delay, blocks = min(dynamics.dead_time, horizon - 1), max(_MOVES // acted, _FEWEST_BLOCKS)
     grid = Grid(horizon, delay, limits.min_hold, blocks, discount)
     planner = Planner(dynamics.mean, objective, grid, _noise(plant, grid), MOVE_COSTS[1])
     disturbances = signals.varies[:width] & ~np.isin(np.arange(width), dynamics.mean.outputs)
@@ -76,22 +74,21 @@ def predictive_core(
 
 def calmest(policy: Policy, replay: Replay, stretches: Stretches) -> Policy:
     """The policy with the largest cost of moves that keeps nearly all of the best gain."""
-
-    def costing(move_cost: float | np.ndarray) -> Policy:
-        core = policy.core
-        assert isinstance(core, PredictiveCore)
-        return replace(
-            policy, core=replace(core, planner=replace(core.planner, move_cost=move_cost))
-        )
-
-    together = in_loops(costing(MOVE_COSTS.repeat(len(stretches.rows))))
+    together = in_loops(replanned(policy, move_cost=MOVE_COSTS.repeat(len(stretches.rows))))
     totals = replay.run(together, stretches.repeated(len(MOVE_COSTS))).totals(penalised=True)
     gains = totals.reshape(len(MOVE_COSTS), -1).mean(axis=1)
     gains = np.nan_to_num(
         gains - replay.logged(stretches).totals(penalised=True).mean(), nan=-np.inf
     )
     enough = gains >= gains.max() - (1 - _KEPT_GAIN) * abs(gains.max())
-    return costing(float(MOVE_COSTS[enough].max(initial=MOVE_COSTS[0])))
+    return replanned(policy, move_cost=float(MOVE_COSTS[enough].max(initial=MOVE_COSTS[0])))
+
+
+def replanned(policy: Policy, **changes: Any) -> Policy:
+    """The policy with some fields of its planner changed."""
+    core = policy.core
+    assert isinstance(core, PredictiveCore)
+    return replace(policy, core=replace(core, planner=replace(core.planner, **changes)))
 
 
 def _noise(plant: Plant, grid: Grid) -> np.ndarray:

@@ -21,15 +21,15 @@ _PENALTY = 1e-4  # just enough to solve where columns repeat one another
 
 
 def setpoints(signals: Signals, rows: np.ndarray) -> np.ndarray:
-    """(observed, observed): whether column j, as it stands, predicts column i better than its mean.
-
-    That is how a setpoint goes with its measurement.
+    """(observed, observed): whether one of two columns, as it stands, predicts the other better
+    than its mean does. That is how a setpoint goes with its measurement, even in a sluggish loop.
     """
     values = signals.sensors.unscaled(rows[:: 1 + len(rows) // 2_000, : signals.width])
     gaps = np.array([np.square(values - column[:, None]).mean(axis=0) for column in values.T])
     numbers = np.arange(signals.width) < len(signals.schema.numeric)
-    follows = (gaps < values.var(axis=0)[:, None]) & ~np.eye(signals.width, dtype=bool)
-    return np.asarray(follows & numbers & numbers[:, None])
+    numbers &= signals.varies[: signals.width]
+    follows = (gaps < values.var(axis=0)) & ~np.eye(signals.width, dtype=bool)
+    return np.asarray((follows | follows.T) & numbers & numbers[:, None])
 
 
 def helps(design: Design, span: Span, output: int, base: np.ndarray, more: np.ndarray) -> bool:

@@ -83,6 +83,11 @@ class Dynamics:
         return self.span != NO_MEMORY or bool(self.delays.any())
 
     @property
+    def dead_time(self) -> int:
+        """That of the quickest action."""
+        return int(min(self.delays, default=0))
+
+    @property
     def moved(self) -> list[str]:
         """The columns that it predicts."""
         columns = self.signals.schema.columns
@@ -99,7 +104,7 @@ class Dynamics:
         return {
             "family": self.family,
             "memory": self.remembers,
-            "dead_time": int(self.delays.min()),
+            "dead_time": self.dead_time,
             "moved": self.moved,
             "disturbances": self.disturbances,
         }
@@ -113,7 +118,7 @@ class Dynamics:
                 "of setpoint."
             )
         memory = "with memory" if self.remembers else "without memory"
-        delay = f", after a dead time of {self.delays.min()} step(s)" * bool(self.delays.min())
+        delay = f", after a dead time of {self.dead_time} step(s)" * bool(self.dead_time)
         given = f" It does not move {listing(self.disturbances)}." * bool(self.disturbances)
         return (
             f"Held-out free runs chose a {self.family} model {memory}. The action moves "

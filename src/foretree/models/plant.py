@@ -14,7 +14,7 @@ from foretree.data.split import LEAST_BLOCKS
 from foretree.data.transitions import Transitions
 from foretree.features.signals import MOST_FLAGS, Signals, in_order, runs_of
 from foretree.models.autoregression import Autoregression
-from foretree.models.causality import LONGEST_DELAY
+from foretree.models.causality import LONGEST_DELAY, setpoints
 from foretree.models.dynamics import Dynamics
 from foretree.models.outcomes import fit_reward
 from foretree.models.validation import HeldOut
@@ -96,11 +96,19 @@ class Plant:
         """Whether the observation is clearly not the whole state."""
         return self.dynamics.shown and self.dynamics.remembers
 
-    @property
+    @cached_property
     def covered(self) -> np.ndarray:
-        """(2, signals): the range about which the log says something."""
-        low, high = self.signals.limits
-        slack = np.where(high > low, _MARGIN * (high - low), np.inf)
+        """(2, signals): the range about which the log says something.
+
+        A measurement's takes in its setpoint's, since practice too would go there in time.
+        """
+        signals, moved = self.signals, self.dynamics.mean.outputs
+        low, high = signals.scaler.unscaled(signals.limits)
+        for output, other in np.argwhere(setpoints(signals, self.held_out.series.rows)):
+            if output in moved and other not in moved:
+                low[output], high[output] = min(low[[output, other]]), max(high[[output, other]])
+        low, high = signals.scaler.scaled(np.array([low, high]))
+        slack = np.where(signals.varies, _MARGIN * (high - low), np.inf)
         return np.array([low - slack, high + slack])
 
     def settling(self, discount: float) -> int:

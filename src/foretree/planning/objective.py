@@ -1,7 +1,7 @@
 """What a step is worth: the user's formula or a learned reward, and bands to keep within."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -31,10 +31,10 @@ class Objective:
     signals: Signals
     space: ActionSpace
     action_names: tuple[str, ...]
-    reward: (
-        Formula | Autoregression
-    )  #: a learned one reads a step's signals, and gives user's units
-    keep: Mapping[str, Band]
+    #: A learned one reads a step's signals, and gives the user's units.
+    reward: Formula | Autoregression
+    keep: Mapping[str, Band]  #: the user's bands
+    covered: Mapping[str, Band] = field(default_factory=dict)  #: those that the log's range sets
 
     def __post_init__(self) -> None:
         _ = self._operands, self._bands  # refuse unknown names now
@@ -46,6 +46,11 @@ class Objective:
         formula = Formula.parse(text)
         names = {name: resolved(name, known, "The reward") for name in formula.names}
         return replace(self, reward=formula.renamed(names))
+
+    @cached_property
+    def bands(self) -> list[tuple[str, Band]]:
+        """Those of `keep`, then those of `covered`."""
+        return [*self.keep.items(), *self.covered.items()]
 
     @cached_property
     def reads(self) -> np.ndarray:
@@ -66,7 +71,7 @@ class Objective:
 
     def __call__(self, values: Array) -> Array:
         """The reward less the cost of leaving the bands, for `values` (..., reads)."""
-        return self.rewards(values) - self.penalties(values) if self.keep else self.rewards(values)
+        return self.rewards(values) - self.penalties(values) if self.bands else self.rewards(values)
 
     def penalties(self, values: Array) -> Array:
         return _BAND_PENALTY * self.scale * self.violations(values).sum(axis=-1)
@@ -88,15 +93,23 @@ class Objective:
 
     def narrowed(self, margins: np.ndarray) -> Self:
         """With each band narrower on both sides by its signal's margin, but at most by half."""
-        bands = {}
-        for (name, (low, high)), place in zip(self.keep.items(), self._bands[0], strict=True):
+        bands = []
+        for (name, (low, high)), place in zip(self.bands, self._bands[0], strict=True):
             signal = place - len(self.signals)
             margin = min(margins[signal] / self.signals.scaler.scale[signal], (high - low) / 4)
-            bands[name] = low + margin, high - margin
-        return replace(self, keep=bands)
+            bands.append((name, (low + margin, high - margin)))
+        count = len(self.keep)
+        return replace(self, keep=dict(bands[:count]), covered=dict(bands[count:]))
+
+    def confined(self, ranges: np.ndarray, outputs: np.ndarray) -> Self:
+        """With the numbers among `outputs` held to their `ranges` (2, signals)."""
+        signals, ends = self.signals, self.signals.scaler.unscaled(ranges).T.tolist()
+        names = [signals.schema.columns[j] for j in signals.schema.numeric]
+        return replace(self, covered={names[k]: tuple(ends[k]) for k in outputs if k < len(names)})
 
     def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        settings = {"action_names": self.action_names, "keep": bands_to_json(self.keep)}
+        settings: dict[str, Any] = {x: bands_to_json(getattr(self, x)) for x in ("keep", "covered")}
+        settings["action_names"] = self.action_names
         if isinstance(self.reward, Formula):
             return settings | {"formula": self.reward.to_json()}, {}
         return settings, self.reward.to_arrays()
@@ -114,8 +127,8 @@ class Objective:
             reward = Formula.from_json(settings["formula"])
         else:
             reward = Autoregression.from_arrays(arrays, len(signals) + signals.width + 1)
-        names = tuple(settings["action_names"])
-        return cls(signals, space, names, reward, checked_bands(settings["keep"]))
+        bands = (checked_bands(settings[each]) for each in ("keep", "covered"))
+        return cls(signals, space, tuple(settings["action_names"]), reward, *bands)
 
     def _rewards(self, values: Array, labels: tuple[int, ...] | None) -> Array:
         """With `labels`, a shape, it is for each label in place of the action in `values`."""
@@ -185,11 +198,11 @@ class Objective:
     def _coded(self) -> Formula:
         """The formula, comparing categories by their codes and labels in the log's spelling."""
         assert isinstance(self.reward, Formula)
-        fields = {field.name: field for field in self.signals.schema.fields}
+        fields = {each.name: each for each in self.signals.schema.fields}
 
         def meaning(column: str, label: str) -> str | float:
-            if field := fields.get(column) or fields.get(column.removeprefix("next_")):
-                return float(np.nan_to_num(field.numbers(np.array([label], object))[0], nan=-1))
+            if found := fields.get(column) or fields.get(column.removeprefix("next_")):
+                return float(np.nan_to_num(found.numbers(np.array([label], object))[0], nan=-1))
             labels = self.space.labels if isinstance(self.space, DiscreteActions) else ()
             alike = [x for x in labels if isinstance(x, str) and label_key(x) == label_key(label)]
             return label if label in labels or not alike else alike[0]
@@ -211,10 +224,9 @@ class Objective:
         """The places of the kept signals among a step's, and their standardized lows and highs."""
         schema = self.signals.schema
         numbers = [schema.columns[j] for j in schema.numeric]
-        places = np.array([numbers.index(resolved(x, numbers, "keep")) for x in self.keep], int)
-        low, high = self.signals.sensors.part(places).scaled(
-            np.reshape([*self.keep.values()], (-1, 2)).T
-        )
+        places = np.array([numbers.index(resolved(x, numbers, "keep")) for x, _ in self.bands], int)
+        ends = np.reshape([band for _, band in self.bands], (-1, 2)).T
+        low, high = self.signals.sensors.part(places).scaled(ends)
         return places + len(self.signals), low, high
 
 

@@ -122,7 +122,7 @@ class Planner:
     def expected(self, values: Array) -> Array:
         """Each interval's expected reward, from flat `values` (..., intervals x reads)."""
         objective, shape = self._aim, (-1, len(self.objective.reads))
-        if not (isinstance(objective.reward, Formula) or objective.keep):  # it is smooth already
+        if not (isinstance(objective.reward, Formula) or objective.bands):  # it is smooth already
             return objective(values.reshape(*values.shape[:-1], *shape))
         values = values.reshape(*values.shape[:-1], 1, *shape)
         return (_NODE_WEIGHTS[None] @ objective(values + self._nodes))[..., 0, :]
