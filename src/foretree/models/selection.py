@@ -165,6 +165,9 @@ class Selection:
             if not (_beats(best, forgetful, _EVERY) or _beats(best, forgetful, _ONE_STEP)):
                 best, entered = forgetful, [lines[0], forgetful]
         rival = min((x for x in entered if x is not best), key=_log_loss, default=best)
+        # With twice the error, it differs from the winner by more than all that the winner misses.
+        if _log_loss(rival) - _log_loss(best) > np.log(2) * best.losses[0].size:
+            rival = best
         held_out = self.design.held_out
         own, plain = (Validation.of(held_out, each.misses) for each in (best, forgetful))
         models = self._mean(best), self._members(best, rival)
