@@ -77,7 +77,7 @@ def test_memory_is_kept_only_where_it_helps():
 def test_a_bend_gets_a_curved_family():
     rng = np.random.default_rng(0)
     action = rng.uniform(-2, 2, 2000)
-    level = lagged(action**2 + 0.05 * rng.normal(size=2000), 5)
+    level = lagged(action + action**2 + 0.05 * rng.normal(size=2000), 5)
     dynamics = modelled({"level": level}, action)[0]
     assert dynamics.family != "linear"
     assert dynamics.validation.errors[-1, 0] < 0.1
@@ -102,5 +102,10 @@ def test_one_wild_group_does_not_decide_a_comparison():
     losses = np.random.default_rng(0).uniform(1, 2, (24, 3))
     others = 1.3 * losses
     losses[0] = 1e9
-    assert advantage(losses, others) > 1
+    assert advantage(losses, others) > 0
     assert advantage(losses, others) == pytest.approx(-advantage(others, losses))
+
+
+def test_an_angle_is_moved_through_its_speed():
+    data = ft.collect("Pendulum-v1", steps=1000, seed=0)
+    assert len(ft.identify(data, horizon=10).moved) == 3

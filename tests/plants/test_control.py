@@ -30,10 +30,13 @@ def test_one_run_gives_a_policy_that_beats_practice_and_evaluate_says_by_how_muc
 
 
 def test_a_harmful_rule_is_called_worse():
-    estimate = ft.evaluate(
-        lambda row: "on" if row["air"] > 5.6 else "off", logged(Cellar), discount=0.95
+    def rule(row):
+        return "on" if row["air"] > (5.2 if row["tariff"] > 0.5 else 6.2) else "off"
+
+    estimate, truth = (
+        ft.evaluate(rule, logged(Cellar), discount=0.95),
+        earned(Cellar(3), rule, 2400),
     )
-    truth = earned(Cellar(3), lambda row: "on" if row["air"] > 5.6 else "off", 2400)
     assert truth < worth(Cellar)[1]
     assert estimate.gain_high < 0
     assert estimate.per_step["value"] == pytest.approx(truth, rel=0.05)
@@ -62,6 +65,7 @@ def test_without_excitation_the_policy_is_practice_and_says_what_would_help():
     ours, practice = (earned(Oven(3, moving=False), each, 1000) for each in controls)
     assert ours == pytest.approx(practice, rel=0.1)
     assert not ft.evaluate(policy, data).reliable
+    assert policy.controller().act(Oven().row(), applied=5.6)[0] == pytest.approx(5.6)
     with pytest.raises(InputError, match="did not show what the action does"):
         policy.with_reward("-abs(next_heat - 210)")
 
@@ -152,7 +156,9 @@ def test_history_given_to_act_is_the_controllers_memory():
 
 def test_a_run_cut_into_days_is_no_more_hopeful_than_the_whole():
     """Each day could otherwise spend the cold that the walls stored the day before."""
-    frame = run(Cellar(), Cellar.practice(), 2400).with_columns(day=pl.int_range(2400) // 24)
+    frame = run(Cellar(), Cellar.practice(), 2400).with_columns(
+        day=pl.int_range(2400) // 24, season=np.random.default_rng(0).normal(size=2400).cumsum()
+    )
 
     def rule(row):
         return "on" if row["air"] > 6.5 else "off"
@@ -160,3 +166,15 @@ def test_a_run_cut_into_days_is_no_more_hopeful_than_the_whole():
     truth = earned(Cellar(3), rule, 2400) - worth(Cellar)[1]
     estimate = ft.evaluate(rule, read(Cellar, frame, episode="day"), discount=1)
     assert estimate.gain / estimate.horizon == pytest.approx(truth, abs=0.01)
+
+
+def test_batches_that_start_afresh_are_judged_from_their_starts():
+    def batch(seed):
+        oven = Oven(seed)
+        oven.heat = 180.0 + seed % 7
+        return run(oven, lambda row: 5 + oven.rng.normal(), 40).with_columns(batch=seed)
+
+    data = read(Oven, pl.concat(map(batch, range(40))), episode="batch")
+    estimate = ft.evaluate(fitted(Oven), data)
+    assert estimate.per_step is None
+    assert estimate.horizon == 39

@@ -122,15 +122,15 @@ class Replay:
         before = plant.data.encoded_actions[starts - 1].astype(float)
         before[np.isin(starts, series.starts)] = np.nan
         steps, count, width = logged.steps.copy(), len(signals), signals.width
+        deviations = np.zeros((len(steps), len(model.outputs)))
         for t, now in enumerate(steps.swapaxes(0, 1)):
-            if t:
-                now[:, model.outputs] = steps[:, t - 1, count + model.outputs]
+            now[:, model.outputs] += deviations
             now[:, width:count] = signals.acted(
                 actor(signals.as_features(now[:, :width]), before[places])
             )
             both = np.vstack([now[:, :count], logged.steps[:, t, :count]])
             ours, theirs = np.split(model.free_run(memories, both[:, None], members)[:, 0], 2)
-            now[:, count + model.outputs] += ours - theirs
+            now[:, count + model.outputs] += (deviations := ours - theirs)
             memories = model.memory.step(memories, both)
         rewards, penalties = self._worth(steps, stretches.members)
         rewards += logged.rewards - self._worth(logged.steps, stretches.members)[0]

@@ -14,6 +14,7 @@ from foretree.estimators.target_policy import TargetPolicy, drawn
 from foretree.estimators.trajectories import discount_horizon
 from foretree.evaluation.estimate import LOGGED, Estimate, Operation
 from foretree.evaluation.gains import in_words
+from foretree.features.signals import runs_of
 from foretree.models.plant import Plant, obstacle
 from foretree.planning.objective import Objective
 from foretree.policy.controller import in_loops
@@ -63,7 +64,7 @@ def from_replay(
     )
     if not plant.runs_on:
         horizon = stretches.rows.shape[1]
-    horizon = horizon or discount_horizon(discount) or int(plant.held_out.series.lengths.max())
+    horizon = horizon or discount_horizon(discount) or int(np.bincount(runs_of(data)).max())
     estimate = Estimate(
         reliable=False, reason="", discount=discount, horizon=horizon, episodes=len(stretches.rows)
     )

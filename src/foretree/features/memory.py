@@ -19,9 +19,7 @@ class Memory(NamedTuple):
     sources: np.ndarray  #: (entries,) places in the new row followed by the memory
     rates: np.ndarray  #: 1 in a delay line, else 1 / the time constant
     signals: np.ndarray  #: the column of the row that each entry follows
-    ages: (
-        np.ndarray
-    )  #: in a delay line, the steps since the signal's dead time (negative within it)
+    ages: np.ndarray  #: in a delay line, the steps since the dead time (negative within it)
 
     @classmethod
     def of(cls, delays: Sequence[int] | np.ndarray, lags: int, slowest: int) -> Self:

@@ -33,6 +33,11 @@ class Series(NamedTuple):
     def lengths(self) -> np.ndarray:
         return np.bincount(self.runs)
 
+    def joined(self, borders: np.ndarray) -> Self:
+        """With each run and the next made one, where `borders` (runs - 1,) is true."""
+        kept = np.append(True, ~borders)
+        return self._replace(runs=(kept.cumsum() - 1)[self.runs], origins=self.origins[kept])
+
 
 @dataclass(frozen=True, eq=False)
 class Signals:

@@ -147,6 +147,8 @@ class Outcomes:
             return False
         if not _Effect.of(column[now - 1], push[now], self._design[now - 1]).is_significant:
             return True
+        if tie.share > 0.99:  # a feedback law is exact, where a plant adds noise of its own
+            return False
         given = np.column_stack([before, *(x[now] for x in others)])
         runs = np.cumsum(~self.follows)
         for other in others:

@@ -1,5 +1,7 @@
 """Which columns the action moves, and after how many steps."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import chdtrc
 
@@ -9,13 +11,12 @@ from foretree.features.signals import Signals
 from foretree.models.autoregression import Autoregression
 from foretree.models.selection import Design, Span
 from foretree.models.validation import GROUPS, SIGNIFICANT, HeldOut, advantage
+from foretree.regressors.least_squares import Moments
 
 LONGEST_DELAY = 64
 _ANSWERS = 1, 4, 16  # steps within which a controller may answer a reading
-_LEVEL, _MOST_TESTS = (
-    1e-3,
-    4,
-)  # the chance that any of the tests finds an effect where there is none
+_LEVEL = 1e-3  # the chance that any of the tests finds an effect where there is none
+_MOST_TESTS, _PRODUCTS, _PRODUCT_ROWS = 4, 200, 5_000  # budgets
 _SCANNED_CELLS = 60_000  # rows times signals
 _PENALTY = 1e-4  # just enough to solve where columns repeat one another
 
@@ -43,6 +44,28 @@ def helps(design: Design, span: Span, output: int, base: np.ndarray, more: np.nd
     return advantage(*losses) > SIGNIFICANT
 
 
+def _helps_in_products(
+    design: Design, span: Span, output: int, base: np.ndarray, more: np.ndarray
+) -> bool:
+    """`helps`, through products of two latest values: so a speed moves its angle's sine.
+
+    They must explain most of what was left, or a clock's jump would seem to be the plant's doing.
+    """
+    places = np.arange(0, len(design.rows), 1 + len(design.rows) // _PRODUCT_ROWS)
+    latest, losses = design.held_out.series.rows[design.rows[places]], []
+    for used in (base | more, base):
+        left, right = (np.flatnonzero(used)[each] for each in np.triu_indices(used.sum()))
+        if len(left) > _PRODUCTS:
+            return False
+        linear = design.basis[np.ix_(places, design.terms(used, Span(min(span.lags, 2), 1)))]
+        basis = np.hstack([linear, latest[:, left] * latest[:, right]])
+        moments = Moments.of(
+            basis, design.targets[places][:, [output]], design.groups[places], GROUPS
+        )
+        losses.append(moments.held_out(np.full((basis.shape[1], 1), _PENALTY)))
+    return advantage(2 * losses[0], losses[1]) > SIGNIFICANT
+
+
 def moved_signals(design: Design, span: Span, signals: Signals, follows: np.ndarray) -> np.ndarray:
     """The mask of the design's outputs that the action moves, at once or through others.
 
@@ -56,11 +79,11 @@ def moved_signals(design: Design, span: Span, signals: Signals, follows: np.ndar
     def others(signal: int) -> np.ndarray:
         return np.asarray(signals.varies & ~moved & ~follows[signal])
 
-    def helped() -> list[int]:
+    def helped(tests: tuple[Callable[..., bool], ...] = (helps,)) -> list[int]:
         return [
             x
             for k, x in places.items()
-            if not moved[x] and helps(design, span, k, others(x), moved)
+            if not moved[x] and any(test(design, span, k, others(x), moved) for test in tests)
         ]
 
     # Held-out rows pay for every term twice, so they can miss a faint effect that is really there.
@@ -70,7 +93,7 @@ def moved_signals(design: Design, span: Span, signals: Signals, follows: np.ndar
     found = [] if first is None else found or [first]
     while found:
         moved = moved | np.isin(columns, columns[found])  # a category's flags go together
-        found = helped()
+        found = helped((helps, _helps_in_products))
     return np.asarray(moved & signals.varies & ~acted)
 
 

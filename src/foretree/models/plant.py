@@ -12,12 +12,12 @@ from foretree.data.formula import Formula
 from foretree.data.history import without_history
 from foretree.data.split import LEAST_BLOCKS
 from foretree.data.transitions import Transitions
-from foretree.features.signals import MOST_FLAGS, Signals, in_order, runs_of
+from foretree.features.signals import MOST_FLAGS, Series, Signals, in_order, runs_of
 from foretree.models.autoregression import Autoregression
 from foretree.models.causality import LONGEST_DELAY, setpoints
 from foretree.models.dynamics import Dynamics
 from foretree.models.outcomes import fit_reward
-from foretree.models.validation import HeldOut
+from foretree.models.validation import SIGNIFICANT, HeldOut, advantage
 
 MOST_SIGNALS = 64
 #: Budgets for the steps past the dead time that are looked ahead. Shorter runs are no time series.
@@ -76,7 +76,9 @@ class Plant:
         """Learn a log's dynamics and, unless it has a formula, its reward."""
         data = in_order(without_history(data))[0]
         signals = Signals.of(data)
-        held_out = HeldOut.of(signals.series(data), _reach(discount) + LONGEST_DELAY, rng)
+        series = signals.series(data)
+        series = series.joined(_continued(series, signals.width))
+        held_out = HeldOut.of(series, _reach(discount) + LONGEST_DELAY, rng)
         dynamics = Dynamics.of(signals, held_out, rng, disturbances)
         if data.formula is not None:
             return cls(data, held_out, dynamics, data.formula, None)
@@ -89,7 +91,11 @@ class Plant:
     @cached_property
     def runs_on(self) -> bool:
         """Whether the log is a few stretches of one process, rather than a sample of episodes."""
-        return len(np.unique(self.data.episodes)) < LEAST_BLOCKS and not self.data.terminated.any()
+        episodes, runs = self.data.episodes, self.held_out.series.runs
+        inner = np.diff(runs) == 0
+        joined = (inner & (episodes[1:] != episodes[:-1])).any()
+        few = len(np.unique(episodes)) < LEAST_BLOCKS
+        return bool(joined or few) and not self.data.terminated.any()
 
     @property
     def needs_memory(self) -> bool:
@@ -122,6 +128,29 @@ class Plant:
         sizes = np.abs(dynamics.step_responses(longest)[0]).max(axis=2, initial=0)
         settled = (sizes >= _SETTLED * sizes.max(axis=1, keepdims=True)).argmax(axis=1).max()
         return int(min(max(settled + 1, delay + FEWEST_STEPS), longest))
+
+
+def _continued(series: Series, width: int) -> np.ndarray:
+    """For each run but the last, whether the next takes up where it left off, as days do.
+
+    Judged apart, each day could spend what the one before had stored. Starts must lie clearly
+    nearer to the ends just before them than to other ends, and within two steps' reach.
+    """
+    ends = series.following[series.starts[1:] - 1, :width]
+    starts, joined = series.rows[series.starts[1:], :width], np.zeros(len(ends), bool)
+    if len(ends) < LEAST_BLOCKS - 1 or np.isnan(ends).any(axis=1).mean() > 0.5:
+        return joined
+    reach = np.nanmax(np.abs(series.following - series.rows)[:, :width], axis=0, initial=0)
+    clocks = np.ptp(starts, axis=0) == 0
+    clocks &= np.nanmedian(np.abs(ends - np.nanmedian(ends, axis=0)), axis=0) == 0
+    own, other = (
+        np.nan_to_num(np.abs(starts - each)[:, ~clocks], nan=np.inf)
+        for each in (ends, np.roll(ends, len(ends) // 2, axis=0))
+    )
+    known = np.isfinite(own + other).all(axis=1)
+    if advantage(own[known], other[known]) > 2 * SIGNIFICANT:
+        joined = (own <= 2 * reach[~clocks]).all(axis=1)
+    return joined if joined.mean() > 0.5 else joined & False
 
 
 def _reach(discount: float) -> int:

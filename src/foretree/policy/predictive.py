@@ -32,6 +32,7 @@ class Belief(NamedTuple):
     dynamics: Array  #: the model's memory of the rows before the latest
     offsets: Array  #: a slow average of the model's errors, which is added to its predictions
     practice: Array
+    bump: Array  #: what is added to practice's action after taking over; it dies away
     disturbances: Array
     plan: Array
 
@@ -75,13 +76,17 @@ class PredictiveCore(Recurrent):
         known = ~np.isnan(previous).any(axis=1, keepdims=True)
         acted: Array = np.where(known, self._acted(previous), signals.at_rest(observed))
         row, blocks = np.concatenate([observed, acted], axis=1), len(self.planner.grid.moves)
+        dynamics, practice = model.memory.at_rest(row), self.clone.memory.at_rest(row)
+        # Bumpless transfer: an amount that is known is taken to be holding the plant where it is.
+        steady = known.astype(float) * (not signals.is_flags)
         return Belief(
             observed,
             acted,
             known.astype(float),
-            model.memory.at_rest(row),
-            0.0 * np.take(observed, model.outputs, axis=1),
-            self.clone.memory.at_rest(row),
+            dynamics,
+            steady * (np.take(observed, model.outputs, axis=1) - model.predict(dynamics)),
+            practice,
+            steady * (acted - self.clone.predict(practice)),
             self.forecast.memory.at_rest(observed),
             acted[..., None] + np.zeros(blocks),
         )
@@ -105,13 +110,13 @@ class PredictiveCore(Recurrent):
             dynamics,
             memory.offsets + self.offset_rate * errors,
             self.clone.memory.step(memory.practice, np.concatenate([observed, acted], axis=1)),
+            (1 - self.offset_rate) * memory.bump,
             self.forecast.memory.step(memory.disturbances, observed),
             memory.plan @ planner.grid.onward,
         )
 
     def control(self, memory: Belief, forecast: Array | None = None) -> tuple[Array, Belief]:
-        signals, usual = self.signals, self.clone.predict(memory.practice)
-        decision = self._decision(usual)
+        signals, decision = self.signals, self._decision(self._usual(memory))
         if not self.plans:
             return decision, memory
         plans, scores = self._planned(memory, self._outlook(memory, forecast), self._firsts)
@@ -125,6 +130,10 @@ class PredictiveCore(Recurrent):
         outside = (memory.observed < self.covered[0]) | (memory.observed > self.covered[1])
         decision = np.where(outside.any(axis=1, keepdims=True), decision, scores)
         return decision, memory._replace(plan=plan)
+
+    def _usual(self, memory: Belief) -> Array:
+        """What practice would do."""
+        return (self.clone.predict(memory.practice) + memory.bump).clip(*self.clone.bounds)
 
     def _acted(self, previous: Array) -> Array:
         return self.signals.acted(previous[:, 0] if len(self.tried) else previous)
@@ -166,7 +175,7 @@ class PredictiveCore(Recurrent):
 
         Actions stay in the logged range, or go as far beyond it as practice now would.
         """
-        usual, blocks = self.clone.predict(memory.practice), self.planner.grid.blocks
+        usual, blocks = self._usual(memory), self.planner.grid.blocks
         low, high = self.span
         low, high = (
             each[:, None, :, None] for each in (np.minimum(usual, low), np.maximum(usual, high))
