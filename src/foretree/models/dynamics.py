@@ -33,6 +33,7 @@ class Dynamics:
     shown: bool  #: whether the log shows that the action moves anything
     validation: Validation
     forgetful: Validation  #: that of the best model without memory
+    past_helps: bool = False  #: whether memory clearly helps at one step; not stored
 
     @classmethod
     def of(
@@ -76,7 +77,7 @@ class Dynamics:
         design = Design(held_out, memory, np.flatnonzero(moved))
         selection = Selection(design, used, np.array([2 * low - high, 2 * high - low]), rng)
         fitted = selection.winner(spans, causal=True)
-        return cls(signals, *fitted[:4], delays[width:], shown, *fitted[4:6])
+        return cls(signals, *fitted[:4], delays[width:], shown, *fitted[4:6], fitted.past_helps)
 
     @property
     def remembers(self) -> bool:

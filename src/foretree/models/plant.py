@@ -99,8 +99,13 @@ class Plant:
 
     @property
     def needs_memory(self) -> bool:
-        """Whether the observation is clearly not the whole state."""
-        return self.dynamics.shown and self.dynamics.remembers
+        """Whether the observation is clearly not the whole state: the past tells of the next row.
+
+        A gain in free runs alone is no sign of that. Under feedback, the logged actions give away
+        the very states that such a run does not see.
+        """
+        dynamics = self.dynamics
+        return dynamics.shown and (dynamics.past_helps or bool(dynamics.delays.any()))
 
     @cached_property
     def covered(self) -> np.ndarray:

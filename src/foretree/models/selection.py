@@ -117,6 +117,7 @@ class Fitted(NamedTuple):
     validation: Validation
     forgetful: Validation  #: that of the best candidate without memory
     losses: np.ndarray  #: (groups, outputs): held-out squared errors of one step
+    past_helps: bool  #: whether memory clearly lowers those
 
 
 class _Candidate(NamedTuple):
@@ -171,7 +172,8 @@ class Selection:
         held_out = self.design.held_out
         own, plain = (Validation.of(held_out, each.misses) for each in (best, forgetful))
         models = self._mean(best), self._members(best, rival)
-        return Fitted(*models, best.family, best.span, own, plain, best.losses[:, 0])
+        sharper = _beats(best, forgetful, _ONE_STEP)
+        return Fitted(*models, best.family, best.span, own, plain, best.losses[:, 0], sharper)
 
     def _families(
         self, line: _Candidate, families: Container[str], ahead: _Candidate | None = None
