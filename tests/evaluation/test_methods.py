@@ -127,3 +127,11 @@ def test_intervals_hold_the_mean(draw, mean):
     rng = np.random.default_rng(0)
     intervals = [Sample(draw(rng)[None]).interval() for _ in range(1500)]
     assert 0.93 < np.mean([low <= mean <= high for _, low, high in intervals]) < 0.999
+
+
+def test_rounded_measurements_are_not_taken_for_a_table():
+    """Most values occur twice, but seldom with the action that is asked about."""
+    rng = np.random.default_rng(0)
+    x, actions = rng.normal(size=(600, 1)).round(2), rng.integers(6, size=600)
+    data = ft.Transitions(x, actions, actions + rng.normal(0, 0.1, 600), x, np.ones(600))
+    assert ft.evaluate(5, data).methods["fitted_q_evaluation"] == pytest.approx(5, abs=0.1)

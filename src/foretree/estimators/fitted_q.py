@@ -12,12 +12,16 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from foretree.data.actions import DiscreteActions
+from foretree.data.split import Split
 from foretree.estimators.trajectories import Trajectories
 from foretree.planning.bellman import backup
+from foretree.regressors.stack import SIGNIFICANT, standard_errors
 from foretree.regressors.trees.averaging import NO_EFFECT, Averager, Smoothing, shared_trees
-from foretree.regressors.trees.grow import distinct_rows
+from foretree.regressors.trees.grow import distinct_rows, mostly_repeat
 
 _TREES = 8
+#: Unshrunk, an action whose one row led back to its state would do so for ever.
+_TABLE, _STEADY = Smoothing(shrinkage=0.3), Smoothing(shrinkage=8.0)
 SEPARATING = 10.0  #: in standard deviations: an offset that trees split on before all else
 _SETTLED = 1e-6  #: a backup that moves values by less than this share of their size is the last
 
@@ -31,12 +35,17 @@ class Cells(NamedTuple):
     here: np.ndarray
     there: np.ndarray
     actions: np.ndarray  #: each row's place among the tried actions
-    is_table: bool  #: whether states mostly repeat
-    is_exact: bool  #: whether, besides, the same state and action always had the same outcome
+    looked_up: bool  #: whether states mostly repeat, and held-out rows do not favour pooling them
+    noiseless: bool  #: whether, besides, the same state and action always had the same outcome
 
     @property
     def n_actions(self) -> int:
         return int(self.tried.sum())
+
+    @property
+    def pooled(self) -> Smoothing:
+        """Nodes with a few rows of each action."""
+        return Smoothing(3 * self.n_actions, 0.3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,15 +74,26 @@ class FittedQ:
         horizon: int,
         rng: np.random.Generator,
     ) -> Self:
-        """A first, rough fit gives the targets.
+        """A first, rough fit gives the targets. On those, a table must hold its own.
 
         Leaves are small: noise averages out over the episodes, and the bias of smoothing does not.
         """
         cells, mixing = _cells(log, states, decisions, discount)
-        smoothing = Smoothing(3 * cells.n_actions, 0.3)
-        if cells.is_exact or cells.is_table:
-            # Unshrunk, an action whose one row led back to its state would do so for ever.
-            smoothing = Smoothing(shrinkage=0.0 if cells.is_exact else 0.3)
+        fit = cls._roughly(log, cells, mixing, horizon, rng)
+        if cells.looked_up and not cells.noiseless and fit._pooling_wins(rng):
+            return cls._roughly(log, cells._replace(looked_up=False), mixing, horizon, rng)
+        return fit
+
+    @classmethod
+    def _roughly(
+        cls,
+        log: Trajectories,
+        cells: Cells,
+        mixing: csr_array,
+        horizon: int,
+        rng: np.random.Generator,
+    ) -> Self:
+        smoothing = Smoothing() if cells.noiseless else _TABLE if cells.looked_up else cells.pooled
         ends_early = log.ends_early(horizon)
         level = 0.0 if ends_early else float(log.data.rewards.mean())
         rewards = log.data.rewards - level
@@ -90,7 +110,7 @@ class FittedQ:
             level,
             ending_offset * rewards.std(),
         )
-        values = np.zeros(len(states))
+        values = np.zeros(mixing.shape[0])
         for values, _ in rough.backups(np.arange(len(rewards)), rng):  # noqa: B007
             pass
         targets, baseline = rough._targets(values), values[: len(rewards)]
@@ -103,11 +123,19 @@ class FittedQ:
             ending_offset=ending_offset * targets.std(),
         )
 
+    def _pooling_wins(self, rng: np.random.Generator) -> bool:
+        """Whether it clearly beats a table on held-out rows, as where measurements were rounded."""
+        cells, split = self.cells, Split.of(self.log.episode, rng)
+        if not (rows := np.flatnonzero(split.training(0))).size:
+            return False
+        averager, held = self._averager(rows, rng), split.held_out(0)
+        fits = (averager.predict(self.targets[rows], x) for x in (cells.pooled, _TABLE, _STEADY))
+        pooled, *tables = (np.square(q[cells.here, cells.actions] - self.targets) for q in fits)
+        return min(standard_errors((each - pooled) * held, split) for each in tables) > SIGNIFICANT
+
     def steadied(self) -> Self:
         """For use with a correction, which in a table removes the bias of shrinking in full."""
-        if self.cells.is_exact or not self.cells.is_table:
-            return self
-        return replace(self, smoothing=self.smoothing._replace(shrinkage=8.0))
+        return replace(self, smoothing=_STEADY) if self.smoothing == _TABLE else self
 
     def of_the_log(self) -> Self:
         """The same for the logged behaviour, whose value is the mean over a state's rows."""
@@ -214,9 +242,9 @@ def _cells(
         tried, actions, chances = np.ones(1, bool), np.zeros(count, int), np.ones((len(points), 1))
     there = np.where(data.terminated, here, points[log.after])
     _, first, pairs = np.unique(here * tried.sum() + actions, True, True)
-    is_table = bool((np.bincount(here)[here] > 1).mean() > 0.5)
+    repeat = mostly_repeat(here)
     agree = all((x == x[first][pairs]).all() for x in (there, data.rewards, data.terminated))
-    cells = Cells(discount, tried, states, here, there, actions, is_table, is_table and agree)
+    cells = Cells(discount, tried, states, here, there, actions, repeat, repeat and agree)
     at, action = np.nonzero(chances)
     mixing = csr_array(
         (chances[at, action], (at, points[at] * cells.n_actions + action)),

@@ -120,7 +120,7 @@ def _weighted(methods: Methods, way: int) -> Headline:
             f"{effective:,.0f} of {count:,} episodes."
         )
         return Headline(DOUBLY_ROBUST, sample, reason, uncovered, effective)
-    if not methods.fit.cells.is_table:
+    if not methods.fit.cells.looked_up:
         # These weights smooth as the Q-values do, so they may leave as much error as they mend.
         mended = abs(sample.value - methods.held_out_q.starts.mean())
         sample = sample._replace(bias=sample.bias + mended)

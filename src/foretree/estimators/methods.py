@@ -97,7 +97,7 @@ class Methods:
     def _uncovered(self) -> np.ndarray:
         """Shared weights borrow from other states, and a smooth fit from neighbouring amounts."""
         uncovered = np.tile(self.overlap.uncovered, (3, 1))
-        if self.discrete and self.fit.cells.is_table:
+        if self.discrete and self.fit.cells.looked_up:
             borrowed = _BORROWED * self.states.never_tried(self.log, self.decisions)
             uncovered[MARGINAL] = np.maximum(uncovered[MARGINAL], borrowed)
         if (amounts := ordered_amounts(self.log.data)) is not None:
@@ -127,7 +127,7 @@ class Methods:
         weightings = [Weighting(ratios)]
         if self.overlap.wider is not None:
             weightings.append(Weighting(self.overlap.wider))
-        elif cells.is_table and not cells.is_exact and self.problem.horizon > 1:
+        elif cells.looked_up and not cells.noiseless and self.problem.horizon > 1:
             weightings.append(Weighting(ratios, leaf=20))
         q, span = self.held_out_q, float(np.ptp(self.fit.targets))
         return [DoublyRobust.of(q, self.problem, each, span, self.rng) for each in weightings]
@@ -166,7 +166,9 @@ class Methods:
 
     @cached_property
     def rollouts(self) -> Rollouts | None:
-        steps = logged_steps(self.log, self.states.timed) if len(self.log) >= LEAST_BLOCKS else None
+        if len(self.log) < LEAST_BLOCKS or self.fit.cells.looked_up:
+            return None
+        steps = logged_steps(self.log, self.states.timed)
         return None if steps is None else roll_out(self.policies, steps, self.problem, self.rng)
 
     @cached_property

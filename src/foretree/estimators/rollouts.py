@@ -12,7 +12,7 @@ from foretree.estimators.trajectories import Trajectories
 from foretree.estimators.weights import EvaluationProblem
 from foretree.models.episodic.motion import MOST_COLUMNS, LoggedSteps
 from foretree.models.episodic.sampled import SampledStep
-from foretree.regressors.trees.grow import Limits, Table, distinct_rows
+from foretree.regressors.trees.grow import Limits, Table
 from foretree.support.workers import map_tasks
 
 _MODELS = 6
@@ -27,7 +27,7 @@ class Rollouts(NamedTuple):
 
 
 def logged_steps(log: Trajectories, timed: bool) -> LoggedSteps | None:
-    """None unless the observations are a few measurements, with no blanks, that seldom repeat.
+    """None unless the observations are a few measurements, with no blanks.
 
     Categories and flags may be among them if they stay as they are, and so may counters.
     A state ends with its step, which is 0 unless the log is `timed`.
@@ -45,8 +45,7 @@ def logged_steps(log: Trajectories, timed: bool) -> LoggedSteps | None:
     going = changes[~data.terminated][:, few]
     jumps = not np.allclose(going, going[:1], rtol=1e-4, atol=0)
     discrete = isinstance(data.action_space, DiscreteActions)
-    is_table = len(distinct_rows(states[:, :-1])[0]) < len(states) / 2
-    if np.isnan(points).any() or jumps or (is_table and (discrete or changes.any())):
+    if np.isnan(points).any() or jumps:
         return None
     count = len(data.action_space) if discrete else 1
     return LoggedSteps(states, data.encoded_actions, changes, data.rewards, data.terminated, count)

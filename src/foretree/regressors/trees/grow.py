@@ -45,6 +45,11 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return order[is_new], places
 
 
+def mostly_repeat(places: np.ndarray) -> bool:
+    """Whether most rows share their place with another, so that a table could look them up."""
+    return bool((np.bincount(places)[places] > 1).mean() > 0.5)
+
+
 @dataclass(frozen=True)
 class Limits:
     """What stops a tree, in scikit-learn's terms. `max_features` None means all of them."""
