@@ -38,10 +38,10 @@ def held_out_policies(
     log, refitted, notes = _without_training(targets, log, horizon, rng)
     if in_blocks := log.runs_on(horizon):
         log = Trajectories.of(log.data.replaced(episodes=Split.of(log.episode, rng).blocks))
-    clusters = _clusters(log)
-    if copies := len(log) - len(np.unique(clusters)):
+    clusters, copies = _clusters(log)
+    if copies:
         notes.append(
-            f"{copies:,} episode(s) begin just as another does, which few others do. All count. If "
+            f"{copies:,} episode(s) are just like another, though few begin alike. All count. If "
             "they are copies, remove them: the interval is too narrow."
         )
     folds = Split.of(clusters, rng).folds
@@ -111,8 +111,8 @@ def _suffices(data: Transitions, horizon: int) -> bool:
     return len(log) >= LEAST_BLOCKS or log.runs_on(horizon)
 
 
-def _clusters(log: Trajectories) -> np.ndarray:
-    """Episodes that may be copies share a number, and so a fold: none vouches for another.
+def _clusters(log: Trajectories) -> tuple[np.ndarray, int]:
+    """A number that possible copies share, and so a fold; and how many are copies throughout.
 
     They are told by their starts, which owe nothing to outcomes; but only where hardly any
     different episodes share a start, since otherwise whole states would be held out.
@@ -122,8 +122,8 @@ def _clusters(log: Trajectories) -> np.ndarray:
     if len(log) > len(first) >= max(len(log) / FOLDS, LEAST_BLOCKS):
         episodes = np.unique(marks(data.replaced(episodes=log.episode), with_rewards=True)[1])
         if len(first) > 0.95 * len(episodes):
-            return starts
-    return np.arange(len(log))
+            return starts, len(log) - len(episodes)
+    return np.arange(len(log)), 0
 
 
 def as_observed(policy: Policy, data: Transitions) -> Transitions:
