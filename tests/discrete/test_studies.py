@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import foretree as ft
+from foretree.models.plant import Plant
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FRESH = np.random.default_rng(99).normal(size=(1000, 4))
@@ -145,3 +146,35 @@ def test_in_one_long_noisy_run_it_pays_now_for_later():
     assert policy.settings["method"] == "stacked_q_learning"
     assert np.diff(policy.q_values(x)).mean() == pytest.approx(0.54 / 0.37 - 1, abs=0.25)
     assert not ft.fit(data, discount=0).act(x).any()
+
+
+def test_a_rule_names_its_stages_and_a_note_asks_for_stages_that_are_not_observed():
+    rng = np.random.default_rng(0)
+    stage, actions = np.tile([0, 1], 100), rng.integers(2, size=200)
+    x, rewards = np.c_[rng.normal(size=200), stage], (actions == stage) + rng.normal(0, 0.3, 200)
+    shown, hidden = (
+        ft.Transitions(each, actions, rewards, np.roll(each, -1, axis=0), stage == 1)
+        for each in (x, x[:, :1])
+    )
+    rule = ft.fit(shown, discount=1, leaves=2)
+    endings = [line.split(": ")[1] for line in rule.settings["rule"]]
+    assert endings == ["0 (50% of rows, all at stage 1)", "1 (50% of rows, all at stage 2)"]
+    assert "stages apart" not in " ".join(rule.notes)
+    assert "stages apart" in " ".join(ft.fit(hidden, discount=1, trees=8).notes)
+
+
+def test_feedback_does_not_make_a_fully_observed_stock_seem_to_need_memory():
+    def stock(seed):
+        rng, levels, orders = np.random.default_rng(seed), [5.0], []
+        for _ in range(800):
+            usual = np.clip(round(10 - levels[-1] + rng.normal(0, 2)), 0, 15)
+            orders.append(usual if rng.random() < 0.8 else rng.integers(16))
+            levels.append(max(min(levels[-1] + orders[-1], 25) - rng.poisson(6), 0))
+        x = np.c_[levels]
+        return ft.Transitions(
+            x[:-1], orders, -x[1:, 0], x[1:], [False] * 800, action_space=range(16)
+        )
+
+    plants = [Plant.of(stock(seed), 0.95, np.random.default_rng(seed)) for seed in range(4)]
+    assert any(each.dynamics.remembers for each in plants)  # free runs do gain by it
+    assert not any(each.needs_memory for each in plants)

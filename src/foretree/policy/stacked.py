@@ -91,10 +91,15 @@ class StackedCore(Core):
     stages: tuple[Stage, ...]
     tests: tuple[StageTest, ...]  #: one fewer
 
-    def q_values(self, features: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
-        states, places = self.view(features), np.full(len(features), len(self.tests))
+    def stage_of(self, states: np.ndarray) -> np.ndarray:
+        """From 0, for rows that `view` has been given."""
+        places = np.full(len(states), len(self.tests))
         for place, test in reversed(list(enumerate(self.tests))):
             places[test(states.astype(float, copy=False))] = place
+        return places
+
+    def q_values(self, features: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
+        places = self.stage_of(states := self.view(features))
         values = np.empty((len(states), len(self.stages[0].tried)))
         for place, stage in enumerate(self.stages):
             rows = np.flatnonzero(places == place)

@@ -29,10 +29,14 @@ def imagined_rounds(
     model: ExpectedStep,
     rng: np.random.Generator,
 ) -> Iterator[Round]:
-    """Alternate adding states that the policy would visit with iterating to convergence."""
+    """Alternate adding states that the policy would visit with iterating to convergence.
+
+    There is one round to spare, for a caller that is not content with the scheduled ones.
+    """
     logged = problem.states[spread_rows(problem.states, _LOGGED_STATES, rng)].astype(float)
     states, q_forest, iterations = logged, None, 0
-    for trees, tolerance in schedule(choices.trees):
+    rounds = schedule(choices.trees)
+    for trees, tolerance in (*rounds, rounds[-1]):
         if q_forest is not None:
             states = np.concatenate([states, _visited(logged, model, q_forest, rng)])
         q_forest, solution = _solve(

@@ -6,6 +6,7 @@ from foretree.data.actions import ActionSpace, DiscreteActions
 from foretree.data.cells import listing
 from foretree.learners.discrete.effects import StageFit
 from foretree.learners.discrete.problem import Problem, Round
+from foretree.learners.discrete.stages import Stages, are_short
 from foretree.regressors.stack import SIGNIFICANT
 
 _NO_GAIN = (
@@ -46,6 +47,15 @@ def _of_stage(fit: StageFit, space: DiscreteActions) -> str:
     return f"Held-out rows {shown}. The fitted effects are {listing(parts)}."
 
 
+def of_hidden_stages(problem: Problem) -> Iterator[str]:
+    if are_short(problem) and Stages.of(problem) is None:
+        yield (
+            "Episodes are short, and no observed column tells their stages apart, so one rule "
+            "serves them all. If the stage matters, name its column in observation, even if it is "
+            "the time."
+        )
+
+
 def of_fits(count: int, settled: bool) -> str:
     return (
         f"{'Converged' if settled else 'Not converged'} after {count} rounds of policy iteration."
@@ -53,6 +63,7 @@ def of_fits(count: int, settled: bool) -> str:
 
 
 def of_trees(problem: Problem, last: Round) -> Iterator[str]:
+    yield from of_hidden_stages(problem)
     if last.smoothing is None:
         yield "The model filled in the actions that the log did not take."
     elif problem.face_value:

@@ -1,7 +1,9 @@
 """`fit` for discrete actions: the stack, trees, or trees with a model, as the log bears out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from foretree.learners.discrete.problem import ROUNDS, Problem, Round
 from foretree.learners.discrete.rule import MOST_LEAVES, as_rule
 from foretree.learners.discrete.smoothing import face_value_stands
 from foretree.learners.discrete.stages import Stages
-from foretree.learners.discrete.trust import Trust, looking_ahead_pays, trusted_model
+from foretree.learners.discrete.trust import Rehearsal, Trust, trusted_model
 from foretree.learners.published.ernst import tried_actions
 from foretree.models.practice import action_shares, node_size
 from foretree.policy.anticipating import AnticipatingCore
@@ -34,6 +36,7 @@ from foretree.support.progress import progress_bar
 #: Budgets for long episodes: the rows that the stack iterates on; the trees' table of Q-values;
 #: and the states times actions from which trees learn each action's share.
 _STACK_ROWS, _TREE_VALUES, _SHARE_CELLS = 200_000, 30_000_000, 400_000
+_NO_GAIN_AHEAD = "No look-ahead: it would gain less than the model's error could explain."
 
 
 def fit_discrete(
@@ -105,13 +108,14 @@ def policies(
             return
         randomised = decisions is not None and decisions.practice.randomised
         shares = _shares(problem, randomised, rng) if choices.caution else None
-        if trust.model is None:
-            sceptical = bool(choices.caution) and not (own_log or randomised)
-            rounds = observed_rounds(problem, shares, choices, sceptical, rng)
-        else:
+        built = partial(_anticipating, problem, choices, shares)
+        if trust.model is not None:
             rounds = imagined_rounds(problem, shares, choices, trust.model, rng)
-        for number, each in enumerate(rounds, 1):
-            yield _anticipating(problem, choices, trust, shares, each, number == ROUNDS)
+            yield from _rehearsed(rounds, built, problem, trust, choices, own_log)
+            return
+        sceptical = bool(choices.caution) and not (own_log or randomised)
+        for number, each in enumerate(observed_rounds(problem, shares, choices, sceptical, rng), 1):
+            yield built(trust, each)
             # By now the trees' targets hold the later rewards too, so the stack can challenge them.
             due = may_stack and number == ROUNDS - 1 and len(data) <= _STACK_ROWS
             if due and decisions and (winner := challenge(problem, decisions, each, choices, rng)):
@@ -119,12 +123,41 @@ def policies(
                 return
 
 
+def _rehearsed(
+    rounds: Iterator[Round],
+    built: Callable[[Trust, Round], Policy],
+    problem: Problem,
+    trust: Trust,
+    choices: Choices,
+    own_log: bool,
+) -> Iterator[Policy]:
+    """Each round's policy. The last is run in its model, with and without looking ahead.
+
+    Where states are sparse, trees can promise a safe cycle that does not exist. A policy that falls
+    short of its promise gets another round, which adds the states that it heads for, and the one
+    that earns more is kept. In our `own_log`, the next batch of real steps does that.
+    """
+    yield from (built(trust, each) for each in islice(rounds, ROUNDS - 1))
+    best = -np.inf
+    for each in rounds:
+        policy = built(trust, each)
+        if choices.horizon is not None:
+            yield policy
+            return
+        assert isinstance(policy.core, AnticipatingCore)
+        rehearsal = Rehearsal.of(policy.core, problem, trust.drift)
+        if rehearsal.earned > best or best == -np.inf:
+            best, blind = rehearsal.earned, trust._replace(reason=_NO_GAIN_AHEAD, horizon=0)
+            yield policy if rehearsal.looks_ahead else built(blind, each)
+        if own_log or not rehearsal.falls_short:
+            return
+
+
 def _iterated(problem: Problem, choices: Choices, last: Iterate) -> Policy:
     policy = _stacked(problem, choices, [last.fit], ())
     settings = {**policy.settings, "iterations": last.number, "converged": last.settled}
-    return replace(
-        policy, settings=settings, notes=(*policy.notes, notes.of_fits(last.number, last.settled))
-    )
+    said = *notes.of_hidden_stages(problem), notes.of_fits(last.number, last.settled)
+    return replace(policy, settings=settings, notes=policy.notes + said)
 
 
 def _stacked(
@@ -150,29 +183,20 @@ def _shares(problem: Problem, randomised: bool, rng: np.random.Generator) -> For
     rows = some_rows(total, total if len(problem.states) <= most else most, rng)
     states = problem.states[problem.here[rows]]
     # A state that is met once shows one action. That does not make the others untried near it.
-    is_table = problem.face_value and (problem.repeats or total < LEAST_BLOCKS)
-    size = 2 if is_table else node_size(states, count)
+    looked_up = problem.face_value and (problem.repeats or total < LEAST_BLOCKS)
+    size = 2 if looked_up else node_size(states, count)
     forest = action_shares(states, problem.actions[rows], count, size, rng)
     return None if randomised and forest.predict(states).all() else forest
 
 
 def _anticipating(
-    problem: Problem,
-    choices: Choices,
-    trust: Trust,
-    shares: Forest | None,
-    last: Round,
-    final: bool,
+    problem: Problem, choices: Choices, shares: Forest | None, trust: Trust, last: Round
 ) -> Policy:
-    reason, model, horizon, drift = trust
+    reason, model, horizon, _ = trust
     core = AnticipatingCore(
         *(problem.view, last.q_forest, problem.tried, np.array(problem.bounds), problem.discount),
         *(shares, last.caution, model, horizon),
     )
-    may_drop = horizon and choices.horizon is None and final
-    if may_drop and not looking_ahead_pays(core, problem, drift):
-        core = replace(core, horizon=0)
-        reason = "No look-ahead: it would gain less than the model's error could explain."
     settings = {
         "method": "anticipating_fqi",
         **vars(choices),

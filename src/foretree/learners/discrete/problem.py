@@ -14,14 +14,15 @@ from foretree.planning.bellman import backup, best_values, value_bounds
 from foretree.policy.anticipating import Caution
 from foretree.regressors.trees.averaging import Smoothing
 from foretree.regressors.trees.forest import Forest
-from foretree.regressors.trees.grow import distinct_rows
+from foretree.regressors.trees.grow import distinct_rows, mostly_repeat
 
 ROUNDS = 3  # growths of the trees
+ROUGH, _FINE = 2e-2, 2e-3  # tolerances, as shares of the spread of values
 
 
 def schedule(n_trees: int) -> list[tuple[int, float]]:
     """Each round's trees and tolerance. Early rounds only prepare the last, so they are rough."""
-    return [(-(-n_trees // 3), 2e-2)] * (ROUNDS - 1) + [(n_trees, 2e-3)]
+    return [(-(-n_trees // 3), ROUGH)] * (ROUNDS - 1) + [(n_trees, _FINE)]
 
 
 class Round(NamedTuple):
@@ -83,7 +84,7 @@ class Problem:
     @cached_property
     def repeats(self) -> bool:
         """Whether most rows share their state with another, as in a table."""
-        return bool((np.bincount(self.here)[self.here] > 1).mean() > 0.5)
+        return mostly_repeat(self.here)
 
     @cached_property
     def doses(self) -> np.ndarray | None:

@@ -16,6 +16,7 @@ from foretree.learners.discrete.budget import prices_for, sampled_values, shares
 from foretree.policy.explanation import column_fields
 from foretree.policy.forests import ForestCore
 from foretree.policy.policy import Policy
+from foretree.policy.stacked import StackedCore
 from foretree.regressors.trees.forest import NODE, Forest
 from foretree.support.text import roundest
 
@@ -64,7 +65,9 @@ def as_rule(
     forest = max(map(attempt, _BUDGET_PARTS if budget else [1.0]), key=lambda each: each[0])[1]
     rule = replace(policy, core=ForestCore(forest, tried))
     rule = rule if budget is None else with_budget(rule, data, budget)
-    lines = list(_lines(rule, forest, features, weights))
+    staged = policy.core if isinstance(policy.core, StackedCore) and policy.core.tests else None
+    stages = staged.stage_of(staged.view(features)) if staged else None
+    lines = list(_lines(rule, forest, features, weights, stages))
     settings = {**rule.settings, "leaves": leaves, "rule": lines, "model": False, "horizon": 0}
     return replace(rule, settings=settings, notes=(*rule.notes, "The policy is this rule:", *lines))
 
@@ -161,9 +164,13 @@ def _forest(
 
 
 def _lines(
-    rule: Policy, forest: Forest, features: np.ndarray, weights: np.ndarray
+    rule: Policy,
+    forest: Forest,
+    features: np.ndarray,
+    weights: np.ndarray,
+    stages: np.ndarray | None,
 ) -> Iterator[str]:
-    """A sentence for each leaf."""
+    """A sentence for each leaf. It names the stage of its rows, which no column may state."""
     leaves = replace(forest, roots=forest.roots[:1]).apply(features)[0]
 
     def walk(node: int, path: Path) -> Iterator[str]:
@@ -175,7 +182,9 @@ def _lines(
         action = rule.actions[rule.core.choose(features[leaves == node][:1], None)[0]]
         share = weights[leaves == node].sum()
         conditions = " and ".join(_conditions(rule.schema, path))
-        yield f"If {conditions}: {action} ({share:.0%} of rows)" if path else f"Always: {action}"
+        own = [] if stages is None else np.unique(stages[leaves == node])
+        rows = f"{share:.0%} of rows" + (f", all at stage {own[0] + 1}" if len(own) == 1 else "")
+        yield f"If {conditions}: {action} ({rows})" if path else f"Always: {action}"
 
     return walk(0, ())
 

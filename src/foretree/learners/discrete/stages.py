@@ -26,13 +26,11 @@ class Stages(NamedTuple):
         ended, count = problem.data.terminated, len(problem.here)
         if ended.all() or problem.stated_discount == 0:
             return cls(np.zeros(count, int), np.full(count, -1), ())
-        lengths, order = np.bincount(problem.episodes), np.argsort(problem.episodes, kind="stable")
-        if lengths.max() > _MOST_STAGES or len(lengths) < LEAST_BLOCKS:
+        if not are_short(problem):
             return None
+        lengths, order = np.bincount(problem.episodes), np.argsort(problem.episodes, kind="stable")
         numbers, successors = np.empty(count, int), np.full(count, -1)
         numbers[order] = np.arange(count) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        if not ended[numbers == numbers.max()].all():
-            return None
         before, after = order[:-1], order[1:]
         follows = (numbers[after] > 0) & (problem.there[before] == problem.here[after])
         successors[before[follows]] = after[follows]
@@ -73,6 +71,13 @@ class Stages(NamedTuple):
                 taken = values[np.arange(len(values)), data.encoded_actions[rows[part]]]
                 outcomes[rows[part]] += best_values(values, _part(data.allowed, rows[part])) - taken
         return fits
+
+
+def are_short(problem: Problem) -> bool:
+    """Whether there are many episodes of a few steps, and the longest of them all end."""
+    lengths = np.bincount(problem.episodes)
+    ended = np.bincount(problem.episodes, problem.data.terminated)[lengths == lengths.max()]
+    return bool(lengths.max() <= _MOST_STAGES and len(lengths) >= LEAST_BLOCKS and ended.all())
 
 
 def _part(allowed: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:

@@ -1,12 +1,12 @@
 """Whether to use a model at all, and how far to look ahead with it."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from foretree.learners.discrete.choices import Choices
-from foretree.learners.discrete.problem import Problem
+from foretree.learners.discrete.problem import ROUGH, Problem
 from foretree.models.episodic.expected import ExpectedStep
 from foretree.models.episodic.motion import MOST_COLUMNS, LoggedSteps
 from foretree.models.episodic.validation import MotionContests, outcome_contests
@@ -79,20 +79,29 @@ def _outside_value(problem: Problem, own_log: bool) -> tuple[float, float]:
     return float(min(0, data.rewards.min(), steps * data.rewards[~data.terminated].min())), 0.0
 
 
-def looking_ahead_pays(core: AnticipatingCore, problem: Problem, drift: float) -> bool:
-    """Whether it beats the trees alone, in the model, by more than the model's error could."""
-    gain = _imagined_return(core, problem) - _imagined_return(replace(core, horizon=0), problem)
-    span = np.ptp(core.estimated(problem.states[:: 1 + len(problem.states) // 2000]))
-    return bool(gain >= (2 * drift - 1e-3) * span)  # a near tie goes to an all but exact model
+class Rehearsal(NamedTuple):
+    """How a policy does in its own model, from some of the logged starts."""
+
+    looks_ahead: bool  #: whether that beats the trees alone by more than the model's error could
+    earned: float
+    falls_short: bool  #: of its own Q-values, by more than a rough round's tolerance
+
+    @classmethod
+    def of(cls, core: AnticipatingCore, problem: Problem, drift: float) -> Self:
+        firsts = np.unique(problem.episodes, return_index=True)[1]
+        # With few episodes, later rows stand in for the missing starts.
+        rows = np.resize(firsts, _TRIALS) + np.arange(_TRIALS) // len(firsts)
+        starts = problem.states[problem.here[rows % len(problem.here)]].astype(float)
+        ahead, alone = (_imagined_return(x, starts) for x in (core, replace(core, horizon=0)))
+        span = np.ptp(core.estimated(problem.states[:: 1 + len(problem.states) // 2000]))
+        # A near tie goes to an all but exact model.
+        looks_ahead = bool(ahead - alone >= (2 * drift - 1e-3) * span)
+        earned, promised = ahead if looks_ahead else alone, core.estimated(starts).max(1).mean()
+        return cls(looks_ahead, earned, bool(promised - earned > ROUGH * span))
 
 
-def _imagined_return(core: AnticipatingCore, problem: Problem) -> float:
-    """What the policy earns in its own model, from some of the logged starts."""
+def _imagined_return(core: AnticipatingCore, starts: np.ndarray) -> float:
     assert core.model is not None
-    firsts = np.unique(problem.episodes, return_index=True)[1]
-    # With few episodes, later rows stand in for the missing starts.
-    rows = np.resize(firsts, _TRIALS) + np.arange(_TRIALS) // len(firsts)
-    starts = problem.states[problem.here[rows % len(problem.here)]].astype(float)
 
     def actor(states: np.ndarray) -> np.ndarray:
         return np.asarray(core.ranked(states[:, 0]).argmax(axis=1)[:, None, None])
@@ -103,8 +112,8 @@ def _imagined_return(core: AnticipatingCore, problem: Problem) -> float:
         actor=actor,
         critic=lambda states: core.estimated(states).max(axis=-1),
         model=core.model,
-        horizon=min(_TRIAL_STEPS, int(4 / max(1 - problem.discount, 1e-9))),
-        discount=problem.discount,
+        horizon=min(_TRIAL_STEPS, int(4 / max(1 - core.discount, 1e-9))),
+        discount=core.discount,
     )
     return float(scenarios.scores.mean())
 
