@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 import foretree as ft
 from foretree.cli import app
 from foretree.experiments.anticipation_runs import (
-    Run,
-    Trial,
+    Condition,
+    Outcome,
     regression_line,
     run,
     run_all,
@@ -19,7 +19,7 @@ from foretree.experiments.anticipation_runs import (
 from foretree.learners.published import maire_learner
 from foretree.support.errors import InputError
 
-TRIAL = Trial("Khepera", "sgd", horizon=1, seed=0, warmup=4, episodes=12)
+TRIAL = Condition("Khepera", "sgd", horizon=1, seed=0, warmup=4, episodes=12)
 
 
 def invoke(folder, *options):
@@ -27,8 +27,8 @@ def invoke(folder, *options):
 
 
 def test_curves_and_lines_by_hand():
-    rising = Run(TRIAL, [False] * 10 + [True, False] * 5 + [True] * 10, 0, False)
-    perfect = Run(TRIAL, [True] * 30, 0, False)
+    rising = Outcome(TRIAL, [False] * 10 + [True, False] * 5 + [True] * 10, 0, False)
+    perfect = Outcome(TRIAL, [True] * 30, 0, False)
     assert success_rates([rising, perfect]).tolist() == [50, 100]
     episodes, rates = success_curve([rising, perfect])
     assert (episodes.tolist(), rates.tolist()) == ([5.5, 15.5, 25.5], [50, 75, 100])
@@ -38,7 +38,7 @@ def test_curves_and_lines_by_hand():
 def test_a_run_reports_what_the_algorithm_did_in_any_process():
     policy = ft.anticipative_rl("foretree/Khepera-v0", episodes=12, warmup=4, horizon=1)
     successes = (policy.learning_curve[:, 1] > -1.495).tolist()
-    assert run(TRIAL) == Run(TRIAL, successes[4:], np.mean(successes[:4]), False)
+    assert run(TRIAL) == Outcome(TRIAL, successes[4:], np.mean(successes[:4]), False)
     assert list(run_all([TRIAL], 2)) == [run(TRIAL)]
 
 

@@ -12,7 +12,7 @@ from foretree.learners.continuous.actors import Categorical, Gaussian
 from foretree.learners.continuous.encoding import IMAGE_COMPONENTS, fit_encoder, pixel_mask
 from foretree.learners.continuous.exploration import Noise, novelty
 from foretree.learners.continuous.hidden_state import needed_span
-from foretree.learners.continuous.replay import Replay
+from foretree.learners.continuous.replay import ReplayBuffer
 from foretree.learners.continuous.updates import lambda_return
 from foretree.learners.retention import BestSoFar
 from foretree.models.selection import NO_MEMORY
@@ -25,7 +25,7 @@ def replay_of(x, following, rewards=None, terminated=None, **options):
     actions = np.linspace(-0.5, 0.5, len(x))
     x, following = (np.array(a, float).reshape(len(x), -1) for a in (x, following))
     data = ft.Transitions(x, actions, rewards, following, terminated, **options)
-    return Replay(data, data.schema, data.encoded_actions, None)
+    return ReplayBuffer(data, data.schema, data.encoded_actions, None)
 
 
 def test_actual_returns_stop_at_endings_and_time_limits():

@@ -5,7 +5,7 @@ import pytest
 
 from foretree.data.split import Split
 from foretree.regressors import stack
-from foretree.regressors.linear import Moments, ridge, sparse
+from foretree.regressors.linear import NormalEquations, ridge, sparse
 
 
 def fitted(x, y, weights=None, seed=0, **more):
@@ -16,7 +16,7 @@ def fitted(x, y, weights=None, seed=0, **more):
 def test_without_noise_both_linear_fits_are_least_squares():
     x = np.random.default_rng(0).normal(size=(50, 6))
     truth = np.array([2.0, 0, 0, -1, 0, 0])
-    moments = Moments(x.T @ x, x.T @ x @ truth, np.square(x @ truth).sum(), 50)
+    moments = NormalEquations(x.T @ x, x.T @ x @ truth, np.square(x @ truth).sum(), 50)
     assert ridge(moments, np.ones(6)) == pytest.approx(truth, abs=1e-5)
     assert sparse(moments, np.ones(6)) == pytest.approx(truth, abs=1e-4)
 

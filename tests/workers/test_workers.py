@@ -21,7 +21,7 @@ from workers import chores
 import foretree as ft
 from foretree.cli import app
 from foretree.experiments import pixels
-from foretree.experiments.anticipation_runs import Trial, run, run_all
+from foretree.experiments.anticipation_runs import Condition, run, run_all
 from foretree.regressors.trees import grow
 from foretree.support.errors import ClusterError, MissingExtraError
 from foretree.support.workers import cluster, map_tasks
@@ -178,7 +178,7 @@ def test_a_table_travels_once_for_all_its_forests_which_equal_local_ones(site, m
 
 
 def test_fit_and_both_reproductions_equal_the_local_ones(site, monkeypatch, tmp_path):
-    data, trial = ft.collect("CartPole-v1", steps=200), Trial("Khepera", "sgd", 1, 0, 2, 4)
+    data, trial = ft.collect("CartPole-v1", steps=200), Condition("Khepera", "sgd", 1, 0, 2, 4)
 
     def everything():
         ft.fit(data, discount=0.9, model=False, trees=4).save(tmp_path / "policy")

@@ -83,7 +83,7 @@ def _tiers(
     ]
 
 
-class _Effect(NamedTuple):
+class _ActionTerms(NamedTuple):
     """Columns that describe the action, at the rows and as the policy decides at the points."""
 
     logged: np.ndarray
@@ -104,12 +104,12 @@ def ordered_amounts(data: Transitions) -> np.ndarray | None:
     return np.array(space.labels, float) if is_many else None
 
 
-def _effects(data: Transitions, decisions: np.ndarray, most: int) -> list[_Effect] | None:
+def _effects(data: Transitions, decisions: np.ndarray, most: int) -> list[_ActionTerms] | None:
     """Amounts get polynomials, and so do many numeric labels. Other labels get an effect each."""
     space, count, codes = data.action_space, len(data), data.encoded_actions
     if not isinstance(space, DiscreteActions):
         tables = [_polynomials(x, count) for x in np.vstack([codes, decisions]).T]
-        return [_Effect(x[:count], x[count:], list(range(1, x.shape[1] + 1))) for x in tables]
+        return [_ActionTerms(x[:count], x[count:], list(range(1, x.shape[1] + 1))) for x in tables]
     tried = np.flatnonzero(data.action_counts())
     if len(tried) > most:
         return None
@@ -127,7 +127,7 @@ def _effects(data: Transitions, decisions: np.ndarray, most: int) -> list[_Effec
             (flags[:, [lowest]], [1]),
             (np.delete(flags, lowest, axis=1), [_DEGREE] * (len(tried) - 1)),
         ]
-    return [_Effect(table[codes], decisions @ table, degrees) for table, degrees in parts]
+    return [_ActionTerms(table[codes], decisions @ table, degrees) for table, degrees in parts]
 
 
 def _polynomials(values: np.ndarray, count: int) -> np.ndarray:

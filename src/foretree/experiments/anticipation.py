@@ -10,8 +10,8 @@ from foretree.experiments.anticipation_report import report
 from foretree.experiments.anticipation_runs import (
     OPTIMIZERS,
     TASKS,
-    Run,
-    Trial,
+    Condition,
+    Outcome,
     run_all,
 )
 from foretree.policy.networks import MAX_HORIZON
@@ -44,7 +44,7 @@ def reproduce(
         raise InputError(f"Each horizon must be from 1 to {MAX_HORIZON:,}; got {list(horizons)}.")
     processes = thread_count(n_jobs)
     trials = [
-        Trial(task, optimizer, horizon, seed, warmup, episodes)
+        Condition(task, optimizer, horizon, seed, warmup, episodes)
         for seed, task, optimizer, horizon in product(
             range(seeds), TASKS, OPTIMIZERS, sorted(set(horizons))
         )
@@ -63,6 +63,6 @@ def reproduce(
     return report(folder, runs)
 
 
-def _record(run: Run) -> dict[str, Any]:
+def _record(run: Outcome) -> dict[str, Any]:
     outcome = {"warmup_rate": run.warmup_rate, "blew_up": run.blew_up}
     return run.trial._asdict() | outcome | {"successes": list(map(int, run.successes))}

@@ -14,7 +14,7 @@ from foretree.experiments.anticipation_runs import (
     BLOCK,
     OPTIMIZERS,
     TASKS,
-    Run,
+    Outcome,
     by_horizon,
     regression_line,
     success_curve,
@@ -26,7 +26,7 @@ FAR = 350.0  #: mm from the pole at which Figure 3 is taken
 _PERCENT = (-3, 103)
 
 
-def report(folder: Path, runs: Sequence[Run]) -> tuple[dict[str, Any], str]:
+def report(folder: Path, runs: Sequence[Outcome]) -> tuple[dict[str, Any], str]:
     """Write the figures and `results.md` to `folder`; the numbers as data and as text."""
     _draw_camera(folder / "figures-3-4.png")
     _draw_learning(folder / "figure-5.png", runs)
@@ -77,7 +77,7 @@ def report(folder: Path, runs: Sequence[Run]) -> tuple[dict[str, Any], str]:
     )
 
 
-def _summary(runs: Sequence[Run]) -> dict[str, Any]:
+def _summary(runs: Sequence[Outcome]) -> dict[str, Any]:
     slope, intercept = regression_line(runs)
     return {
         "success": success_rates(runs),
@@ -100,7 +100,7 @@ def _draw_camera(path: Path) -> None:
             axes.set(title=title, xlabel="Pixel", ylabel="Grey level", ylim=(0, 265))
 
 
-def _draw_learning(path: Path, runs: Sequence[Run]) -> None:
+def _draw_learning(path: Path, runs: Sequence[Outcome]) -> None:
     from matplotlib import colormaps
 
     with figure(path, 1, len(OPTIMIZERS), (10, 4.2)) as panels:
@@ -119,7 +119,7 @@ def _draw_learning(path: Path, runs: Sequence[Run]) -> None:
             axes.legend(loc="lower right", ncols=2 + len(groups) // 10, fontsize="small")
 
 
-def _draw_speeds(path: Path, runs: Sequence[Run]) -> None:
+def _draw_speeds(path: Path, runs: Sequence[Outcome]) -> None:
     with figure(path, 1, len(OPTIMIZERS), (10, 4)) as panels:
         for axes, (name, label) in zip(panels, OPTIMIZERS.items(), strict=True):
             for speed, offset in (("fast", 0.95), ("slow", 1.05)):

@@ -20,7 +20,7 @@ OPTIMIZERS = {"sgd": "SGD", "adam": "Adam"}
 BLOCK = 10  #: episodes over which the paper averages each point of a curve
 
 
-class Trial(NamedTuple):
+class Condition(NamedTuple):
     """The settings of one run. All others are the defaults of `anticipative_rl`."""
 
     task: str
@@ -31,10 +31,10 @@ class Trial(NamedTuple):
     episodes: int  #: the warm-up's included
 
 
-class Run(NamedTuple):
+class Outcome(NamedTuple):
     """A trial's outcome. Episodes that a blow-up prevented count as failures."""
 
-    trial: Trial
+    trial: Condition
     successes: list[bool]  #: of each episode after the warm-up
     warmup_rate: float
     blew_up: bool
@@ -54,7 +54,7 @@ class Successes(gym.Wrapper[Any, Any, Any, Any]):
         return result
 
 
-def run(trial: Trial) -> Run:
+def run(trial: Condition) -> Outcome:
     """Learn once."""
     from foretree.learners.published.maire import anticipative_rl
 
@@ -67,40 +67,42 @@ def run(trial: Trial) -> Run:
         except DivergenceError:
             blew_up = True
     outcomes = env.outcomes + [False] * (trial.episodes - len(env.outcomes))
-    return Run(trial, outcomes[trial.warmup :], float(np.mean(outcomes[: trial.warmup])), blew_up)
+    return Outcome(
+        trial, outcomes[trial.warmup :], float(np.mean(outcomes[: trial.warmup])), blew_up
+    )
 
 
-def run_all(trials: Sequence[Trial], processes: int) -> Iterator[Run]:
+def run_all(trials: Sequence[Condition], processes: int) -> Iterator[Outcome]:
     """Each trial's run, in order. Neither the processes nor a cluster change them."""
     return task_results(_run_task, None, trials, processes=processes)
 
 
-def _run_task(_: None, trial: Trial) -> Run:
+def _run_task(_: None, trial: Condition) -> Outcome:
     return run(trial)
 
 
-def by_horizon(runs: Sequence[Run], task: str, optimizer: str) -> dict[int, list[Run]]:
+def by_horizon(runs: Sequence[Outcome], task: str, optimizer: str) -> dict[int, list[Outcome]]:
     """The runs of one task and optimizer: for each horizon, those of all seeds."""
-    groups: dict[int, list[Run]] = {}
+    groups: dict[int, list[Outcome]] = {}
     for each in runs:
         if (each.trial.task, each.trial.optimizer) == (task, optimizer):
             groups.setdefault(each.trial.horizon, []).append(each)
     return groups
 
 
-def success_rates(runs: Sequence[Run]) -> np.ndarray:
+def success_rates(runs: Sequence[Outcome]) -> np.ndarray:
     """Each run's percentage of successes after the warm-up."""
     return np.asarray(100 * np.mean([each.successes for each in runs], axis=1))
 
 
-def success_curve(runs: Sequence[Run]) -> tuple[np.ndarray, np.ndarray]:
+def success_curve(runs: Sequence[Outcome]) -> tuple[np.ndarray, np.ndarray]:
     """The middle episode of each block, and the block's percentage of successes over all runs."""
     rates = 100 * np.mean([each.successes for each in runs], axis=0)
     blocks = np.split(np.arange(len(rates)), range(BLOCK, len(rates), BLOCK))
     return np.array([b.mean() + 1 for b in blocks]), np.array([rates[b].mean() for b in blocks])
 
 
-def regression_line(runs: Sequence[Run]) -> tuple[float, float]:
+def regression_line(runs: Sequence[Outcome]) -> tuple[float, float]:
     """The slope (points an episode) and intercept of the least-squares line through the curve."""
     episodes, rates = success_curve(runs)
     if len(rates) == 1:

@@ -15,7 +15,7 @@ _SHORTEST, _LONGEST = 0.05, 100  # time constants: in steps, and in lengths of t
 _GRID, _REWEIGHTINGS = 40, 3  # budgets
 
 
-class Interval(NamedTuple):
+class Characteristic(NamedTuple):
     """An estimate, and its 95% interval."""
 
     value: float
@@ -30,9 +30,9 @@ class Response(NamedTuple):
     """What a lasting step in an action does to a column, from the middle of the log."""
 
     step: str  #: what the step is: one unit, or from one label to another
-    gain: Interval  #: in the column's units
-    time_constant: Interval  #: in steps
-    dead_time: Interval  #: in steps; 0 if the very next reading moves
+    gain: Characteristic  #: in the column's units
+    time_constant: Characteristic  #: in steps
+    dead_time: Characteristic  #: in steps; 0 if the very next reading moves
     curve: np.ndarray  #: (steps + 1,) the model's own response, from 0
     band: np.ndarray  #: (2, steps + 1) its 90% band
     misfit: float  #: the FOPDT curve's root mean square distance, as a share of the curve's size
@@ -61,9 +61,9 @@ class Response(NamedTuple):
         half = stdtrit(freedom, (1 + BAND) / 2) * np.sqrt(variances)
         return cls(
             step,
-            Interval(*gain.tolist()),
-            Interval(*np.exp(log_lag).tolist()),
-            Interval(*dead.clip(0).round(2).tolist()),
+            Characteristic(*gain.tolist()),
+            Characteristic(*np.exp(log_lag).tolist()),
+            Characteristic(*dead.clip(0).round(2).tolist()),
             np.append(0, curve),
             np.pad([curve - half, curve + half], ((0, 0), (1, 0))),
             float(np.sqrt(squares.mean()) / size),

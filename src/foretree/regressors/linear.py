@@ -11,7 +11,7 @@ _EFFECTS, _SWEEPS = 16, 12  # budgets of `sparse`
 _ROUNDING = 1e-10  # the share of the targets' squares that counts as noise even in an exact fit
 
 
-class Moments(NamedTuple):
+class NormalEquations(NamedTuple):
     """All that a linear fit needs of terms X (rows, terms), targets y and weights W."""
 
     gram: np.ndarray  #: X'WX
@@ -19,24 +19,24 @@ class Moments(NamedTuple):
     square: float  #: y'Wy
     mass: float  #: the sum of the weights, which should average 1
 
-    def plus(self, other: "Moments", sign: int = 1) -> "Moments":
+    def plus(self, other: "NormalEquations", sign: int = 1) -> "NormalEquations":
         """Those with some more rows or, if `sign` is -1, without them."""
-        return Moments._make(
+        return NormalEquations._make(
             a + sign * b for a, b in zip(*map(list[Any], (self, other)), strict=True)
         )
 
-    def only(self, kept: np.ndarray) -> "Moments":
+    def only(self, kept: np.ndarray) -> "NormalEquations":
         """Those of some terms, given by index."""
         return self._replace(gram=self.gram[np.ix_(kept, kept)], cross=self.cross[kept])
 
-    def less(self, coefficients: np.ndarray) -> "Moments":
+    def less(self, coefficients: np.ndarray) -> "NormalEquations":
         """Those of what a fit leaves unexplained."""
         cross = self.cross - self.gram @ coefficients
         square = self.square - coefficients @ (self.cross + cross)
         return self._replace(cross=cross, square=max(square, _ROUNDING * self.square))
 
 
-def ridge(moments: Moments, variances: np.ndarray) -> np.ndarray:
+def ridge(moments: NormalEquations, variances: np.ndarray) -> np.ndarray:
     """Ridge regression's coefficients, averaged over penalties by their evidence (MacKay, 1992).
 
     Coefficients have prior variances in proportion to `variances`.
@@ -55,7 +55,7 @@ def ridge(moments: Moments, variances: np.ndarray) -> np.ndarray:
     return np.asarray(spread * (directions @ (softmax(evidence) @ gains)))
 
 
-def sparse(moments: Moments, prior: np.ndarray) -> np.ndarray:
+def sparse(moments: NormalEquations, prior: np.ndarray) -> np.ndarray:
     """The posterior mean under a sum of single effects (SuSiE; Wang et al., 2020).
 
     Each effect is one term, drawn with probability `prior`, or with even odds none at all. Unlike

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from foretree.data.split import Split, some_rows
-from foretree.regressors.linear import Moments, ridge, sparse
+from foretree.regressors.linear import NormalEquations, ridge, sparse
 from foretree.regressors.terms import Terms
 from foretree.regressors.trees.averaging import Averager, Smoothing, least_node_size
 from foretree.regressors.trees.forest import Forest
@@ -143,7 +143,7 @@ def fit(
     treatments = treatments or Treatments(np.zeros(len(y), int), np.zeros((len(y), 1)))
     design = _Design(x, treatments, relevance)
     parts = {k: design.moments(split.held_out(k), y, weights) for k in np.unique(split.folds)}
-    total = reduce(Moments.plus, parts.values())
+    total = reduce(NormalEquations.plus, parts.values())
     lines, forests, predicted = {}, {}, np.zeros((len(y), len(CANDIDATES)))
     for fold in folds:
         held, inside = split.held_out(fold), split.training(fold)
@@ -302,7 +302,7 @@ class _Design:
         terms *= actions
         return terms
 
-    def moments(self, mask: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Moments:
+    def moments(self, mask: np.ndarray, y: np.ndarray, weights: np.ndarray) -> NormalEquations:
         gram, cross, rows = (
             np.zeros((self.size, self.size)),
             np.zeros(self.size),
@@ -313,7 +313,7 @@ class _Design:
             terms *= root
             gram += terms @ terms.T
             cross += terms @ (root * y[rows[part]])
-        return Moments(gram, cross, weights[rows] @ y[rows] ** 2, weights[rows].sum())
+        return NormalEquations(gram, cross, weights[rows] @ y[rows] ** 2, weights[rows].sum())
 
     def predictions(self, coefficients: np.ndarray) -> np.ndarray:
         """(rows, fits), from coefficients (fits, terms)."""
@@ -322,7 +322,7 @@ class _Design:
             [(coefficients @ self._at(rows[p])).T for p in blocks(len(rows), self.size)]
         )
 
-    def candidates(self, moments: Moments) -> np.ndarray:
+    def candidates(self, moments: NormalEquations) -> np.ndarray:
         """(4, terms): the coefficients of the linear candidates."""
         found = np.zeros((4, len(self._prior)))
         found[:2, self._constant] = ridge(moments.only(self._constant), self._prior[self._constant])
@@ -341,7 +341,7 @@ class _Design:
         found[3, kept] += ridge(moments.less(found[0]).only(kept), variances[kept])
         return found
 
-    def strengths(self, moments: Moments, coefficients: np.ndarray) -> np.ndarray:
+    def strengths(self, moments: NormalEquations, coefficients: np.ndarray) -> np.ndarray:
         """(features,) the sum of the squared t statistics of the terms that use each."""
         noise = moments.less(coefficients).square / moments.mass or 1.0
         squares = np.bincount(self._of_state, coefficients**2 * np.diag(moments.gram) / noise)

@@ -54,7 +54,7 @@ class Cell(NamedTuple):
     size: int  #: of its mark: 0 without data, up to 3 where there is most
 
 
-class Layer(NamedTuple):
+class MapLayer(NamedTuple):
     """The map of discrete actions, or of one of a continuous action's numbers."""
 
     title: str
@@ -66,7 +66,7 @@ class Layer(NamedTuple):
 class PolicyMap(NamedTuple):
     across: Side
     up: Side
-    layers: list[Layer]
+    layers: list[MapLayer]
     votes: int  #: the rows that were asked about in each cell
 
 
@@ -100,7 +100,7 @@ def policy_map(sampled: SampledDecisions, columns: list[Column]) -> PolicyMap:
 
 def _layers(
     sampled: SampledDecisions, actions: np.ndarray, grid: list[list[int]], sizes: list[int]
-) -> list[Layer]:
+) -> list[MapLayer]:
     def cells(looks: list[tuple[str, int]]) -> list[Cell]:
         return [
             Cell(x, y, *look, size) for (x, y), look, size in zip(grid, looks, sizes, strict=True)
@@ -112,10 +112,10 @@ def _layers(
         looks = {code: (COLOURS[i], i) for i, code in enumerate(shown)}
         legend = [(sampled.named(code), *look) for code, look in looks.items()]
         legend += [] if np.isin(actions, shown).all() else [("other actions", *other)]
-        return [Layer("", cells([looks.get(code, other) for code in actions]), legend, None)]
+        return [MapLayer("", cells([looks.get(code, other) for code in actions]), legend, None)]
     layers = []
     for j, name in enumerate(space.names[:_NUMBERS]):
         colours = [("#" + bytes(rgb).hex(), 0) for rgb in ramp((actions[:, j] + 1) / 2)]
         low, high = (number(x[j], space.high[j] - space.low[j]) for x in (space.low, space.high))
-        layers.append(Layer(short(name), cells(colours), [], (low, high)))
+        layers.append(MapLayer(short(name), cells(colours), [], (low, high)))
     return layers

@@ -19,7 +19,7 @@ _PANELS, _RESPONSES, _STEPS, _WARMUP = 6, 12, 1_500, 50  # budgets
 _SHOWN_LAGS = 5  # time constants: by then a first-order response is within 1% of its end
 
 
-class Run(NamedTuple):
+class FreeRun(NamedTuple):
     title: str
     words: str
     trends: Trends
@@ -53,7 +53,7 @@ def parts(model: SystemModel, data: Transitions | None) -> dict[str, Any]:
     }
 
 
-def _held_out(model: SystemModel) -> Iterator[Run]:
+def _held_out(model: SystemModel) -> Iterator[FreeRun]:
     dynamics, stored = model.dynamics, model.free_runs
     signals, validation = dynamics.signals, dynamics.validation
 
@@ -73,10 +73,10 @@ def _held_out(model: SystemModel) -> Iterator[Run]:
         bands = {name: (low[name], high[name]) for name in low}
         acted = np.vstack([rows, rows[-1:]])[:, signals.width :]
         words = f"From row {start + 1:,} of those used, for {len(rows):,} steps."
-        yield Run(title, words, _free_run(model, truth, middle, bands, acted))
+        yield FreeRun(title, words, _free_run(model, truth, middle, bands, acted))
 
 
-def _on_log(model: SystemModel, data: Transitions) -> Run:
+def _on_log(model: SystemModel, data: Transitions) -> FreeRun:
     """Its longest episode."""
     data = in_order(data)[0]
     ids, lengths = np.unique(data.episodes, return_counts=True)
@@ -86,7 +86,7 @@ def _on_log(model: SystemModel, data: Transitions) -> Run:
     truth, middle = columns_of(signals, simulation.logged), simulation.by_column(model.dynamics)
     acted = simulation.rows[:, signals.width :]
     words = f"{len(data):,} rows of its longest episode. The model was shown the first {warmup}."
-    return Run(
+    return FreeRun(
         "Another log", words, _free_run(model, truth, middle, model.band(data, warmup), acted)
     )
 

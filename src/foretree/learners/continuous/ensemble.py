@@ -43,7 +43,7 @@ class LearnedEnvironment(NamedTuple):
     """An ensemble in the data's units, kept within what the data has shown to be possible."""
 
     ensemble: Network
-    units: Array  #: as `Replay.units`
+    units: Array  #: as `ReplayBuffer.units`
     state_bounds: Array  #: (2, state)
     reward_bounds: Array
 

@@ -22,14 +22,14 @@ from foretree.learners.continuous.ensemble import (
 )
 from foretree.learners.continuous.fitting import is_finite, new_moments, to_numpy
 from foretree.learners.continuous.hidden_state import memory_of, needed_span
-from foretree.learners.continuous.replay import Replay, features_of
+from foretree.learners.continuous.replay import ReplayBuffer, features_of
 from foretree.learners.continuous.updates import (
     CONTINUED,
     LONGEST_HORIZON,
     ActorCritic,
     Batch,
-    Objective,
     RealSteps,
+    Scoring,
     improve_control,
     q_values,
 )
@@ -374,7 +374,7 @@ class Learner:
         trusted = 1.0 if curious else self.trust
         with np.errstate(over="ignore"):
             bounds = _singles(replay.units, replay.state_bounds, rewards)
-            objective = Objective(*_singles(self.discount, values, trusted, self.caution, entropy))
+            objective = Scoring(*_singles(self.discount, values, trusted, self.caution, entropy))
         model, rows = LearnedEnvironment(self.ensemble, *bounds), self._drawn_from()
         for pace in _paces(bursts):
             batches = self._batches(rows, curious)
@@ -440,13 +440,13 @@ class Learner:
         networks = self.ensemble, self.moments, self.control, self.explorer, self.mean_actor
         return *networks, self.candidates, self.replay.encoder
 
-    def _replay(self, data: Transitions, previous: Scaler | None) -> Replay:
+    def _replay(self, data: Transitions, previous: Scaler | None) -> ReplayBuffer:
         actions = data.encoded_actions
         if isinstance(self.distribution, Categorical):
             actions = np.eye(self.distribution.size, dtype=np.float32)[actions]
         elif self.reach is not None:
             actions = within_reach(actions, self.reach)
-        return Replay(data, self.schema, actions, previous, self.memory)
+        return ReplayBuffer(data, self.schema, actions, previous, self.memory)
 
     def _require_finite(self, part: str, numbers: Any) -> None:
         if not is_finite(numbers):

@@ -18,7 +18,7 @@ RAREST = 1 / 16
 _CERTAIN = 20.0  # the log-odds of something that always happened
 
 
-class Replay:
+class ReplayBuffer:
     """All the data so far. It stays in NumPy, so JAX never sees it grow.
 
     Args:

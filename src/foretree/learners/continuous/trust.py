@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foretree.learners.continuous.replay import Replay
+from foretree.learners.continuous.replay import ReplayBuffer
 from foretree.policy.agent import Agent
 
 #: The look-ahead stops before the model's squared error passes this share of the states' variance.
@@ -10,7 +10,7 @@ TOLERANCE = 0.5
 _MOST_ROWS = 256
 
 
-def drift(agent: Agent, replay: Replay, rows: np.ndarray, longest: int) -> np.ndarray:
+def drift(agent: Agent, replay: ReplayBuffer, rows: np.ndarray, longest: int) -> np.ndarray:
     """The model's squared error 1 to `longest` steps after `rows`, under the stored actions.
 
     It is a share of the states' variance. Where no record is long enough, errors are taken to add

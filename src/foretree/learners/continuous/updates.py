@@ -51,7 +51,7 @@ class ActorCritic(NamedTuple):
         return self.shift + self.scale * _applied(self.target, states)[..., 0]
 
 
-class Objective(NamedTuple):
+class Scoring(NamedTuple):
     """How a score is made."""
 
     discount: Array
@@ -62,7 +62,7 @@ class Objective(NamedTuple):
 
 
 class RealSteps(NamedTuple):
-    """Stored rows, and what followed: `Replay.returns`."""
+    """Stored rows, and what followed: `ReplayBuffer.returns`."""
 
     states: Array
     actions: Array
@@ -108,7 +108,7 @@ def lambda_return(rewards: Array, discounts: Array, values: Array, trust: Array)
 def improve_control(
     control: ActorCritic,
     model: LearnedEnvironment,
-    objective: Objective,
+    objective: Scoring,
     batches: Batch,
     pace: Array,
     distribution: Distribution,
@@ -170,7 +170,7 @@ def _loss(
     networks: tuple[Network, Network, Network],
     now: ActorCritic,
     model: LearnedEnvironment,
-    objective: Objective,
+    objective: Scoring,
     batch: Batch,
     distribution: Distribution,
     curious: bool,

@@ -6,7 +6,7 @@ import numpy as np
 
 from foretree.learners.discrete.problem import Problem
 from foretree.regressors import stack
-from foretree.regressors.linear import Moments, ridge
+from foretree.regressors.linear import NormalEquations, ridge
 from foretree.regressors.terms import Terms
 
 _TERMS, _ROWS, _REFITS = 64, 100_000, 3  # budgets
@@ -33,7 +33,7 @@ def without_intercepts(problem: Problem, rng: np.random.Generator) -> Problem:
     for _ in range(_REFITS):  # feasible generalised least squares (Swamy and Arora, 1972)
         demeaned = columns - ((1 - (1 + sizes * ratio) ** -0.5)[:, None] * means)[episodes]
         gram = demeaned.T @ demeaned
-        moments = Moments(gram[:-1, :-1], gram[-1, :-1], gram[-1, -1], len(rewards))
+        moments = NormalEquations(gram[:-1, :-1], gram[-1, :-1], gram[-1, -1], len(rewards))
         residuals = columns @ np.append(-ridge(moments, prior), 1)
         if not (ratio := _variance_ratio(residuals, problem)):
             return problem

@@ -19,7 +19,7 @@ LONGEST_HORIZON, _TEST_ROWS, _DRAWS = 8, 1_000, 32  # budgets
 _ROUNDING = 1e-4  # of a column's spread: an error below it is none
 
 
-class Contest(NamedTuple):
+class PairedLosses(NamedTuple):
     """The model's and a rival's losses in one column, on some held-out rows."""
 
     model: np.ndarray
@@ -48,9 +48,9 @@ class Contest(NamedTuple):
 class MotionContests(NamedTuple):
     """Free runs from the rows of fold 0, in units of each column's spread. Lists are by column."""
 
-    any_row: list[Contest]  #: one step, against the change in any row with the same action
+    any_row: list[PairedLosses]  #: one step, against the change in any row with the same action
     #: By lead time, against where similar rows arrive in one step: that is how trees back up.
-    similar_rows: list[list[Contest]]
+    similar_rows: list[list[PairedLosses]]
 
     @classmethod
     def of(
@@ -72,7 +72,7 @@ class MotionContests(NamedTuple):
         rival = ranked_probability_score(arrivals(similar), arrivals(rows))
         drawn = steps.changes[_same_action(steps.actions, training, rows, rng)]
         crude = ranked_probability_score(drawn, steps.changes[rows]) * scale
-        any_row, by_lead = list[Contest](), list[list[Contest]]()
+        any_row, by_lead = list[PairedLosses](), list[list[PairedLosses]]()
         while len(rows) and len(by_lead) < LONGEST_HORIZON:
             states = motion(states, steps.actions[rows])[0]
             errors = np.abs(states * scale - arrivals(rows))
@@ -104,7 +104,7 @@ class MotionContests(NamedTuple):
 
 def outcome_contests(
     steps: LoggedSteps, misses: list[Misses], split: Split, rng: np.random.Generator
-) -> dict[str, Contest]:
+) -> dict[str, PairedLosses]:
     """From the `misses` of `ExpectedStep.of`, against any training row with the same action.
 
     The ending is forecast as a chance, so its score is the squared error (Brier, 1950).
@@ -126,9 +126,9 @@ def outcome_contests(
 
 def _contests(
     model: np.ndarray, rival: np.ndarray, blocks: np.ndarray, actions: np.ndarray
-) -> list[Contest]:
+) -> list[PairedLosses]:
     losses = (np.maximum(each.T - _ROUNDING, 0) for each in (model, rival))
-    return [Contest(own, other, blocks, actions) for own, other in zip(*losses, strict=True)]
+    return [PairedLosses(own, other, blocks, actions) for own, other in zip(*losses, strict=True)]
 
 
 def _same_action(
