@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from logs.helpers import pairs, read
+from logs.helpers import assert_same, pairs, read
 
 import foretree as ft
 from foretree.support.errors import InputError
@@ -174,3 +174,31 @@ def test_a_time_of_day_is_not_sorted_across_midnight():
     with pytest.raises(InputError, match="midnight"):
         read(frame, time="clock", episode_end="cutoff")
     assert pairs(read(frame, episode_end="cutoff")) == [(1, 2), (2, 3)]
+
+
+def jobs():
+    """Three jobs each. A slow one pays 1.5 and takes 10 days; a quick one pays 1 and takes 1."""
+    slow = np.random.default_rng(0).integers(2, size=(200, 3))
+    days = np.cumsum(waits := 1 + 9 * slow, axis=1) - waits + np.arange(200)[:, None]
+    episode, done = np.divmod(np.arange(600), 3)
+    columns = {"episode": episode, "day": days.ravel(), "done_so_far": done}
+    return pl.DataFrame(columns | {"action": slow.ravel(), "reward": 1 + slow.ravel() / 2})
+
+
+def test_a_discount_per_unit_of_time():
+    options = {"time": "day", "episode_end": "terminal"}
+    data = read(jobs(), time_discount=0.9, **options)
+    dated = jobs().with_columns(pl.col("day").cast(pl.Date))
+    assert_same(read(dated, time_discount="0.9/d", **options), data)
+    policy = ft.fit(data, discount=1)
+    assert policy.act({"done_so_far": [0, 1, 2], "elapsed": [0, 1, 2]}).tolist() == [0, 0, 1]
+    estimate = ft.evaluate(1, data, discount=1)
+    assert estimate.value == pytest.approx(1.5 * (1 + 0.9**10 + 0.9**20), abs=0.02)
+    for frame, wrong, message in (
+        (dated, {}, "needs a unit"),
+        (jobs(), {"episode_end": "cutoff"}, "episodes that end.*interval"),
+        (jobs(), {"time": None}, "needs time"),
+        (jobs(), {"time_discount": "much"}, "at most 1"),
+    ):
+        with pytest.raises(InputError, match=message):
+            read(frame, **options | {"time_discount": 0.9} | wrong)

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import sqlite3
+import zipfile
 from datetime import date, timedelta
 
 import h5py
@@ -28,7 +29,20 @@ def to_hdf5(path, arrays):
         file.update(arrays)
 
 
+def to_matlab_7_3(path):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        for name in RIG:
+            file.create_dataset(name, data=[RIG[name]]).attrs["MATLAB_class"] = np.bytes_("double")
+    with path.open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+
+
 WRITERS = {
+    "7.3.mat": to_matlab_7_3,
+    "sas7bdat": lambda path: pyreadstat.write_sas7bdat(RIG, path),
+    "units.txt": lambda path: np.savetxt(
+        path, np.c_[range(4), RIG], header="Time (s)  drive  level", comments=""
+    ),
     "mat": lambda path: scipy.io.savemat(path, {**RIG.to_dict("list"), "gain": 2.0}),
     "struct.mat": lambda path: scipy.io.savemat(path, {"rig": RIG.to_dict("list")}),
     "h5": lambda path: to_hdf5(path, RIG.to_dict("list") | {"serial": [7]}),
@@ -53,6 +67,25 @@ def test_formats(tmp_path, suffix):
     path.write_bytes(path.read_bytes()[:60][::-1])
     with pytest.raises(InputError, match=r"rig\."):
         read(path, action="drive", reward="-level", **RUN)
+
+
+def test_the_dates_of_r_order_the_rows(tmp_path):
+    rdata.write_rds(path := tmp_path / "a.rds", RIG[::-1].assign(day=[9.0, 8, 7, 6]))
+    stored = rdata.parser.parse_file(path)
+    days, dated = stored.object.value[2], rdata.conversion.ConverterFromPythonToR()
+    days.attributes = dated.convert_to_r_attributes({"class": "Date"})
+    days.info.attributes = days.info.object = True
+    rdata.unparser.unparse_file(path, stored)
+    data = read(path, action="drive", reward="-level", time="day", **RUN)
+    assert (pairs(data), data.step_seconds) == ([(3, 1), (1, 4), (4, 2)], 86_400)
+
+
+def test_arrays_that_lie_sideways_or_belong_to_another_run():
+    arrays = RIG.to_dict("list") | {"pair": np.arange(8.0).reshape(2, 4), "check": np.ones(3)}
+    with pytest.raises(InputError, match=r"'check' has 3, not 4.*ignore"):
+        read(arrays, action="drive", reward=0, **RUN)
+    data = read(arrays, action="drive", reward=0, ignore="check", **RUN)
+    assert data.observations[1].tolist() == [1, 1, 5]
 
 
 def test_value_labels_name_the_arms_but_leave_the_outcome_a_number(tmp_path):
@@ -98,10 +131,11 @@ def test_sums_of_money_are_amounts(tmp_path):
         read(saved(tmp_path, "action,reward\na,$3\nb,€4\n"), episode="per-row")
 
 
-def test_rows_left_empty_are_a_gap(tmp_path):
+@pytest.mark.parametrize("empty", [",,,", "", ",,,7"])
+def test_rows_left_empty_are_a_gap(tmp_path, empty):
     rows = ["", "1,on", "2,off", "", "", "5,on", "6,on", ""]
-    text = "".join(f"10:0{i}:00,{row or ','}\n" for i, row in enumerate(rows))
-    data = read(saved(tmp_path, "clock,x,action\n" + text), reward="next_x", **RUN)
+    text = "".join(f"10:0{i}:00{f',{x},{i}' if x else empty}\n" for i, x in enumerate(rows))
+    data = read(saved(tmp_path, "clock,x,action,weather\n" + text), reward="next_x", **RUN)
     assert (pairs(data), data.truncated.tolist()) == ([(1, 2), (5, 6)], [True, True])
     assert data.reading.unused["rows left empty"][0] == 4
 
@@ -120,6 +154,13 @@ def test_one_row_for_each_reading(tmp_path):
     data = read(path, pivot="entity,state", interval="5min", **options)
     np.testing.assert_array_equal(pairs(data), [(19, 20), (20, 20), (np.nan, 22), (22, 22)])
     assert (data.actions.tolist(), data.step_seconds) == (["on", "off", "off", "off"], 300)
+
+
+def test_a_reading_of_bad_quality_is_blank():
+    rows = [(t, "x", x, "Bad" if t == 1 else "Good") for t, x in enumerate([5, 0, 7])]
+    frame = pl.DataFrame([(0, "action", 1, "Good"), *rows], list("tnvq"), orient="row")
+    data = read(frame, time="t", pivot="n,v", interval=1, reward=0, **RUN)
+    np.testing.assert_array_equal(pairs(data), [(5, np.nan), (np.nan, 7)])
 
 
 def test_an_interval_holds_the_columns_of_a_wide_table_forward():
@@ -164,6 +205,29 @@ def test_a_workbook_is_read_as_it_looks(tmp_path):
     for stand_in in (0, ""):
         with pytest.raises(InputError, match=r"row 2, column 'reward'.*never calculated"):
             workbook(tmp_path / "a.xlsx", formulas(stand_in, stand_in))
+
+
+def test_merged_cells_in_an_open_document(tmp_path):
+    def cell(text, more=""):
+        return f'<table:table-cell office:value-type="string" office:string-value="{text}" {more}/>'
+
+    rows = [
+        "".join(map(cell, ["x", "y", "action", "reward"])),
+        cell(1, 'table:number-columns-repeated="2"') + cell("a", 'table:number-rows-spanned="2"'),
+        cell(2) + cell(3) + "<table:covered-table-cell/>",
+    ]
+    rows = [
+        f"<table:table-row>{x}{cell(i) * bool(i)}</table:table-row>" for i, x in enumerate(rows)
+    ]
+    spaces = (
+        f'xmlns:{x}="urn:oasis:names:tc:opendocument:xmlns:{x}:1.0"' for x in ("office", "table")
+    )
+    with zipfile.ZipFile(path := tmp_path / "a.ods", "w") as file:
+        file.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        file.writestr("META-INF/manifest.xml", "<manifest/>")
+        table = f'<table:table table:name="Log">{"".join(rows)}</table:table>'
+        file.writestr("content.xml", f"<office:body {' '.join(spaces)}>{table}</office:body>")
+    assert read(path, episode="per-row").actions.tolist() == ["a", "a"]
 
 
 def test_folders_of_a_partitioned_table_are_columns(tmp_path):

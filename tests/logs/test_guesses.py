@@ -138,6 +138,41 @@ def test_a_summary_row_is_asked_about(tmp_path, ending):
     assert read(path, episode="per-row", footer=rows).actions.tolist() == ["a", "b", "b"]
 
 
+def test_subtotals_and_bare_means_are_asked_about(tmp_path):
+    rows = "1,a,1\n2,b,0.5\n4,b,3\n"
+    for text, row in ((rows + "7,Subtotal,4.5\n" + rows * 3, 5), (rows + "2.33333,,1.5", 5)):
+        with pytest.raises(InputError, match=rf"row {row} looks like.*footer"):
+            read(saved(tmp_path, "x,action,reward\n" + text), episode="per-row")
+
+
+@pytest.mark.parametrize("steps", [1, 6])
+def test_a_result_that_the_action_moves_both_ways_is_not_observed(steps):
+    columns = {"episode": np.arange(N) // steps, "x": X, "action": COIN}
+    sales, cost = (2 * COIN - 1) * X + NOISE, COIN + NOISE[::-1]
+    with pytest.raises(InputError, match=r"\['sales', 'cost'\].*ignore"):
+        read(
+            columns | {"sales": sales, "cost": cost}, reward="sales - cost", episode_end="terminal"
+        )
+
+
+def test_a_propensity_score_is_told_by_its_numbers():
+    rng = np.random.default_rng(0)
+    chances = rng.dirichlet([8, 4, 2], 2_000)
+    action = (chances.cumsum(axis=1) < rng.random((2_000, 1))).sum(axis=1)
+    columns = {"action": action, "reward": rng.normal(size=2_000), "x": chances[:, 1]}
+    own = columns | {"propensity_score": chances[np.arange(2_000), action]}
+    assert read(own, episode="per-row").schema.columns == ["x"]
+    with pytest.raises(InputError, match="propensity="):
+        read(columns | {"propensity_score": chances[:, 0]}, episode="per-row")
+
+
+def test_a_year_may_end_at_24_00():
+    stamps = ["12/31 23:00", "12/31 24:00", "01/01 01:00"]
+    frame = pl.DataFrame({"at": stamps, "x": range(3)}).with_columns(action=0, reward=0)
+    for style in (None, "%m/%d %H:%M"):
+        assert pairs(read(frame, time="at", time_format=style, **RUN)) == [(0, 1), (1, 2)]
+
+
 def test_an_action_may_be_called_total():
     assert len(one_step(action=["total", "partial"] * 20)) == 40
 

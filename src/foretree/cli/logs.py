@@ -46,6 +46,7 @@ LOG_OPTIONS: dict[str, tuple[Any, str]] = {
     "dropouts": (bool | None, "Whether episodes that stop without an outcome were lost to view."),
     "pivot": (_Several, "For one row per reading: the column of names, and that of values."),
     "interval": (_Text, "The time between decisions, such as 5min. Readings are held forward."),
+    "time_discount": (_Text, "For uneven steps: a discount per unit of time, such as 0.99/d."),
     "names": (_Several, "The columns' names, for a file with no header."),
     "footer": (int | None, "How many last rows of each file are no data, such as totals."),
     "decimal": (_Text, "The decimal mark, if the file does not make it clear."),

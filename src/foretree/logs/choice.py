@@ -25,6 +25,10 @@ from foretree.logs.table import Table, coded
 from foretree.logs.times import is_clock
 from foretree.support.errors import InputError
 
+LEAK, CHANCE, NO_TWIN, LATE = (
+    *("gives away the reward", "the logged action's chance; see propensity"),
+    *("no next_ twin", "after the last action"),
+)
 _IDENTIFIER = re.compile(r"(.+[_.])?(id|uuid|index)")
 _PROPENSITY = re.compile(r"propensity_?score|action_prob(ability)?|pscore")
 _REMEDY = (
@@ -56,7 +60,7 @@ def observable(
     """The twinned columns; without any, all that can describe a state. `last` ends episodes."""
     taken = roles.columns.union(twins, map(table.twins.get, twins))
     free = [name for name in table.names if name not in taken]
-    reasons = {name: "no next_ twin" if twins else _no_state(table, name, last) for name in free}
+    reasons = {name: NO_TWIN if twins else _no_state(table, name, last) for name in free}
     if not twins and all(reasons.values()):  # then what numbers the rows may be a position
         reasons |= {name: None for name in free if reasons[name] == "row number"}
     if twins and not any(name_key(table.twins[name]).startswith("next_") for name in twins):
@@ -125,7 +129,10 @@ class Timing:
 
     def known_before(self, names: list[str], reading: Reading) -> list[str]:
         """`names` without those that must be results. Asks about those that may be."""
-        results, places = self._result_in_formula(names), self.table.names.index
+        results, places = (
+            dict.fromkeys(self._result_in_formula(names), LEAK),
+            self.table.names.index,
+        )
         low, *_, high = sorted(map(places, self.roles.action * 2))
         for name in names:
             if self.outcomes.discrete and self.roles.keys.per_row and low < places(name) < high:
@@ -133,15 +140,18 @@ class Timing:
             if name in results or (column := self._numbers(name)) is None:
                 continue
             if self._is_reward(name, column):
-                results.append(name)
+                results[name] = LEAK
             elif self.outcomes.marks_action(column) and not self._is_forced(column):
                 self._doubt(name, "gives away the action, as its cause or as its result.")
             elif _PROPENSITY.fullmatch(name_key(name)) and ((column > 0) & (column <= 1)).all():
                 problem = f"may be the logged action's chance. If so, set propensity={name!r}."
+                if self.outcomes.is_propensity(column):
+                    results[name] = CHANCE
+                    continue
                 if self.outcomes.goes_with_action(column):
                     self._doubt(name, problem)
                 reading.problems.append(f"Column {name!r} is observed, but {problem}")
-        reading.left_out |= dict.fromkeys(results, "gives away the reward")
+        reading.left_out |= results
         return [name for name in names if name not in results]
 
     def check_row_order(self, names: list[str]) -> None:
@@ -204,10 +214,14 @@ class Timing:
         source, outcomes, place = self.roles.reward, self.outcomes, self.table.names.index
         if not isinstance(source, RewardFormula) or source.ahead:
             return []
-        terms = {n: x for n in names if n in source.columns and (x := self._numbers(n)) is not None}
-        moved = [name for name, column in terms.items() if outcomes.goes_with_action(column)]
+        numbers = {n: x for n in names if (x := self._numbers(n)) is not None}
+        terms = {n: numbers.pop(n) for n in names if n in source.columns & numbers.keys()}
+        # An action may help some and harm others, and so leave a result's mean where it was.
+        states = [x for x in numbers.values() if np.ptp(x) > 0 and not outcomes.goes_with_action(x)]
+        states = states if outcomes.first.sum() >= ENOUGH_ROWS else []  # a run's rows are alike
+        moved = [name for name, x in terms.items() if outcomes.goes_with_action(x, *states)]
         later = [name for name in moved if place(name) > min(map(place, self.roles.action))]
-        if outcomes.follows.any():
+        if not outcomes.first.all():
             lasting = [n for n in moved if n not in later and outcomes.carries_over(terms[n])]
             lasting += [
                 n for n in moved if outcomes.persists(terms[n]) or outcomes.is_steered(terms[n])

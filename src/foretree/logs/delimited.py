@@ -12,6 +12,7 @@ from foretree.logs import numerals
 from foretree.logs.header import NAMELESS, SEARCHED_ROWS, Header, find_header
 from foretree.logs.layout import LAYOUT, Layout
 from foretree.logs.table import Dialect, Part
+from foretree.logs.times import is_timestamp
 from foretree.support.errors import InputError
 
 #: On a tie the comma loses, since it may be a decimal one. A space stands for any run of blanks.
@@ -93,7 +94,7 @@ def _regular(data: bytes, separator: str) -> tuple[bytes, str]:
     """The text with one byte between cells and quotes only round whole cells; and that byte."""
     if separator == " ":
         data = re.sub(rb"(?m)^[#%] +(.*)", lambda m: m[1].replace(b",", b" "), data)
-        data = re.sub(rb'("[^"\n]*")|[ \t]+', lambda m: m[1] or b"\t", data)
+        data = re.sub(rb'("[^"\n]*"|[A-Za-z] [(\[])|[ \t]+', lambda m: m[1] or b"\t", data)
         data, separator = re.sub(rb"(?m)^\t|\t$", b"", data), "\t"
     if b'"' not in data:
         return data, separator
@@ -175,7 +176,8 @@ def _check_fields(
     odd = np.flatnonzero((counts < needed) | (counts > width))
     texts = frame[odd].select(pl.all().cast(pl.String).str.strip_chars().fill_null("") != "")
     filled = texts.to_numpy().reshape(len(odd), frame.width)
-    short = (counts[odd] < needed) & filled.any(axis=1)
+    # While it is offline, a logger may write just the time.
+    short = (counts[odd] < needed) & filled[:, [not is_timestamp(x) for x in frame]].any(axis=1)
     often = np.bincount(counts[odd][short], minlength=needed) >= max(2, len(frame) / 10)
     least = next((n for n in np.flatnonzero(often) if 2 * n > needed), needed)
     wrong = odd[(short & (counts[odd] < least)) | filled[:, width:].any(axis=1)]

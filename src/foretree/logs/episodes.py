@@ -1,6 +1,7 @@
 """A table as episodes: where each starts, and which rows follow each other."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from foretree.logs.gaps import missed_rows
 from foretree.logs.order import find_order
 from foretree.logs.roles import ROW_ORDER, Keys
 from foretree.logs.table import Table, blank_where
-from foretree.logs.times import DAY, SECOND, is_clock, is_timestamp, moments
+from foretree.logs.times import DAY, SECOND, is_clock, is_timestamp, joint_moments, moments
 from foretree.support.errors import InputError
 
 #: Names of columns that may count an episode's steps. If one goes back, the user is asked.
@@ -83,7 +84,7 @@ def arrange(
     if keys.per_row:
         table = table if offline is None else table.take(~offline)
         return Episodes(table, np.ones(len(table), bool), np.arange(len(table)))
-    times, stamped = _times(table, keys)
+    times, stamped = joint_moments(table, keys.time) if keys.time else (None, False)
     if times is not None and not keys.grouped and pl.Series(times).n_unique() < len(times):
         times = None  # it restarts, with no column to say in which episode
     ended = np.zeros(len(table), bool)
@@ -135,13 +136,11 @@ def _step_seconds(table: Table, keys: Keys, first: np.ndarray) -> float | None:
     head = replace(table, frame=table.frame.head(10_000), _read={})
     clocks = [[name] for name in table.names if is_timestamp(head.frame[name])]
     for names in [keys.time] * bool(keys.time) + clocks:
-        try:
-            columns, stamped = zip(*(moments(head, name) for name in names), strict=True)
-        except InputError:
-            continue
-        if all(stamped) or head.raw(names[0]).dtype == pl.Duration:
-            waits = np.diff(sum(columns))[~first[1 : len(head)]] / (SECOND if stamped[0] else 1)
-            if len(waits) and (usual := float(np.median(waits))) > 0:
+        with suppress(InputError):
+            times, stamped = joint_moments(head, names)
+            waits = np.diff(times)[~first[1 : len(head)]] / (SECOND if stamped else 1)
+            in_seconds = stamped or head.raw(names[0]).dtype == pl.Duration
+            if in_seconds and len(waits) and (usual := float(np.median(waits))) > 0:
                 return usual
     return None
 
@@ -156,16 +155,6 @@ def _jumps(table: Table, name: str, following: str, ended: np.ndarray) -> np.nda
     if not arrived.count():
         return np.ones(len(now) - 1, bool)
     return now[1:].ne_missing(arrived[:-1]).to_numpy()
-
-
-def _times(table: Table, keys: Keys) -> tuple[np.ndarray | None, bool]:
-    if not keys.time:
-        return None, False
-    columns, stamped = zip(*(moments(table, name) for name in keys.time), strict=True)
-    if len(columns) == 1 or all(stamped):  # a date and a time of day add up
-        return sum(columns[1:], columns[0]), stamped[0]
-    frame = pl.DataFrame(list(columns))
-    return frame.select(pl.struct(pl.all()).rank("dense").cast(pl.Int64)).to_numpy()[:, 0], False
 
 
 def _check_file_order(

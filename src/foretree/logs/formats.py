@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from foretree.data.cells import name_key
+from foretree.data.names import flattened
 from foretree.logs.delimited import read_delimited
 from foretree.logs.frames import brief, frame_of_pandas, leaves, part_of_arrays
 from foretree.logs.layout import LAYOUT
@@ -91,6 +92,8 @@ def _matlab(path: Path, dialect: Dialect) -> Part:
         )
     if len(arrays) == 1 and isinstance(only := next(iter(arrays.values())), dict):
         arrays = only  # one struct of columns
+    if "__header__" not in stored:  # version 7.3's come in another order each time
+        arrays = dict(sorted(flattened(arrays).items()))
     return part_of_arrays(arrays, str(path), dialect, path.parent)
 
 

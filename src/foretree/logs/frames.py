@@ -51,10 +51,20 @@ def part_of_arrays(
     own = {n for n in named if not wanted.isdisjoint(map(name_key, (n, n.partition(".")[0])))}
     named = {n: x for n, x in named.items() if n in own or not (d4rl and n.startswith(_EXTRAS))}
     rows = max((len(named[name]) for name in own or named), default=0)
-    small = [n for n in named.keys() - own - _ARRAY_NAMES.keys() if 2 * len(named[n]) < rows]
-    columns: list[pl.Series] = []
+    for name, values in named.items():  # MATLAB's users often keep time along the rows
+        if len(values) != rows and getattr(values, "shape", ())[1:] == (rows,):
+            named[name] = values.T
+    spare = [n for n in named if n not in own and n not in _ARRAY_NAMES and len(named[n]) != rows]
+    small = [name for name in spare if 2 * len(named[name]) < rows]
+    faults = {
+        name: f"{source}: each array needs one entry per row, but {name!r} has "
+        f"{len(named[name]):,}, not {rows:,}. If it is not needed, list it in ignore."
+        for name in spare
+        if name not in small
+    }
+    columns = [pl.repeat(None, rows, eager=True).alias(name) for name in faults]
     for name, values in named.items():
-        if name in small:
+        if name in spare:
             continue
         head, dot, tail = name.partition(".")
         if name not in own and (usual := _ARRAY_NAMES.get(head)) and usual not in named:
@@ -70,7 +80,8 @@ def part_of_arrays(
         lengths = listing(f"{column.name} {len(column):,}" for column in columns)
         raise InputError(f"{source}: each array needs one entry per row, but they have: {lengths}.")
     notes = (f"{source}: too short to be columns: {listing(sorted(small))}.",) * bool(small)
-    return Part(source, pl.DataFrame(columns), folder=folder, notes=notes, in_order=d4rl)
+    frame = pl.DataFrame(columns)
+    return Part(source, frame, folder=folder, notes=notes, faults=faults, in_order=d4rl)
 
 
 def series(name: str, values: Any, source: str) -> pl.Series:

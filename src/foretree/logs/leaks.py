@@ -11,6 +11,7 @@ ENOUGH_ROWS = 30
 #: So it may, if they change fewer times than this.
 MIN_RUNS = 8
 _FEW_VALUES = 50
+_STRONG = 6  # evidence, on the scale of Kass and Raftery (1995)
 _BLOCKS, _BLOCK = 8, 1_000
 #: The rows within which an action is expected to show its effect.
 _HORIZONS = (1, 4, 16, 64)
@@ -104,7 +105,7 @@ class Outcomes:
     def carries_over(self, column: np.ndarray) -> bool:
         """Whether a column's value in the row before tells anything of it."""
         now = np.flatnonzero(self.follows)
-        return _Effect.of(column[now - 1], column[now]).is_significant
+        return _Effect.of(column[now - 1], column[now]).evidence > _STRONG
 
     def persists(self, column: np.ndarray) -> bool:
         """Whether a column changes little from step to step, as a plant's state does."""
@@ -114,10 +115,21 @@ class Outcomes:
     def is_steered(self, column: np.ndarray) -> bool:
         """Whether the action in the row before moves `column`."""
         now = np.flatnonzero(self.follows)
-        return _Effect.of(self._design[now - 1], column[now], column[now - 1]).is_significant
+        return _Effect.of(self._design[now - 1], column[now], column[now - 1]).evidence > _STRONG
 
-    def goes_with_action(self, column: np.ndarray) -> bool:
-        return _Effect.of(self._design, column).is_significant
+    def goes_with_action(self, column: np.ndarray, *states: np.ndarray) -> bool:
+        """On average, or in a way that depends on `states`."""
+        centred = self._design - self._design.mean(axis=0)
+        products = [centred * (x - x.mean())[:, None] for x in states]
+        return _Effect.of(centred, column).is_significant or (
+            bool(states) and _Effect.of(np.hstack(products), column, *states).is_significant
+        )
+
+    def is_propensity(self, column: np.ndarray) -> bool:
+        """One over the logged action's chance has a mean of exactly the number of actions."""
+        inverse, count = 1 / column, len(np.unique(self.actions))
+        fits = abs(inverse.mean() - count) < 3 * inverse.std() / len(column) ** 0.5
+        return bool(self.discrete and fits and self.goes_with_action(column))
 
     def fixes_reward(self, column: np.ndarray) -> bool:
         """Whether rows with about the same value of `column` have about the same reward."""
@@ -200,7 +212,11 @@ class _Effect:
 
     slopes: np.ndarray
     share: float  #: of the variance that the others leave
-    is_significant: bool  #: by the Bayesian information criterion (Schwarz, 1978)
+    evidence: float  #: the gain in the Bayesian information criterion (Schwarz, 1978)
+
+    @property
+    def is_significant(self) -> bool:
+        return self.evidence > 0
 
     @classmethod
     def of(cls, causes: np.ndarray, outcome: np.ndarray, *given: np.ndarray) -> Self:
@@ -208,13 +224,14 @@ class _Effect:
         table = np.column_stack([causes, outcome, *given]).astype(float)
         table = table[np.isfinite(table).all(axis=1)]
         if len(table) < max(ENOUGH_ROWS, 2 * table.shape[1]) or not width:
-            return cls(np.zeros(width), 0.0, False)
+            return cls(np.zeros(width), 0.0, 0.0)
         both, others = np.split(table - table.mean(axis=0), [width + 1], axis=1)
         left = both - others @ np.linalg.lstsq(others, both)[0]
         left *= left.var(axis=0) > 1e-12 * both.var(axis=0)  # what remains of a copy is rounding
         slopes = np.linalg.lstsq(left[:, :-1], left[:, -1])[0]
         share = np.var(left[:, :-1] @ slopes) / (left[:, -1].var() or 1)
-        return cls(slopes, share, share > 1 - len(table) ** (-width / len(table)))
+        gain = -len(table) * np.log(max(1 - share, 1e-300)) - width * np.log(len(table))
+        return cls(slopes, share, float(gain))
 
 
 def _correlation(a: np.ndarray, b: np.ndarray) -> float:

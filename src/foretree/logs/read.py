@@ -15,6 +15,7 @@ from foretree.data.history import MAX_HISTORY
 from foretree.data.transitions import Reading, Transitions
 from foretree.logs import assembly, choice
 from foretree.logs.decisions import declared_labels
+from foretree.logs.discounting import ELAPSED, with_elapsed
 from foretree.logs.dropouts import ask_about_dropouts, find_dropouts, lacks_outcome
 from foretree.logs.endings import find_endings
 from foretree.logs.episodes import Episodes, arrange
@@ -28,7 +29,7 @@ from foretree.logs.stages import by_stage
 from foretree.logs.table import Dialect, Names, Table, listed
 from foretree.support.errors import InputError, require_whole
 
-_WARNED = ("gives away the reward", "no next_ twin", "after the last action")
+_WARNED = (choice.LEAK, choice.CHANCE, choice.NO_TWIN, choice.LATE)
 KNOWN_BEFORE = (
     "The observed columns are taken as known before the decision. If one was measured later, list "
     "it in ignore."
@@ -61,6 +62,7 @@ def read_log(
     dropouts: bool | None = None,
     pivot: Names | None = None,
     interval: float | str | None = None,
+    time_discount: float | str | None = None,
     names: Names | None = None,
     footer: int | None = None,
     decimal: str | None = None,
@@ -104,6 +106,8 @@ def read_log(
         pivot: For one row per reading: the column of names, and that of values.
         interval: The time between decisions, in seconds or such as "5min". Each column is held
             forward from its latest reading.
+        time_discount: For unevenly spaced rows: a discount per unit of `time`, such as 0.99, or
+            "0.99/d" for dates. The policy then observes `elapsed`, and its `discount` is 1.
         names: The columns' names, for a file with no header.
         footer: How many last rows of each file are no data, such as totals.
         decimal: "." or ",", for a file that does not make it clear.
@@ -123,7 +127,9 @@ def read_log(
         masks, episode_end, measured = (roles.allowed or None, None), "terminal", None
     candidates = choice.twinned(table, roles) if observed is None else observed
     twins = {x: table.twins[x] for x in candidates if table.twins.get(x, x) not in candidates}
-    carried = bool(twins) and len(twins) == len(candidates)
+    carried = bool(twins) and len(twins) == len(candidates) and time_discount is None
+    if time_discount is not None and max_gap is None:
+        max_gap = np.inf  # a long wait is a step like any other
     roles = roles if carried else _grouped(table, roles)
 
     episodes = arrange(
@@ -157,6 +163,9 @@ def read_log(
     elif dropouts is None and episode_end == "terminal" and not (stages or roles.terminated):
         ask_about_dropouts(episodes, episodes.stops_early | lacks_outcome(episodes, rewards))
 
+    factors = None
+    if time_discount is not None:
+        episodes, factors = with_elapsed(episodes, keys.time, endings.terminated, time_discount)
     log = assembly.Log(episodes, roles, endings, rewards, twins, carried, unknown, reading)
     acted, space = log.actions(options.action_space, clip_actions)
     log.count_returns()
@@ -166,13 +175,16 @@ def read_log(
         observed = timing.known_before(observed, reading) if by_default else observed
     if observed and (by_default or stages) and not twins:
         reading.notes.append(KNOWN_BEFORE)
+    if factors is not None:
+        observed, log.rewards = list(dict.fromkeys([*observed, ELAPSED])), rewards * factors
     data = log.transitions(observed, acted, space, layout)
     if lost is not None and lost.gone.any():
         data = log.weighted(data, observed, lost)
     if masks[0] or history:
         data = log.extended(data, masks, history)
     _warn(reading)
-    return log.described(data)
+    data = log.described(data)
+    return data if factors is None else data.replaced(formula=None)
 
 
 def _dialect(given: SimpleNamespace) -> Dialect:
@@ -269,6 +281,8 @@ def _offline(
         if observed is None:
             free = choice.observable(table, roles, [], np.ones(len(table), bool), Reading())
             observed = [name for name in free if table.raw(name).n_unique() > 1]
+        if not isinstance(roles.reward, str) and roles.reward.ahead:  # the weather may be logged on
+            observed = list(roles.reward.ahead.values())
         blank &= bool(observed)
         for name in [*observed, *([roles.reward] if isinstance(roles.reward, str) else [])]:
             blank &= table.blanks(name)

@@ -1,9 +1,7 @@
 """Readings that come when they will, as historians export them, put on a regular clock."""
 
-import re
 from dataclasses import replace
 from itertools import pairwise
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,14 +10,13 @@ import polars as pl
 from foretree.data.cells import name_key
 from foretree.logs.order import check_clock, episode_ranks
 from foretree.logs.roles import Keys
-from foretree.logs.table import Names, Table, listed
-from foretree.logs.times import SECOND, is_clock, moments
+from foretree.logs.table import Names, Table, blank_where, listed
+from foretree.logs.times import SECOND, duration, is_clock, joint_moments
 from foretree.support.errors import InputError
 
 MAX_CELLS = 2**31
 #: What historians and home automation write while a sensor gives nothing.
-_OFFLINE = ["unavailable", "unknown", "bad", "bad input", "i/o timeout", "no data", "comm fail"]
-_UNITS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
+_OFFLINE = r"^(unavailable|unknown|bad([ _].*)?|i/o timeout|no data|comm fail)$"
 
 
 def check_pivot(table: Table, keys: Keys, action: Names | None) -> None:
@@ -53,13 +50,12 @@ def on_clock(
             "To put readings on a clock, set time to their time column, and interval to the time "
             "between decisions, such as '5min'."
         )
-    parts, stamped = zip(*(moments(table, name) for name in clocks), strict=True)
-    times, unit = sum(parts[1:], parts[0]), SECOND if stamped[0] else 1
-    step, ranks = _length(interval) * unit, episode_ranks(table, keys)[0].astype(np.int64)
-    rows = np.lexsort((times, ranks))
+    times, stamped = joint_moments(table, clocks)
+    unit, ranks = SECOND if stamped else 1, episode_ranks(table, keys)[0].astype(np.int64)
+    step, rows = duration(interval, "interval") * unit, np.lexsort((times, ranks))
     sources = _sources(table, rows, pivot, clocks + keys.episode)
     for own, _ in sources.values() if not keys.row_order else ():
-        check_clock(table, clocks[0], times, stamped[0], ranks, own[np.lexsort((own, ranks[own]))])
+        check_clock(table, clocks[0], times, stamped, ranks, own[np.lexsort((own, ranks[own]))])
     edges = np.flatnonzero(np.diff(ranks[rows], prepend=-1, append=-1))
     ticks, latest = list[np.ndarray](), []
     picks = {name: list[np.ndarray]() for name in sources}
@@ -83,7 +79,7 @@ def on_clock(
     if not len(clock := np.concatenate(ticks)):
         raise InputError(f"{table.title} is shorter than one interval, {interval!r}.")
     time = pl.Series(clocks[0], clock)
-    columns = [time.cast(pl.Int64).cast(pl.Datetime("us")) if stamped[0] else time]
+    columns = [time.cast(pl.Int64).cast(pl.Datetime("us")) if stamped else time]
     for name, (_, values) in sources.items():
         held = pl.Series(np.concatenate(picks[name]))
         columns.append(values.gather(held.set(held < 0, None)).alias(name))
@@ -102,20 +98,9 @@ def _sources(
         raise InputError(f"pivot must be the column of names and that of values, not {chosen}.")
     names, values = table.categories(chosen[0]), table.raw(chosen[1])
     table.refuse(table.text(chosen[0]).is_null(), chosen[0], "is blank, but must name a reading.")
-    if table.is_text(chosen[1]):
-        values = table.text(chosen[1])
-        values = values.set(values.str.to_lowercase().is_in(_OFFLINE), None)
+    for name in filter(table.is_text, set(table.names) - {chosen[0], *keys}):  # or its quality
+        failed = table.text(name).str.to_lowercase().str.contains(_OFFLINE).fill_null(False)
+        values = blank_where(values, failed.to_numpy())
     places = names.places[rows]
     order = {names.values[i]: i for i in np.argsort(np.unique(names.places, return_index=True)[1])}
     return {name: (rows[places == i], values) for name, i in order.items()}
-
-
-def _length(interval: Any) -> float:
-    """In seconds, or in the unit of a time column that holds plain numbers."""
-    if hasattr(interval, "total_seconds"):
-        interval = interval.total_seconds()
-    elif found := re.fullmatch(r"(\d*\.?\d+) ?([a-z]*)", str(interval).strip().lower()):
-        interval = float(found[1]) * _UNITS.get(found[2] or "s", np.nan)
-    if not (isinstance(interval, Real) and 0 < float(interval) < np.inf):
-        raise InputError("interval must be a number of seconds above 0, or such as '5min' or '1h'.")
-    return float(interval)

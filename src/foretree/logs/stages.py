@@ -10,7 +10,7 @@ import polars as pl
 
 from foretree.data.cells import name_key
 from foretree.data.transitions import Reading
-from foretree.logs.choice import observable
+from foretree.logs.choice import LATE, observable
 from foretree.logs.decisions import declared_labels
 from foretree.logs.rewards import read_rewards, reward_source
 from foretree.logs.roles import Keys, Roles
@@ -25,7 +25,15 @@ def by_stage(
 
     `given` holds the options of `read_log`. An earlier action is observed too.
     """
-    for option in ("action", "time", "terminated", "truncated", "next_allowed", "interval"):
+    for option in (
+        "action",
+        "time",
+        "terminated",
+        "truncated",
+        "next_allowed",
+        "interval",
+        "time_discount",
+    ):
         if vars(given)[option] is not None:
             raise InputError(f"stages gives the actions, their order and the end. Remove {option}.")
     groups = [table.select(entry, "stages") for entry in listed(given.stages)]
@@ -105,7 +113,7 @@ def _by_position(
             f"the action, such as 'age,{actions[0]}' and 'midway,{actions[-1]}'."
         )
     late = [name for name, stage in known.items() if stage == len(actions)]
-    reading.left_out |= dict.fromkeys(late, "after the last action")
+    reading.left_out |= dict.fromkeys(late, LATE)
     return known
 
 

@@ -1,6 +1,8 @@
 """A time column as numbers that sort: steps as they are, dates and clock times as microseconds."""
 
 import re
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -19,6 +21,7 @@ _DATE = (
     r"|^(\d\d?[-/.]\d\d?\.?|\d\d?[ -][a-z]{3}|[a-z]{3} +\d\d?) +\d\d?:\d\d"
 )
 _NAME = re.compile(r"time(_?stamp)?(_?\(.*\)|_?\[.*\])?")
+_UNITS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
 
@@ -61,6 +64,28 @@ def moments(table: Table, name: str) -> tuple[np.ndarray, bool]:
         column = column.dt.epoch("us")
     table.refuse(column.is_null(), name, "is blank.")
     return column.to_numpy(), True
+
+
+def joint_moments(table: Table, names: list[str]) -> tuple[np.ndarray, bool]:
+    """`moments` of several columns. A date and a time of day add up; others give only an order."""
+    columns, stamped = zip(*(moments(table, name) for name in names), strict=True)
+    if len(columns) == 1 or all(stamped):
+        return sum(columns[1:], columns[0]), stamped[0]
+    frame = pl.DataFrame(list(columns))
+    return frame.select(pl.struct(pl.all()).rank("dense").cast(pl.Int64)).to_numpy()[:, 0], False
+
+
+def duration(given: Any, option: str) -> float:
+    """In seconds, or in the unit of a time column that holds plain numbers."""
+    if hasattr(given, "total_seconds"):
+        given = given.total_seconds()
+    elif found := re.fullmatch(r"(?=.)(\d*\.?\d+)? ?([a-z]*)", str(given).strip().lower()):
+        given = float(found[1] or 1) * _UNITS.get(found[2] or "s", np.nan)
+    if not (isinstance(given, Real) and 0 < float(given) < np.inf):
+        raise InputError(
+            f"{option} must be a number of seconds above 0, or such as '5min' or '1h'."
+        )
+    return float(given)
 
 
 def _by_format(text: pl.Series, style: str) -> pl.Series:
@@ -155,10 +180,9 @@ def _with_century(dates: pl.Series) -> pl.Series:
 
 def _in_years(times: pl.Series) -> pl.Series:
     """Dates without a year, in which a new one starts where January follows December."""
-    months = times.cast(pl.Datetime("us")).dt.month().cast(pl.Int64).diff().fill_null(0)
+    jumps = times.diff().fill_null(0) / DAY
     length = 365 + times.cast(pl.Datetime("us")).dt.is_leap_year().any()
-    moved = times + ((months == -11).cast(pl.Int64) - (months == 11)).cum_sum() * length * DAY
-    return moved.alias(times.name)
+    return times - (jumps.sign().cast(pl.Int64) * (jumps.abs() > 300)).cum_sum() * length * DAY
 
 
 def _longest_wait(times: pl.Series) -> float:

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -16,14 +17,17 @@ from foretree.logs.streams import check_archive
 from foretree.logs.table import Dialect, Part
 from foretree.support.errors import InputError
 
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_ODS_ROW = f"{_ODS}table-row"
+
 
 def read_workbook(path: Path, dialect: Dialect) -> Part:
-    if path.suffix.lower() != ".xls":
+    if (suffix := path.suffix.lower()) != ".xls":
         check_archive(path)
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheets = {
-                name: book.get_sheet_by_name(name, load_merged_cells=True)
+                name: book.get_sheet_by_name(name, load_merged_cells=suffix != ".ods")
                 for name in _sheet_names(book, path, dialect.sheet)
             }
             order = book.sheet_names
@@ -45,7 +49,8 @@ def read_workbook(path: Path, dialect: Dialect) -> Part:
         raise InputError(f"{source} is empty.")
     if len(names := header.names(source)) > len(rows[0]):
         raise InputError(f"names has {len(names)} names, but {source} has {len(rows[0])} columns.")
-    merged = [] if path.suffix.lower() == ".ods" else sheets[name].merged_cell_ranges
+    index = order.index(name)
+    merged = _merged_in_ods(path, index) if suffix == ".ods" else sheets[name].merged_cell_ranges
     for (top, left), (bottom, right) in merged:
         for row in rows[top : bottom + 1] if top >= header.data_row else ():
             row[left : right + 1] = rows[top][left : left + 1] * len(row[left : right + 1])
@@ -58,7 +63,7 @@ def read_workbook(path: Path, dialect: Dialect) -> Part:
         names[column]: f"{source}, row {row + 1}, column {names[column]!r} holds a formula that "
         "was never calculated. Open the workbook in a spreadsheet and save it, or list the column "
         "in ignore."
-        for column, row in _uncalculated(path, order.index(name), header.data_row).items()
+        for column, row in _uncalculated(path, index, header.data_row).items()
         if column < len(names)
     }
     notes = header.notes(source)
@@ -80,6 +85,26 @@ def _sheet_names(book: CalamineWorkbook, path: Path, sheet: str | None) -> list[
     if not names:
         raise InputError(f"{path} has no sheet {sheet!r}. {suggestion(sheet, book.sheet_names)}")
     return names
+
+
+def _merged_in_ods(path: Path, sheet: int) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+    """The corners of each merged range, which Calamine gives for Excel's formats only."""
+    with zipfile.ZipFile(path) as archive:
+        if b"-spanned" not in (content := archive.read("content.xml")):
+            return
+
+    def count(part: ElementTree.Element, what: str) -> int:
+        return int(part.get(f"{_ODS}number-{what}", 1))
+
+    top = 0
+    for row in ElementTree.fromstring(content).findall(f".//{_ODS}table")[sheet].iter(_ODS_ROW):
+        left = 0
+        for cell in row:
+            height, width = count(cell, "rows-spanned"), count(cell, "columns-spanned")
+            if height * width > 1:
+                yield (top, left), (top + height - 1, left + width - 1)
+            left += count(cell, "columns-repeated")
+        top += count(row, "rows-repeated")
 
 
 def _uncalculated(path: Path, sheet: int, first_row: int) -> dict[int, int]:
