@@ -1,9 +1,8 @@
 """What a command may replace. Each one calls `guard` before its work."""
 
-import csv
-import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +20,7 @@ _SIGNATURES = {
     "figure": rb"\x89PNG.*Matplotlib",
     "table of results": rb'Scores: mean|Success \(%\)|\{"task": "\w+", "optimizer"',
 }
+_LAST_COLUMNS = ("unusual", "unusual_row")  # of a table of actions
 _HEAD = 4096
 
 
@@ -72,37 +72,20 @@ def kind_of(path: Path) -> str | None:
         stored = files.read(path)[0].get("kind")
     except PolicyFileError:
         names = _column_names(path)
-        ends_so = len(names) > 2 and names[-1] in ("unusual", "unusual_row")
+        ends_so = len(names) > 2 and names[-1] in _LAST_COLUMNS
         return "table of actions" if ends_so and re.match("q(_|$)", names[-2]) else None
     return None if stored is None else "policy" if stored in KINDS else "model"
 
 
 def _column_names(path: Path) -> list[str]:
     """Those of a table in a format that foretree writes; none for any other file."""
-    import polars as pl
-    from python_calamine import CalamineError, CalamineWorkbook
+    from foretree.logs.formats import read_file
+    from foretree.logs.table import Dialect
+    from foretree.logs.write import SUFFIXES
 
-    try:
-        match path.suffix.lower():
-            case ".parquet":
-                return pl.scan_parquet(path, glob=False).collect_schema().names()
-            case ".xlsx":
-                with CalamineWorkbook.from_path(path) as book:
-                    (sheet,) = book.sheet_names  # a second sheet is somebody's work
-                    return list(map(str, *book.get_sheet_by_name(sheet).to_python(nrows=1)))
-            case ".jsonl":
-                with path.open("rb") as file:
-                    return list(json.loads(file.readline()).keys())
-            case ".csv" | ".tsv" as suffix:
-                with path.open(encoding="utf-8", newline="") as text:
-                    return next(csv.reader(text, delimiter="," if suffix == ".csv" else "\t"))
-    except (
-        ValueError,
-        TypeError,
-        AttributeError,
-        csv.Error,
-        CalamineError,
-        pl.exceptions.PolarsError,
-    ):
-        pass
+    if path.suffix.lower() in SUFFIXES:
+        with suppress(InputError):
+            part = read_file(path, Dialect(expected=_LAST_COLUMNS))
+            if part.name == str(path) and not part.notes:  # a second sheet is somebody's work
+                return part.frame.columns
     return []

@@ -19,6 +19,7 @@ from foretree.support.errors import InputError
 #: A number, ("column", name), ("text", label), or an operation's name and its operands.
 Node = float | tuple[Any, ...]
 MAX_DEPTH = 200
+_UNARY = "negative abs sign sqrt exp log1p log10 floor ceil trunc sin cos tan tanh"
 
 
 def _truth(holds: Any, fails: Any) -> Any:
@@ -64,23 +65,11 @@ def _round(x: Any, digits: Any = 0.0) -> Any:
 OPERATIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "null": (0, lambda: np.nan),
     "pi": (0, lambda: np.pi),
-    "negative": (1, np.negative),
-    "abs": (1, np.abs),
-    "sign": (1, np.sign),
-    "sqrt": (1, np.sqrt),
+    **{name: (1, getattr(np, name)) for name in _UNARY.split()},
+    **{name: (2, getattr(np, name)) for name in ("add", "subtract", "multiply", "divide")},
     "cbrt": (1, lambda x: np.sign(x) * np.power(np.abs(x), 1 / 3)),
-    "exp": (1, np.exp),
     "ln": (1, np.log),
-    "log1p": (1, np.log1p),
     "log2": (1, lambda x: np.log(x) / math.log(2)),
-    "log10": (1, np.log10),
-    "floor": (1, np.floor),
-    "ceil": (1, np.ceil),
-    "trunc": (1, np.trunc),
-    "sin": (1, np.sin),
-    "cos": (1, np.cos),
-    "tan": (1, np.tan),
-    "tanh": (1, np.tanh),
     "asin": (1, np.arcsin),
     "acos": (1, np.arccos),
     "atan": (1, np.arctan),
@@ -88,10 +77,6 @@ OPERATIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "radians": (1, lambda x: x * (math.pi / 180)),
     "not": (1, lambda x: _equal(x, 0.0)),
     "is_null": (1, _is_null),
-    "add": (2, np.add),
-    "subtract": (2, np.subtract),
-    "multiply": (2, np.multiply),
-    "divide": (2, np.divide),
     "mod": (2, np.fmod),
     "pow": (2, np.power),
     "log": (2, lambda base, x: np.log(x) / np.log(base)),

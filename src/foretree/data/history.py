@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from foretree.data.actions import ActionSpace, DiscreteActions
+from foretree.data.actions import ActionSpace, DiscreteActions, JointActions
+from foretree.data.cells import Coded
 from foretree.data.schema import Field, Schema
 from foretree.data.transitions import Transitions, sealed
 from foretree.support.errors import InputError
@@ -33,6 +34,21 @@ def action_fields(space: ActionSpace, names: tuple[str, ...]) -> tuple[Field, ..
     if isinstance(space, DiscreteActions):
         return (Field(names[0], (), tuple(map(str, space.labels))),)
     return tuple(map(Field, space.names))
+
+
+def actions_as_observed(
+    data: Transitions, names: list[str]
+) -> tuple[tuple[Field, ...], np.ndarray]:
+    """The log's action columns, called `names`, as fields of an observation; and their numbers."""
+    space = data.action_space
+    if isinstance(space, JointActions):
+        columns = {n: Coded.of(x) for n, x in space.by_column(data.encoded_actions).items()}
+        fields = tuple(Field(n, (), tuple(map(str, x.values))) for n, x in columns.items())
+        return fields, np.column_stack([each.places for each in columns.values()])
+    if isinstance(space, DiscreteActions):
+        return action_fields(space, tuple(names)), data.encoded_actions
+    shape = () if len(names) == len(space) else (len(space),)
+    return tuple(Field(name, shape) for name in names), data.actions
 
 
 def parts(schema: Schema) -> tuple[Schema, Schema]:

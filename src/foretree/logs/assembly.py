@@ -1,6 +1,5 @@
 """From a table in order to `Transitions`."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -23,8 +22,8 @@ from foretree.data.names import NOTHING
 from foretree.data.schema import Field, Schema
 from foretree.data.transitions import Reading, Transitions, sealed
 from foretree.logs import observations
-from foretree.logs.choice import Timing
-from foretree.logs.decisions import holds_amounts, read_actions, read_allowed
+from foretree.logs.choice import Timing, sampled
+from foretree.logs.decisions import Mask, holds_amounts, read_actions, read_allowed
 from foretree.logs.dropouts import REMEDY, Dropouts, censoring_weights
 from foretree.logs.endings import Endings, usable_rows
 from foretree.logs.episodes import Episodes, rows_since
@@ -35,28 +34,7 @@ from foretree.logs.roles import Roles
 from foretree.logs.table import Table
 from foretree.support.errors import InputError
 
-#: The columns that say which actions are allowed, by label or in a list.
-Mask = Mapping[Any, str] | list[str] | None
 MAX_HISTORY_BYTES = 2**35
-
-
-def mask_columns(table: Table, allowed: Any, next_allowed: Any) -> tuple[Mask, Mask]:
-    """The columns for `allowed` and `next_allowed`; the second by default the first's twins."""
-
-    def resolved(given: Any, option: str) -> Mask:
-        if isinstance(given, Mapping):
-            return {label: table.select(name, option)[0] for label, name in given.items()}
-        return None if given is None else table.select(given, option)
-
-    now, following = resolved(allowed, "allowed"), resolved(next_allowed, "next_allowed")
-    if now is None and following is not None:
-        raise InputError("next_allowed needs allowed too.")
-    if now is not None and following is None:
-        twins = [table.twins.get(name) for name in (now if isinstance(now, list) else now.values())]
-        if all(twins):
-            found = list(filter(None, twins))
-            following = found if isinstance(now, list) else dict(zip(now, found, strict=True))
-    return now, following
 
 
 class Log:
@@ -116,7 +94,7 @@ class Log:
             rewards = np.nan_to_num(rewards)
         self.reading.returns = np.add.reduceat(rewards, np.flatnonzero(self.episodes.first))
 
-    def timing(self, actions: Any, space: Any, asks: bool) -> Timing:
+    def timing(self, observed: list[str], actions: Any, space: Any, asks: bool) -> Timing:
         picks = sample_rows(len(actions))
         rows = picks if self.places is None else self.places[picks]
         acted = (
@@ -125,7 +103,9 @@ class Log:
         if isinstance(space, DiscreteActions):
             acted = np.unique(acted, axis=0, return_inverse=True)[1]
         outcomes = Outcomes.of(rows, acted, self.rewards, self.episodes.first)
-        return Timing(self.table, rows, self.roles, outcomes, asks)
+        return Timing(
+            self.table, rows, sampled(self.table, observed, rows), self.roles, outcomes, asks
+        )
 
     def transitions(
         self, observed: list[str], actions: Any, space: Any, layout: Layout | None
@@ -180,35 +160,34 @@ class Log:
         )
         return data.replaced(weights=sealed(weights))
 
-    def extended(self, data: Transitions, masks: tuple[Mask, Mask], history: int) -> Transitions:
-        """`data` with its allowed actions and its history."""
-        schema, now, following = data.schema, data.observations, data.next_observations
-        space = data.action_space
-        if history:
-            fields, acted = self._as_observed(data)
-            if 16 * (history + 1) * (now.size + acted.size) > MAX_HISTORY_BYTES:
-                raise InputError(f"history={history} would take over {MAX_HISTORY_BYTES:,} bytes.")
-            steps = rows_since(np.append(True, (self.breaks | ~self.usable)[:-1]))
-            now = past.lagged(now, acted, steps[self.rows], history)
-            following = past.advanced(now, acted, following)
-            schema = past.extended(schema, fields, history).fitted_to(now)
-        return Transitions(
-            sealed(now),
-            Coded(list(space.labels), data.encoded_actions)
-            if isinstance(space, DiscreteActions)
-            else data.actions,
-            data.rewards,
-            sealed(following),
-            data.terminated,
-            truncated=data.truncated,
-            episodes=data.episodes,
-            propensities=data.propensities,
-            action_space=space,
-            weights=data.weights,
-            schema=schema,
-            reading=self.reading,
-            **self._allowed(data, *masks),
+    def with_history(self, data: Transitions, length: int) -> Transitions:
+        """`data` with so many earlier rows, and their actions, in each observation."""
+        fields, acted = past.actions_as_observed(data, self.roles.action)
+        if 16 * (length + 1) * (data.observations.size + acted.size) > MAX_HISTORY_BYTES:
+            raise InputError(f"history={length} would take over {MAX_HISTORY_BYTES:,} bytes.")
+        steps = rows_since(np.append(True, (self.breaks | ~self.usable)[:-1]))
+        now = past.lagged(data.observations, acted, steps[self.rows], length)
+        return data.replaced(
+            observations=sealed(now),
+            next_observations=sealed(past.advanced(now, acted, data.next_observations)),
+            schema=past.extended(data.schema, fields, length).fitted_to(now),
         )
+
+    def with_allowed(
+        self, data: Transitions, now: Mask, following: Mask | None = None
+    ) -> Transitions:
+        """`data` with the actions that were allowed, from these columns."""
+        mask = read_allowed(self.table, now, data.action_space)
+        if following is not None:
+            later = read_allowed(self.table, following, data.action_space)[self.rows]
+        else:
+            later = mask[self._next_places()] | self.breaks[self.rows, None]
+            later |= ~later.any(axis=1, keepdims=True) & self.unknown[self._next_places(), None]
+        taken = mask[self.rows][np.arange(len(data)), data.encoded_actions]
+        if not taken.all():
+            problem = "holds an action that the allowed columns forbid."
+            raise self._fault(int(taken.argmin()), self.roles.action[0], problem)
+        return data.replaced(allowed=sealed(mask[self.rows]), next_allowed=sealed(later))
 
     def described(self, data: Transitions) -> Transitions:
         """`data` with what the log tells of its columns, beyond their values."""
@@ -242,16 +221,10 @@ class Log:
 
     def _blank_ends(self) -> np.ndarray:
         """Last rows whose `next_` columns were left empty."""
-        rows = np.flatnonzero(self.episodes.last & ~self.terminated)
+        blank = self.episodes.last & ~self.terminated
         for name in self.twins.values():
-            if not len(rows):
-                break
-            cells = self.table.only(name).take(rows).column(name)
-            rows = rows[
-                (cells.fill_nan(None) if cells.dtype.is_float() else cells).is_null().to_numpy()
-            ]
-        blank = np.zeros(len(self.table), bool)
-        blank[rows] = True
+            if len(rows := np.flatnonzero(blank)):
+                blank[rows] = self.table.only(name).take(rows).blanks(name)
         return blank
 
     def _observations(self, names: list[str]) -> tuple[Schema, np.ndarray, np.ndarray]:
@@ -298,32 +271,3 @@ class Log:
                 stand_in = pl.when(filler).then(table.raw(name)).otherwise(following)
                 changed.append(pl.select(stand_in.alias(following.name)).to_series())
         return table.replacing(changed).with_labels(dict.fromkeys(labels - table.labels.keys(), ()))
-
-    def _as_observed(self, data: Transitions) -> tuple[tuple[Field, ...], np.ndarray]:
-        """The action as fields of an observation, and their numbers."""
-        space, names = data.action_space, self.roles.action
-        if isinstance(space, JointActions):
-            columns = [Coded.of(x) for x in space.by_column(data.encoded_actions).values()]
-            fields = (
-                Field(n, (), tuple(map(str, x.values))) for n, x in zip(names, columns, strict=True)
-            )
-            return tuple(fields), np.column_stack([each.places for each in columns])
-        if isinstance(space, DiscreteActions):
-            return (Field(names[0], (), tuple(map(str, space.labels))),), data.encoded_actions
-        shape = () if len(names) == len(space) else (len(space),)
-        return tuple(Field(name, shape) for name in names), data.actions
-
-    def _allowed(self, data: Transitions, now: Mask, following: Mask) -> dict[str, Any]:
-        if now is None:
-            return {}
-        mask = read_allowed(self.table, now, data.action_space)
-        if following is not None:
-            later = read_allowed(self.table, following, data.action_space)[self.rows]
-        else:
-            later = mask[self._next_places()] | self.breaks[self.rows, None]
-            later |= ~later.any(axis=1, keepdims=True) & self.unknown[self._next_places(), None]
-        taken = mask[self.rows][np.arange(len(data)), data.encoded_actions]
-        if not taken.all():
-            problem = "holds an action that the allowed columns forbid."
-            raise self._fault(int(taken.argmin()), self.roles.action[0], problem)
-        return {"allowed": mask[self.rows], "next_allowed": later}

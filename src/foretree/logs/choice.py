@@ -117,12 +117,23 @@ def _no_state(table: Table, name: str, last: np.ndarray) -> str | None:
     return "row number" if counts else None
 
 
+def sampled(table: Table, names: list[str], rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Those columns that hold one number or label, in `rows`, with labels as codes."""
+    columns = {name: table.column(name).gather(rows) for name in names}
+    return {
+        name: (coded(x).places if x.dtype == pl.String else x.to_numpy()).astype(float)
+        for name, x in columns.items()
+        if x.dtype.is_numeric() or x.dtype in (pl.String, pl.Boolean)
+    }
+
+
 @dataclass(frozen=True, eq=False)
 class Timing:
     """Tells columns that were known before the action from its results, on a sample of rows."""
 
     table: Table  #: the whole log
     rows: np.ndarray
+    numbers: dict[str, np.ndarray]  #: the candidates in `rows`, as `sampled` gives them
     roles: Roles
     outcomes: Outcomes  #: of `rows`
     asks: bool  #: false once the user has said when the readings were taken
@@ -137,7 +148,7 @@ class Timing:
         for name in names:
             if self.outcomes.discrete and self.roles.keys.per_row and low < places(name) < high:
                 self._doubt(name, "stands between the actions. If those are stages, set stages.")
-            if name in results or (column := self._numbers(name)) is None:
+            if name in results or (column := self.numbers.get(name)) is None:
                 continue
             if self._is_reward(name, column):
                 results[name] = LEAK
@@ -164,12 +175,7 @@ class Timing:
             names = [name for name in names if name in source.columns]
             costs = not set(self.roles.action).isdisjoint(source.columns)
             suspects = list(source.ahead.values()) or names * (not costs)
-        columns = {
-            name: column
-            for name in names
-            if self.table.column(name).dtype.is_numeric()
-            and (column := self._numbers(name)) is not None
-        }
+        columns = {n: self.numbers[n] for n in names if self.table.column(n).dtype.is_numeric()}
         for name in filter(columns.__contains__, suspects):
             others = list(columns.values())
             if isinstance(source, str):
@@ -181,14 +187,6 @@ class Timing:
                     "after its action, at the end of the interval, set measured='after'. If the "
                     "action was chosen from them, set measured='before'."
                 )
-
-    def _numbers(self, name: str) -> np.ndarray | None:
-        """A column in `rows`, with labels as codes; None if there is no such view of it."""
-        column = self.table.column(name).gather(self.rows)
-        if column.dtype == pl.String:
-            return coded(column).places.astype(float)
-        plain = column.dtype.is_numeric() or column.dtype == pl.Boolean
-        return column.cast(pl.Float64).to_numpy() if plain else None
 
     def _is_reward(self, name: str, column: np.ndarray) -> bool:
         """Whether a column holds the reward. If it were known before, no action could matter."""
@@ -214,7 +212,7 @@ class Timing:
         source, outcomes, place = self.roles.reward, self.outcomes, self.table.names.index
         if not isinstance(source, RewardFormula) or source.ahead:
             return []
-        numbers = {n: x for n in names if (x := self._numbers(n)) is not None}
+        numbers = dict(self.numbers)
         terms = {n: numbers.pop(n) for n in names if n in source.columns & numbers.keys()}
         # An action may help some and harm others, and so leave a result's mean where it was.
         states = [x for x in numbers.values() if np.ptp(x) > 0 and not outcomes.goes_with_action(x)]

@@ -23,6 +23,9 @@ from foretree.logs.observations import nested_numbers
 from foretree.logs.table import Table, coded
 from foretree.support.errors import InputError
 
+#: The columns that say which actions are allowed, by label or in a list.
+Mask = Mapping[Any, str] | list[str]
+
 
 def read_actions(table: Table, names: list[str], declared: ActionSpace | str | None) -> Any:
     """Labels, tuples of labels, or (rows, numbers)."""
@@ -103,9 +106,31 @@ def _labels(table: Table, name: str, declared: ActionSpace | str | None) -> Code
     return None
 
 
-def read_allowed(
-    table: Table, columns: Mapping[Any, str] | list[str], space: ActionSpace
-) -> np.ndarray:
+def mask_columns(table: Table, allowed: Any, next_allowed: Any) -> list[Mask]:
+    """The columns for `allowed` and `next_allowed`, if any; the second by default the twins."""
+    if allowed is None:
+        if next_allowed is not None:
+            raise InputError("next_allowed needs allowed too.")
+        return []
+    now = _mask(table, allowed, "allowed")
+    if next_allowed is not None:
+        return [now, _mask(table, next_allowed, "next_allowed")]
+    if len(twins := [table.twins[x] for x in columns_of(now) if x in table.twins]) < len(now):
+        return [now]
+    return [now, twins if isinstance(now, list) else dict(zip(now, twins, strict=True))]
+
+
+def _mask(table: Table, given: Any, option: str) -> Mask:
+    if isinstance(given, Mapping):
+        return {label: table.select(name, option)[0] for label, name in given.items()}
+    return table.select(given, option)
+
+
+def columns_of(mask: Mask) -> list[str]:
+    return mask if isinstance(mask, list) else list(mask.values())
+
+
+def read_allowed(table: Table, columns: Mask, space: ActionSpace) -> np.ndarray:
     """(rows, actions) booleans, from a flag column for each action or one column of lists."""
     if not isinstance(space, DiscreteActions):
         raise InputError("allowed applies to discrete actions only.")

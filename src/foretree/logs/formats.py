@@ -25,13 +25,13 @@ MAX_CELLS = 4_000_000_000
 
 
 def read_file(path: Path, dialect: Dialect) -> Part:
-    kind, reader = READERS.get(path.suffix.lower(), ("text", _text))
+    kind, reader = READERS.get(path.suffix.lower(), ("a table", _text))
     try:
         return reader(path, dialect)
     except (ForetreeError, MemoryError, PermissionError):
         raise
     except (Exception, pl.exceptions.PanicException) as error:  # each library has its own
-        raise InputError(f"{path} is damaged, or is not {kind}: {brief(error)}") from error
+        raise InputError(f"Cannot read {path} as {kind}: {brief(error)}") from error
 
 
 def _parquet(path: Path, dialect: Dialect) -> Part:
@@ -148,20 +148,17 @@ def _text(path: Path, dialect: Dialect) -> Part:
         start.startswith((b"{", b"[{")) or suffixes & {".json", ".jsonl", ".ndjson"}
     ):
         return read_delimited(path, data, dialect)
-    try:
-        frame = like = None
-        if not (whole := start.startswith(b"[")):
-            with suppress(pl.exceptions.PolarsError):
-                frame = pl.read_ndjson(data, infer_schema_length=None)
-        if frame is None:
-            # Python's parser takes the NaN that Python writes, and can say where a fault is.
-            data = "\n".join(_json_lines(path, data.decode(), whole)).encode()
+    frame = like = None
+    if not (whole := start.startswith(b"[")):
+        with suppress(pl.exceptions.PolarsError):
             frame = pl.read_ndjson(data, infer_schema_length=None)
-        with suppress(ValueError):  # Polars does not keep the order of keys
-            like = json.loads(data[: data.find(b"\n") + 1 or None])
-        return Part(str(path), pl.DataFrame([*leaves(frame.to_dict(), like)]), 1, path.parent)
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"{path}: the records differ in form: {brief(error)}") from error
+    if frame is None:
+        # Python's parser takes the NaN that Python writes, and can say where a fault is.
+        data = "\n".join(_json_lines(path, data.decode(), whole)).encode()
+        frame = pl.read_ndjson(data, infer_schema_length=None)
+    with suppress(ValueError):  # Polars does not keep the order of keys
+        like = json.loads(data[: data.find(b"\n") + 1 or None])
+    return Part(str(path), pl.DataFrame([*leaves(frame.to_dict(), like)]), 1, path.parent)
 
 
 def _json_lines(path: Path, text: str, whole: bool) -> Iterator[str]:
@@ -186,7 +183,7 @@ def _json_lines(path: Path, text: str, whole: bool) -> Iterator[str]:
 READERS: dict[str, tuple[str, Callable[[Path, Dialect], Part]]] = {
     suffix: (kind, reader)
     for kind, reader, suffixes in (
-        ("text", _text, " ".join((".csv .tsv .lvm .jsonl .ndjson", *COMPRESSED))),
+        ("a table", _text, " ".join((".csv .tsv .lvm .jsonl .ndjson", *COMPRESSED))),
         ("Parquet", _parquet, ".parquet .pq"),
         ("Arrow", _arrow, ".arrow .feather"),
         ("a workbook", read_workbook, ".xlsx .xlsm .xlsb .xls .ods"),

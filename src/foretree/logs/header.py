@@ -14,6 +14,7 @@ from foretree.support.errors import InputError
 SEARCHED_ROWS = 200
 #: The start of the name given to a column that has none.
 NAMELESS = "unnamed: "
+_NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*([eE][-+]?\d+)?|[-\d/. T]*\d:\d\d[-+\d:. APMZ]*")
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,14 @@ def find_header(rows: Sequence[Sequence[str]], dialect: Dialect) -> Header:
     if dialect.names:
         return _named(rows, list(dialect.names))
     wanted = set(map(name_key, dialect.expected))
-    rows, scores = [list(row) for row in rows[:SEARCHED_ROWS]] or [[]], []
+    rows = list(rows[:SEARCHED_ROWS]) or [[]]
     rows = [_uncommented(row, below, wanted) for row, below in pairwise([*rows, []])]
+    scores = []
     for row in rows:
         words = [cell for cell in row if cell.strip() and not _is_number(cell)]
         found = len(wanted.intersection(map(name_key, words)))
         # In a table with one row for each reading, a name stands beside its time and its value.
-        scores.append((found * (found > 1 or not any(map(_is_number, row))), len(words)))
+        scores.append((0 if found == 1 and any(map(_is_number, row)) else found, len(words)))
     index = scores.index(max(scores))
     cells, filled = rows[index], [cell.strip() for cell in rows[index] if cell.strip()]
     counts = filled in (list(map(str, range(x, x + len(filled)))) for x in (0, 1))  # as pandas
@@ -87,8 +89,7 @@ def _uncommented(row: Sequence[str], below: Sequence[str], wanted: set[str]) -> 
 
 def _is_number(cell: str) -> bool:
     """Or a time."""
-    number = r"[-+\u2212]?[.,]?\d[\d.,]*([eE][-+]?\d+)?|[-\d/. T]*\d:\d\d[-+\d:. APMZ]*"
-    return re.fullmatch(number, cell.strip()) is not None
+    return _NUMBER.fullmatch(cell.strip()) is not None
 
 
 def _are_units(row: Sequence[str], below: Sequence[str]) -> bool:

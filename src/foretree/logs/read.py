@@ -14,7 +14,7 @@ from foretree.data.cells import listing
 from foretree.data.history import MAX_HISTORY
 from foretree.data.transitions import Reading, Transitions
 from foretree.logs import assembly, choice
-from foretree.logs.decisions import declared_labels
+from foretree.logs.decisions import columns_of, declared_labels, mask_columns
 from foretree.logs.discounting import ELAPSED, with_elapsed
 from foretree.logs.dropouts import ask_about_dropouts, find_dropouts, lacks_outcome
 from foretree.logs.endings import find_endings
@@ -121,10 +121,10 @@ def read_log(
     table, keys, layout, reading = _table(options)
     if stages is None:
         table, roles, observed = _roles(table, keys, layout, options)
-        masks = assembly.mask_columns(table, options.allowed, next_allowed)
+        masks = mask_columns(table, options.allowed, next_allowed)
     else:
         table, roles, observed = by_stage(table, options, reading)
-        masks, episode_end, measured = (roles.allowed or None, None), "terminal", None
+        masks, episode_end, measured = [roles.allowed] if roles.allowed else [], "terminal", None
     candidates = choice.twinned(table, roles) if observed is None else observed
     twins = {x: table.twins[x] for x in candidates if table.twins.get(x, x) not in candidates}
     carried = bool(twins) and len(twins) == len(candidates) and time_discount is None
@@ -170,7 +170,7 @@ def read_log(
     acted, space = log.actions(options.action_space, clip_actions)
     log.count_returns()
     if not twins and layout is None and not stages:
-        timing = log.timing(acted, space, asks=measured is None)
+        timing = log.timing(observed, acted, space, asks=measured is None)
         timing.check_row_order(observed)
         observed = timing.known_before(observed, reading) if by_default else observed
     if observed and (by_default or stages) and not twins:
@@ -180,8 +180,10 @@ def read_log(
     data = log.transitions(observed, acted, space, layout)
     if lost is not None and lost.gone.any():
         data = log.weighted(data, observed, lost)
-    if masks[0] or history:
-        data = log.extended(data, masks, history)
+    if masks:
+        data = log.with_allowed(data, *masks)
+    if history:
+        data = log.with_history(data, history)
     _warn(reading)
     data = log.described(data)
     return data if factors is None else data.replaced(formula=None)
@@ -232,7 +234,7 @@ def _roles(
     table: Table, keys: Keys, layout: Layout | None, given: SimpleNamespace
 ) -> tuple[Table, Roles, list[str] | None]:
     """The table with the action's labels marked, its roles, and the observation if it is named."""
-    masks = assembly.mask_columns(table, given.allowed, given.next_allowed)
+    masks = mask_columns(table, given.allowed, given.next_allowed)
     actions = table.select("action" if given.action is None else given.action, "action")
     table = table.with_labels(declared_labels(actions, given.action_space))
     roles = Roles(
@@ -242,7 +244,7 @@ def _roles(
         one_column(table, given.terminated, "terminated"),
         one_column(table, given.truncated, "truncated"),
         one_column(table, given.propensity, "propensity"),
-        allowed=[name for mask in masks if mask for name in _columns_of(mask)],
+        allowed=[name for mask in masks for name in columns_of(mask)],
         ignored=[WEIGHT, *([] if given.ignore is None else table.select(given.ignore, "ignore"))],
     )
     if given.interval is not None and roles.flags:
@@ -339,10 +341,6 @@ def _may_be_text(action_space: Any) -> bool:
     if isinstance(action_space, str):
         return action_space == "discrete"
     return isinstance(action_space, list | tuple) and any(isinstance(x, str) for x in action_space)
-
-
-def _columns_of(mask: Mapping[Any, str] | list[str]) -> list[str]:
-    return list(mask.values()) if isinstance(mask, Mapping) else mask
 
 
 def _layout(table: Table) -> Layout | None:

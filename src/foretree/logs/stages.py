@@ -17,6 +17,8 @@ from foretree.logs.roles import Keys, Roles
 from foretree.logs.table import Table, blank_where, listed
 from foretree.support.errors import InputError
 
+_SETTLED = "action time terminated truncated next_allowed interval time_discount"
+
 
 def by_stage(
     table: Table, given: SimpleNamespace, reading: Reading
@@ -25,15 +27,7 @@ def by_stage(
 
     `given` holds the options of `read_log`. An earlier action is observed too.
     """
-    for option in (
-        "action",
-        "time",
-        "terminated",
-        "truncated",
-        "next_allowed",
-        "interval",
-        "time_discount",
-    ):
+    for option in _SETTLED.split():
         if vars(given)[option] is not None:
             raise InputError(f"stages gives the actions, their order and the end. Remove {option}.")
     groups = [table.select(entry, "stages") for entry in listed(given.stages)]

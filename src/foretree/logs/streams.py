@@ -10,8 +10,7 @@ ALWAYS_ALLOWED = 2**28
 MAX_EXPANSION = 200
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 #: More candidates than these make a short Western file pass for Chinese.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_ENCODINGS += ("cp1252", "cp1250", "cp1251")  # type: ignore[assignment]
+_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp1250 cp1251"
 #: Formats that are not text, by how their files start and by their usual suffixes.
 _BINARY = {
     "an SQLite database": (b"SQLite format 3", ".sqlite .sqlite3 .db"),
@@ -36,7 +35,7 @@ _BINARY = {
 
 
 def check_expansion(path: Path, size: int) -> None:
-    if size > (limit := _limit(path)):
+    if size > (limit := max(ALWAYS_ALLOWED, MAX_EXPANSION * path.stat().st_size)):
         raise InputError(
             f"{path} expands to more than {limit:,} bytes, the limit for a file of its size. "
             "If it is really a log, unpack it first."
@@ -45,26 +44,23 @@ def check_expansion(path: Path, size: int) -> None:
 
 def check_archive(path: Path) -> list[zipfile.ZipInfo]:
     """The files in a zip archive (a workbook and an .npz are such), if they are not too large."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = archive.infolist()
-    except zipfile.BadZipFile as error:
-        raise InputError(f"{path} is empty, damaged, or not what its name says.") from error
+    with zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
     check_expansion(path, sum(member.file_size for member in members))
     return [m for m in members if not m.is_dir() and not m.filename.startswith("__MACOSX")]
 
 
 def file_text(path: Path, encoding: str | None) -> bytes:
-    import chardet
-
     data = _unpacked(path)
     for kind, (start, suffixes) in _BINARY.items():
         if data.startswith(start) or path.suffix.lower() in suffixes.split():
             advice = "Export it as CSV or Parquet" if suffixes else "Give it that suffix"
             raise InputError(f"{path} is {kind}. {advice}.")
     if encoding or not data.isascii() or b"\0" in data[:100]:
+        import chardet
+
         encoding = encoding or chardet.detect(
-            data, max_bytes=2**24, include_encodings=_ENCODINGS
+            data, max_bytes=2**24, include_encodings=_ENCODINGS.split()
         ).get("encoding")
         if encoding is None:
             raise InputError(
@@ -83,27 +79,18 @@ def file_text(path: Path, encoding: str | None) -> bytes:
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
 
 
-def _limit(path: Path) -> int:
-    return max(ALWAYS_ALLOWED, MAX_EXPANSION * path.stat().st_size)
-
-
 def _unpacked(path: Path) -> bytes:
     from xopen import xopen
 
-    try:
-        if path.suffix.lower() == ".zip":
-            if len(members := check_archive(path)) != 1:
-                raise InputError(f"{path} holds {len(members)} files, not one. Unpack it first.")
-            with zipfile.ZipFile(path) as archive:
-                return archive.read(members[0])
-        with xopen(path, "rb", threads=0) as file:
-            parts, size = [], 0
-            while part := file.read(max(path.stat().st_size, 2**24)):
-                parts.append(part)
-                if path.is_file():  # a pipe has no size
-                    check_expansion(path, size := size + len(part))
-            return b"".join(parts)
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # each decompressor has errors of its own
-        raise InputError(f"Cannot read {path}: {error}") from error
+    if path.suffix.lower() == ".zip":
+        if len(members := check_archive(path)) != 1:
+            raise InputError(f"{path} holds {len(members)} files, not one. Unpack it first.")
+        with zipfile.ZipFile(path) as archive:
+            return archive.read(members[0])
+    with xopen(path, "rb", threads=0) as file:
+        parts, size = [], 0
+        while part := file.read(max(path.stat().st_size, 2**24)):
+            parts.append(part)
+            if path.is_file():  # a pipe has no size
+                check_expansion(path, size := size + len(part))
+        return b"".join(parts)

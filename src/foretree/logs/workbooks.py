@@ -8,7 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 import polars as pl
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from foretree.data.cells import name_key, suggestion
 from foretree.logs.frames import cell_text, series
@@ -24,15 +24,12 @@ _ODS_ROW = f"{_ODS}table-row"
 def read_workbook(path: Path, dialect: Dialect) -> Part:
     if (suffix := path.suffix.lower()) != ".xls":
         check_archive(path)
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            sheets = {
-                name: book.get_sheet_by_name(name, load_merged_cells=suffix != ".ods")
-                for name in _sheet_names(book, path, dialect.sheet)
-            }
-            order = book.sheet_names
-    except CalamineError as error:
-        raise InputError(f"{path} is damaged, or is not a workbook: {error}") from error
+    with CalamineWorkbook.from_path(path) as book:
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=suffix != ".ods")
+            for name in _sheet_names(book, path, dialect.sheet)
+        }
+        order = book.sheet_names
     tops = {n: x.to_python(skip_empty_area=False, nrows=SEARCHED_ROWS) for n, x in sheets.items()}
     headers = {
         name: find_header([list(map(cell_text, row)) for row in rows], dialect)

@@ -72,7 +72,7 @@ class Checkpoint:
 
         try:
             write_log(data, self.folder / LOG)
-        except Exception as error:  # Polars reports a full disk with errors of its own
+        except Exception as error:  # the journal has the steps, so this must not end the run
             warnings.warn(f"Cannot write {LOG}, so use read_checkpoint: {error}", stacklevel=1)
 
 
