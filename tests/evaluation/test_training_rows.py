@@ -228,3 +228,18 @@ def test_sound_refits_do_not_vouch_for_a_faulty_policy():
     assert "trained again" in str(estimate)
     assert holds(estimate, ladder_value(faulty.act(np.arange(4))))
     assert estimate.gain_low < 0
+
+
+def test_rows_with_a_failed_sensor_do_not_count():
+    def log(seed, blanks):
+        x, actions = (
+            (rng := np.random.default_rng(seed)).normal(size=400),
+            rng.integers(2, size=400),
+        )
+        seen = {"x": np.where(np.arange(400) < blanks, np.nan, x)}
+        return ft.Transitions(seen, actions, x * actions, seen, np.ones(400))
+
+    policy, data = by_heart(log(0, 0)), log(1, 10)
+    estimate = ft.evaluate(policy, data)
+    assert (estimate.episodes, estimate.logged) == (390, pytest.approx(data.rewards[10:].mean()))
+    assert "blank in 'x'" in ft.evaluate(policy, log(1, 100)).reason

@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from foretree.data.cells import all_finite
 from foretree.data.split import FOLDS, LEAST_BLOCKS, Split, some_rows
 from foretree.data.transitions import Transitions
 from foretree.estimators.basis import ordered_amounts
 from foretree.estimators.held_out import CannotTell, HeldOutPolicies, too_few
+from foretree.estimators.methods import UNCOVERED
 from foretree.estimators.target_policy import TargetPolicy, restacked
 from foretree.estimators.trajectories import Trajectories
 from foretree.evaluation.seen import seen_rows
 from foretree.learners.defaults import fit
 from foretree.learners.published.ernst import fitted_q_iteration
+from foretree.policy.explanation import noticing
 from foretree.policy.policy import Policy
+from foretree.policy.sensors import failure_note
 from foretree.policy.training import marks
 from foretree.regressors.trees.grow import distinct_rows
 from foretree.support.errors import InputError
@@ -35,7 +39,9 @@ def held_out_policies(
 
     Episodes that trained either are left out. On its own training log, a policy is refitted.
     """
+    log, failures = _without_failed_sensors(targets, log)
     log, refitted, notes = _without_training(targets, log, horizon, rng)
+    notes += failures
     if in_blocks := log.runs_on(horizon):
         log = Trajectories.of(log.data.replaced(episodes=Split.of(log.episode, rng).blocks))
     clusters, copies = _clusters(log)
@@ -55,6 +61,23 @@ def held_out_policies(
         return found
     note = f"To bound the work, {len(kept):,} of {len(log):,} episodes were drawn."
     return [each.on(kept)._replace(notes=(*each.notes, note)) for each in found]
+
+
+def _without_failed_sensors(
+    targets: list[TargetPolicy], log: Trajectories
+) -> tuple[Trajectories, list[str]]:
+    """The rows for which each policy gives an action, and notes on the others."""
+    notes = []
+    for schema in (noticing(x.policy.schema) for x in targets if isinstance(x.policy, Policy)):
+        if all_finite(log.data.observations):
+            break
+        cells = schema.failed(restacked(log.data.observations, log.data.schema, schema))
+        if (failed := cells.any(axis=1)).mean() > UNCOVERED:
+            raise CannotTell(failure_note(schema, cells))
+        if failed.any():
+            notes.append(f"{failure_note(schema, cells)} They are left out.")
+            log = Trajectories.of(log.data[~failed])
+    return log, notes
 
 
 def _without_training(

@@ -1,6 +1,9 @@
 """An array that writes ONNX nodes instead of computing, so that NumPy code can be exported as is.
 
 It follows NumPy's rules for shapes and types, and knows only the operations that policies use.
+
+ndonnx (0.23) does not do for this. NumPy's functions refuse its arrays, it has no loops, and it
+narrows what ONNX Runtime lacks in double precision: its cosine is off by 5e-7.
 """
 
 import math

@@ -4,7 +4,7 @@ Policy files get shared, so this keeps no rows: only rounded limits for each fea
 and covariance of groups of similar rows.
 
 The k-means and principal components here are not scikit-learn's, because every fit ends with them,
-and importing it takes about as long as a whole small fit.
+and importing those takes 1.6 s: as long as a whole small fit.
 """
 
 from dataclasses import dataclass

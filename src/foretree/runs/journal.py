@@ -2,6 +2,9 @@
 
 A line is the CRC-32 of a JSON object in eight hex digits, a space, and the object. Only an
 episode's first step has a "start"; any other starts where the line before arrived.
+
+SQLite was tried for this, and is no faster. On a full disk it loses the step just taken. One zeroed
+sector in the middle of 5,000 steps hid 2,538 of them there, and 4 here.
 """
 
 import json
