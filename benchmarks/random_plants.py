@@ -106,12 +106,13 @@ class Loop:
     def practice(self):
         return self.pi(*self.tuning, self.dither)
 
+    def frame(self, seed, steps=10_000):
+        rows = self.run(self.practice(), steps, 1, seed)[:, 0]
+        return pl.DataFrame(rows, ["pv", "sp", "feed", "mv"])
+
     def log(self, seed, steps=10_000):
-        frame = pl.DataFrame(
-            self.run(self.practice(), steps, 1, seed)[:, 0], ["pv", "sp", "feed", "mv"]
-        )
         return ft.read_log(
-            frame,
+            self.frame(seed, steps),
             action="mv",
             reward="-abs(next_pv - sp)",
             episode="per-file",

@@ -106,6 +106,15 @@ def test_one_wild_group_does_not_decide_a_comparison():
     assert advantage(losses, others) == pytest.approx(-advantage(others, losses))
 
 
+def test_a_setpoint_on_a_schedule_is_not_moved():
+    rng, level, rows = np.random.default_rng(0), 0.0, []
+    for target in (rng.uniform(0.5, 1.5, 100) * np.tile([1, -1], 50)).repeat(20):
+        rows.append((level, target, action := 2 * target - level + 0.2 * rng.normal()))
+        level += (action - level) / 8
+    level, target, action = np.transpose(rows)
+    assert modelled({"level": level, "target": target}, action)[0].moved == ["level"]
+
+
 def test_an_angle_is_moved_through_its_speed():
     data = ft.collect("Pendulum-v1", steps=1000, seed=0)
     assert len(ft.identify(data, horizon=10).moved) == 3

@@ -163,9 +163,9 @@ def test_a_run_cut_into_days_is_no_more_hopeful_than_the_whole():
     def rule(row):
         return "on" if row["air"] > 6.5 else "off"
 
-    truth = earned(Cellar(3), rule, 2400) - worth(Cellar)[1]
+    truth = earned(Cellar(), rule, 2400) - logged(Cellar).rewards.mean()
     estimate = ft.evaluate(rule, read(Cellar, frame, episode="day"), discount=1)
-    assert estimate.gain / estimate.horizon == pytest.approx(truth, abs=0.01)
+    assert estimate.per_step["gain_low"] <= truth <= estimate.per_step["gain_high"]
 
 
 def test_batches_that_start_afresh_are_judged_from_their_starts():
@@ -178,3 +178,16 @@ def test_batches_that_start_afresh_are_judged_from_their_starts():
     estimate = ft.evaluate(fitted(Oven), data)
     assert estimate.per_step is None
     assert estimate.horizon == 39
+
+
+def test_a_usual_dose_with_dither_is_a_practice_and_is_kept_without_evidence():
+    rng, rows = np.random.default_rng(0), []
+    for patient in range(30):
+        level = rng.normal()
+        for _ in range(rng.integers(20, 40)):
+            dose = min(rng.exponential(0.02), 1.0)
+            rows.append({"patient": patient, "level": level, "dose": dose, "reward": rng.normal()})
+            level = 0.9 * level + 0.3 * rng.normal()
+    options = {"episode": "patient", "episode_end": "terminal", "action_space": "continuous"}
+    policy = ft.fit(ft.read_log(rows, action="dose", reward="reward", **options), discount=0.9)
+    assert policy.act({"level": [-1.0, 0.0, 1.0]}) == pytest.approx(0.02, abs=0.005)

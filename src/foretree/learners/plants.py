@@ -105,9 +105,10 @@ def fit_plant(
     if not (settled or keep) and (usable or is_random):
         trials.append(contest.trial(replace(rival(), limits=limits)))
     best = max(trials, key=lambda each: (each.shown, each.gain.value), default=None)
-    if best is None or not (best.shown or is_random):
+    if best and not best.shown and is_random and trials[-1].gain.bound(CONFIDENCE) >= 0:
+        best = trials[-1]
+    elif best is None or not best.shown:
         return _described(practice, plant, PRACTICE, _no_gain(plant, clones[0], best))
-    best = best if best.shown else trials[-1]
     if not isinstance(best.policy.core, PredictiveCore):
         return replace(best.policy, notes=(*best.policy.notes, _gained(plant, best)))
     return _described(best.policy, plant, "predictive control", _planned(contest, best))

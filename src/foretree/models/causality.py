@@ -7,7 +7,7 @@ from scipy.special import chdtrc
 
 from foretree.data.split import FOLDS
 from foretree.features.memory import Memory
-from foretree.features.signals import Signals
+from foretree.features.signals import Series, Signals
 from foretree.models.autoregression import Autoregression
 from foretree.models.selection import Design, Span
 from foretree.models.validation import GROUPS, SIGNIFICANT, HeldOut, advantage
@@ -18,6 +18,7 @@ _ANSWERS = 1, 4, 16  # steps within which a controller may answer a reading
 _LEVEL = 1e-3  # the chance that any of the tests finds an effect where there is none
 _MOST_TESTS, _PRODUCTS, _PRODUCT_ROWS = 4, 200, 5_000  # budgets
 _SCANNED_CELLS = 60_000  # rows times signals
+_SELDOM = 0.1  # of the steps
 _PENALTY = 1e-4  # just enough to solve where columns repeat one another
 
 
@@ -31,6 +32,16 @@ def setpoints(signals: Signals, rows: np.ndarray) -> np.ndarray:
     numbers &= signals.varies[: signals.width]
     follows = (gaps < values.var(axis=0)) & ~np.eye(signals.width, dtype=bool)
     return np.asarray((follows | follows.T) & numbers & numbers[:, None])
+
+
+def is_stepped(series: Series) -> np.ndarray:
+    """For each signal, whether it mostly stands still, and otherwise jumps by much of its spread.
+
+    So does a setting. A coarse sensor stands still too, but then moves by little.
+    """
+    jumps = np.abs(np.nan_to_num(series.following - series.rows))
+    moving = (jumps > 0).mean(axis=0)
+    return np.asarray((moving < _SELDOM) & (jumps.mean(axis=0) > moving / 2))
 
 
 def helps(design: Design, span: Span, output: int, base: np.ndarray, more: np.ndarray) -> bool:

@@ -19,7 +19,7 @@ class Clone(NamedTuple):
     """Its rows are an observation and the action before it."""
 
     model: Autoregression
-    is_random: bool  #: whether nothing in the past predicts them
+    is_random: bool  #: whether the actions were drawn at random from their whole range
     dither: np.ndarray  #: (acted,) what it cannot predict of an action, as a share of its spread
 
     @classmethod
@@ -55,4 +55,15 @@ class Clone(NamedTuple):
         is_random = varies[acted].any() and all(
             advantage(x.losses, constant) <= SIGNIFICANT for x in fits
         )
+        is_random &= signals.is_flags or _fill_their_range(series.rows[:, width:])
         return [cls(x.mean, bool(is_random), x.validation.errors[0]) for x in fits]
+
+
+def _fill_their_range(amounts: np.ndarray) -> bool:
+    """Whether each outer quarter of the range has half of its share of the rows, or more.
+
+    If not, they are a usual amount with some dither, and that is a practice.
+    """
+    low, high = amounts.min(axis=0), amounts.max(axis=0)
+    quarters = amounts <= low + (high - low) / 4, amounts >= high - (high - low) / 4
+    return bool(np.mean(quarters, axis=1).min() >= 1 / 8)

@@ -12,7 +12,7 @@ from foretree.data.schema import Schema
 from foretree.features.memory import Memory
 from foretree.features.signals import Signals
 from foretree.models.autoregression import Autoregression
-from foretree.models.causality import dead_time, helps, moved_signals, setpoints
+from foretree.models.causality import dead_time, helps, is_stepped, moved_signals, setpoints
 from foretree.models.selection import NO_MEMORY, Design, Selection, Span, affordable_spans
 from foretree.models.validation import HeldOut, Validation
 from foretree.support.errors import InputError
@@ -53,10 +53,14 @@ class Dynamics:
             np.isin(signals.columns, places_of(signals.schema, disturbances or ())),
             (0, len(varies) - width),
         )
+        following = np.pad(setpoints(signals, held_out.series.rows), (0, len(varies) - width))
+        if disturbances is None:
+            # The plant's past can foretell a setpoint's schedule, which is no effect of the action.
+            stepped = is_stepped(held_out.series)
+            outside = stepped & following[~stepped].any(axis=0)
         outputs = np.flatnonzero(observed & ~outside)
         if not len(outputs):
             raise InputError("disturbances names every column, so the action would move nothing.")
-        following = np.pad(setpoints(signals, held_out.series.rows), (0, len(varies) - width))
 
         delays, actions = np.zeros(len(varies), int), _actions(signals)
         for action in actions if span != NO_MEMORY else ():
