@@ -1,7 +1,6 @@
 """`--scheduler`, for the commands whose work can be spread over a Dask cluster."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated
 
 import typer
@@ -12,13 +11,8 @@ Scheduler = Annotated[
 ]
 
 
-@contextmanager
-def computing_on(scheduler: str | None) -> Iterator[None]:
+def computing_on(scheduler: str | None) -> AbstractContextManager[None]:
     """Run the block's tasks on the scheduler's cluster; with no scheduler, on this machine."""
-    if scheduler is None:
-        yield
-        return
     from foretree.support.workers import cluster
 
-    with cluster(scheduler):
-        yield
+    return nullcontext() if scheduler is None else cluster(scheduler)

@@ -93,9 +93,8 @@ def arrange(
             ended |= table.flags(name)
         else:
             ended[~offline] |= table.only(name).take(~offline).flags(name)
-    order = find_order(table, keys, times, stamped, ended, reading, pairing)
-    ranks = order.ranks
-    if (rows := order.rows) is not None:
+    ranks, names, rows = find_order(table, keys, times, stamped, ended, reading, pairing)
+    if rows is not None:
         table, ranks, ended = table.take(rows), ranks[rows], ended[rows]
         times, offline = (None if each is None else each[rows] for each in (times, offline))
     first = np.append(True, ranks[1:] != ranks[:-1])
@@ -107,7 +106,7 @@ def arrange(
         for name, following in (twins or {}).items():
             first[1:] |= _jumps(table, name, following, ended)
     if keys.grouped and first.sum() == given:
-        ids = order.names.take(ranks)
+        ids = names.take(ranks)
     else:
         ids = np.cumsum(first) - 1
         if keys.grouped:

@@ -1,7 +1,5 @@
 """The order of a table's rows: by episode, then by time."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
 
@@ -13,13 +11,6 @@ from foretree.logs.times import DAY
 from foretree.support.errors import InputError
 
 
-@dataclass(frozen=True, eq=False)
-class Order:
-    ranks: np.ndarray  #: each row's episode, as a place in `names`
-    names: np.ndarray
-    rows: np.ndarray | None  #: the rows in order; None if they are so already
-
-
 def find_order(
     table: Table,
     keys: Keys,
@@ -28,8 +19,11 @@ def find_order(
     ended: np.ndarray,
     reading: Reading,
     pairing: bool,
-) -> Order:
-    """Sort by episode and time, and settle what it means where an episode has a time twice."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Sort by episode and time, and settle what it means where an episode has a time twice.
+
+    Gives `episode_ranks`, and the rows in order: None if they are so already.
+    """
     ranks, names = episode_ranks(table, keys)
     if keys.episode and table.labels.keys().isdisjoint(keys.episode):
         ranks = _without_case(table, ranks, names, times)
@@ -37,7 +31,7 @@ def find_order(
     if times is not None and rows is not None and not keys.row_order:
         check_clock(table, keys.time[0], times, stamped, ranks, np.argsort(ranks, kind="stable"))
     if times is None or not len((pairs := _repeats(ranks, times, rows))[0]):
-        return Order(ranks, names, rows)
+        return ranks, names, rows
     earlier, later = pairs
     exact = ~table.frame.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
     starts = np.full(len(names), times.max())
@@ -50,7 +44,7 @@ def find_order(
     grouped = np.argsort(ranks, kind="stable")
     rising = (np.diff(times[grouped]) > 0) | (np.diff(ranks[grouped]) > 0) | ended[grouped][:-1]
     if rising.all() and not exact[later].all():
-        return Order(ranks, names, grouped)  # the clock restarts after each end flag
+        return ranks, names, grouped  # the clock restarts after each end flag
     # Where different rows share a time, it is too coarse to show that equal ones are copies.
     if len(later) and exact[later].all() and not keys.row_order:
         reading.drop(len(later), "exact duplicates", table.place(int(later.min())))
@@ -69,7 +63,7 @@ def find_order(
                 f"{ROW_ORDER!r} to time if such rows follow each other as in the file."
             )
         reading.problems.append(f"Duplicates: {message}")
-    return Order(ranks, names, rows)
+    return ranks, names, rows
 
 
 def check_clock(

@@ -140,7 +140,7 @@ def read_log(
         pairing=not carried or history > 0,
         twins=twins,
         max_gap=max_gap if interval is None else None,
-        offline=None if stages else _offline(table, roles, observed, interval is not None),
+        offline=None if stages else _offline(table, roles, observed, options),
     )
     del table  # if rows were moved, this frees the first copy
     if measured == "after":
@@ -249,6 +249,8 @@ def _roles(
     )
     if given.interval is not None and roles.flags:
         raise InputError("interval cannot hold end flags forward. Use episode and episode_end.")
+    if given.interval is not None and isinstance(roles.reward, str):
+        table.notes.append(f"The reward {roles.reward!r} is paid at every tick, as a rate.")
     if given.observation is None:
         stored = layout.columns_in(table.names) if layout and given.ignore is None else None
         return table, roles, stored
@@ -271,10 +273,10 @@ def _grouped(table: Table, roles: Roles) -> Roles:
 
 
 def _offline(
-    table: Table, roles: Roles, observed: list[str] | None, clocked: bool
+    table: Table, roles: Roles, observed: list[str] | None, given: SimpleNamespace
 ) -> np.ndarray | None:
     """The rows that hold neither an action nor a reading. On a clock, all without an action."""
-    stored = [table.raw(name) for name in roles.action]
+    stored, clocked = map(table.raw, roles.action), given.interval is not None
     if not (clocked or any(x.has_nulls() or x.dtype.is_float() for x in stored)):
         return None
     if not (blank := _unacted(table, roles)).any():
@@ -283,8 +285,8 @@ def _offline(
         if observed is None:
             free = choice.observable(table, roles, [], np.ones(len(table), bool), Reading())
             observed = [name for name in free if table.raw(name).n_unique() > 1]
-        if not isinstance(roles.reward, str) and roles.reward.ahead:  # the weather may be logged on
-            observed = list(roles.reward.ahead.values())
+        if given.episode_end == "cutoff" and not isinstance(roles.reward, str):
+            observed = list(roles.reward.ahead.values()) or observed  # the weather may be logged on
         blank &= bool(observed)
         for name in [*observed, *([roles.reward] if isinstance(roles.reward, str) else [])]:
             blank &= table.blanks(name)
