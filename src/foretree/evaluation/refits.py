@@ -72,7 +72,7 @@ def _without_failed_sensors(
         if all_finite(log.data.observations):
             break
         cells = schema.failed(restacked(log.data.observations, log.data.schema, schema))
-        if (failed := cells.any(axis=1)).mean() > UNCOVERED:
+        if (failed := np.asarray(cells.any(axis=1))).mean() > UNCOVERED:
             raise CannotTell(failure_note(schema, cells))
         if failed.any():
             notes.append(f"{failure_note(schema, cells)} They are left out.")

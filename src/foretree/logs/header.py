@@ -41,8 +41,8 @@ def find_header(rows: Sequence[Sequence[str]], dialect: Dialect) -> Header:
     if dialect.names:
         return _named(rows, list(dialect.names))
     wanted = set(map(name_key, dialect.expected))
-    rows = list(rows[:SEARCHED_ROWS]) or [[]]
-    rows = [_uncommented(row, below, wanted) for row, below in pairwise([*rows, []])]
+    top: list[Sequence[str]] = [*(rows[:SEARCHED_ROWS] or [[]]), []]
+    rows = [_uncommented(row, below, wanted) for row, below in pairwise(top)]
     scores = []
     for row in rows:
         words = [cell for cell in row if cell.strip() and not _is_number(cell)]
