@@ -71,6 +71,12 @@ def test_the_baseline_of_a_change_is_observed_but_not_its_end(order):
     assert "taken as known before the decision" in " ".join(str(report).split())
 
 
+def test_a_baseline_that_steered_the_choice_is_not_taken_for_the_result():
+    frame = pl.DataFrame({"before": X + COIN, "action": COIN, "after": NOISE})
+    with pytest.raises(InputError, match=r"\['before', 'after'\].*ignore"):
+        read(frame, reward="before - after", episode="per-row")
+
+
 @pytest.mark.parametrize("reward", ["-abs(room - 23)", "-abs(next_room - 23)", "comfort"])
 def test_readings_from_the_end_of_each_interval(reward):
     wanted, room = np.random.default_rng(0).uniform(18, 26, N), [21.0]

@@ -218,7 +218,8 @@ class Timing:
         states = [x for x in numbers.values() if np.ptp(x) > 0 and not outcomes.goes_with_action(x)]
         states = states if outcomes.first.sum() >= ENOUGH_ROWS else []  # a run's rows are alike
         moved = [name for name, x in terms.items() if outcomes.goes_with_action(x, *states)]
-        later = [name for name in moved if place(name) > min(map(place, self.roles.action))]
+        right = [name for name in terms if place(name) > min(map(place, self.roles.action))]
+        later = [name for name in moved if name in right]
         if not outcomes.first.all():
             lasting = [n for n in moved if n not in later and outcomes.carries_over(terms[n])]
             lasting += [
@@ -226,7 +227,10 @@ class Timing:
             ]
             moved, later = ([n for n in each if n not in lasting] for each in (moved, later))
         elif source.columns <= terms.keys() and len(ends := later or moved or [*terms][-1:]) == 1:
-            return ends  # were they all known before, the reward would be the same for every action
+            # Were they all known before, the reward would be the same for every action.
+            if right[-1:] in ([], ends):
+                return ends
+            moved = [*terms]  # the numbers point to one, and the order of the columns to another
         unclear = moved if source.columns.isdisjoint(self.roles.action) else later
         if unclear and self.asks:
             raise InputError(
