@@ -88,7 +88,9 @@ class Process:
         targets = self.targets(steps, seed)
         # It reads the setpoint of the step before, so it is given them one step early.
         settings = self.settings(np.roll(targets, -1, axis=0))
-        controller = oracle(make_env, settings, {"N": 17}).setup_mpc()[0]
+        weights = 1e4 * np.eye(len(self.start))  # so that costs lie above the solver's tolerance
+        controller = oracle(make_env, settings, {"N": 17, "Q": weights}).setup_mpc()[0]
+        controller.t0 = self.seconds / 2  # so that rounding never makes it a step late
         controller.x0, controller.u0 = (
             np.array(self.start),
             np.full(len(self.gains), np.mean(self.bounds)),
