@@ -114,9 +114,9 @@ def arrange(
                 f"{first.sum() - given:,} end flag(s) have more rows after them, which start new "
                 "episodes. Episodes are numbered from 0."
             )
-    missed = (
-        None if times is None else missed_rows(table, keys, times, stamped, first, max_gap, reading)
-    )
+    missed = None
+    if times is not None:
+        missed = missed_rows(table, keys, times, stamped, first, max_gap, reading)
     episodes = Episodes(table, first, ids, missed, _step_seconds(table, keys, first))
     return episodes if offline is None else _without(episodes, offline)
 

@@ -91,11 +91,8 @@ class Outcomes:
         def same(a: np.ndarray, b: np.ndarray) -> bool:
             return np.allclose(a, b, rtol=1e-6, atol=1e-6 * np.abs(rewards).max())
 
-        steps, starts, returns = (
-            np.diff(column)[inner],
-            column[self.first],
-            self.returns[self.first],
-        )
+        steps, starts = np.diff(column)[inner], column[self.first]
+        returns = self.returns[self.first]
         so_far = same(steps, rewards[1:][inner]) and same(starts, rewards[self.first])
         many = len(starts) >= MIN_RUNS and np.ptp(returns) > 0
         whole = many and np.allclose(starts, returns, rtol=0, atol=1e-4 * np.ptp(returns))

@@ -83,6 +83,5 @@ def _with_words(
     ]
     words = {entry: name_key(entry).replace("_", "-") for entry in entries if not table.find(entry)}
     columns = [entry for entry in entries if words.get(entry) not in known]
-    return table.select(columns, option) if columns else [], [
-        w for w in words.values() if w in known
-    ]
+    given_words = [word for word in words.values() if word in known]
+    return table.select(columns, option) if columns else [], given_words
