@@ -81,7 +81,8 @@ def _one_thread() -> Any:
     """
     theirs, os.environ[_THREADS] = os.environ.get(_THREADS), "1"
     try:
-        return xla_client.make_cpu_client(asynchronous=False).devices()[0]
+        client: Any = xla_client.make_cpu_client(asynchronous=False)
+        return client.devices()[0]
     finally:
         del os.environ[_THREADS]
         os.environ.update({} if theirs is None else {_THREADS: theirs})
