@@ -12,12 +12,13 @@ DOMAINS = {"cup": "ball_in_cup"}
 class ControlSuite(gym.Env):
     """`task` is a domain and a task, as in "cheetah-run". An episode has 500 decisions."""
 
-    def __init__(self, task):
+    def __init__(self, task, repeat=ACTION_REPEAT):
         os.environ.setdefault("MUJOCO_GL", "disable")
         from dm_control import suite
 
         domain, name = task.split("-")
         self._env = suite.load(DOMAINS.get(domain, domain), name)
+        self.physics, self._repeat = self._env.physics, repeat
         bounds = self._env.action_spec()
         size = sum(int(np.prod(each.shape)) for each in self._env.observation_spec().values())
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,))
@@ -29,7 +30,7 @@ class ControlSuite(gym.Env):
         return _flat(self._env.reset()), {}
 
     def step(self, action):
-        steps = [self._env.step(action) for _ in range(ACTION_REPEAT)]
+        steps = [self._env.step(action) for _ in range(self._repeat)]
         return _flat(steps[-1]), sum(step.reward for step in steps), False, steps[-1].last(), {}
 
 

@@ -7,7 +7,7 @@ finite, flat rows that learners see.
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from dataclasses import field as attribute
 from functools import cached_property, lru_cache
@@ -28,6 +28,7 @@ from foretree.data.cells import (
     is_blank,
     refuse,
 )
+from foretree.data.frames import RAW_NUMBERS, Footage, Layout
 from foretree.data.names import UNNAMED, by_name, flattened, lookup, spread_names
 from foretree.support.errors import InputError
 
@@ -43,13 +44,16 @@ class Field:
     name: str
     shape: tuple[int, ...] = ()
     categories: tuple[str, ...] | None = None  #: commonest first
+    in_bytes: bool = attribute(default=False, compare=False)  #: whether it came as bytes or flags
+    #: Of frames that were shrunk as they were read, the shape that they had.
+    full_shape: tuple[int, ...] = attribute(default=(), compare=False)
 
     @classmethod
     def learn(cls, name: str, values: np.ndarray | Coded) -> Self:
         """The field that holds `values`: a category unless they are numbers."""
         if not isinstance(values, Coded):
             if values.dtype != object:
-                return cls(name, values.shape[1:])
+                return cls(name, values.shape[1:], in_bytes=values.dtype in (np.uint8, bool))
             if values.ndim > 1:
                 raise InputError(f"Column {name!r} must hold numbers, or one category in each row.")
         column = Coded.of(values)
@@ -120,7 +124,35 @@ class Schema:
             raise InputError("observations must hold at least one row and one column.")
         fields = tuple(Field.learn(name, values) for name, values in columns.items())
         schema = cls(fields, stacked_type(values.dtype for values in columns.values()))
+        if schema.frames:
+            parts = tuple(schema.parts(columns)[0])
+            return schema.fitted_to_footage(Footage(parts, *[np.arange(len(parts[0]))] * 2))
         return schema.fitted_to(schema.stack(columns)[0])
+
+    @cached_property
+    def frames(self) -> tuple[int, ...]:
+        """The places of the fields that are a camera's frames. Rows with history hold none."""
+        return tuple(
+            i
+            for i, field in enumerate(self.fields)
+            if Layout(field.shape).is_frame(field.in_bytes or self.dtype == "uint8")
+            and not self.history
+        )
+
+    @property
+    def has_large_frames(self) -> bool:
+        """Whether its frames hold too many numbers to be taken as they are."""
+        return sum(self.fields[i].size for i in self.frames) > RAW_NUMBERS
+
+    def fitted_to_footage(self, footage: Footage) -> Self:
+        """`fitted_to`, where the frames go by a sample."""
+        sample = footage.sample()
+        for i, part in enumerate(footage.parts):
+            if i not in self.frames:  # each column's first blank, if it has one, joins the sample
+                values = np.asarray(part)[footage.now]
+                rows = footage.now[np.unique(np.isnan(values).argmax(axis=0))]
+                sample = list(map(np.concatenate, zip(sample, footage.take(rows), strict=True)))
+        return self.fitted_to(self.joined(sample))
 
     def fitted_to(self, stacked: np.ndarray) -> Self:
         """This schema, with fills and flags taken from stacked observations."""
@@ -214,6 +246,21 @@ class Schema:
         """
         if self._is_stacked_row(observations):
             return observations[None], True
+        parts, single = self._pieces(observations)
+        return self.joined(parts), single
+
+    def parts(self, observations: Any) -> tuple[list[np.ndarray], bool]:
+        """`stack`, but as each field's numbers (rows, size) in their own type."""
+        parts, single = self._pieces(observations)
+        return parts if len(parts) > 1 else self.split(parts[0]), single
+
+    def joined(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """`parts` as stacked observations."""
+        rows = parts[0] if len(parts) == 1 else np.hstack(parts)
+        return self._typed(rows.reshape(len(rows), *self.shape))
+
+    def _pieces(self, observations: Any) -> tuple[list[np.ndarray], bool]:
+        """Each field's numbers, or all of them in one array."""
         first = self.fields[0].name
         if isinstance(observations, tuple) and first.partition(".")[0] == "0":
             observations = flattened(observations)
@@ -227,15 +274,14 @@ class Schema:
             whole, single = _as_batch(as_array(observations), self.shape, "An observation")
             if whole.dtype != object:
                 self._check_codes(whole)
-                return self._typed(whole), single
+                return [whole], single
             parts = [
                 (field.numbers(as_array(part)), single)
-                for field, part in zip(self.fields, self._split(whole), strict=True)
+                for field, part in zip(self.fields, self.split(whole), strict=True)
             ]
         if len(lengths := {len(rows) for rows, _ in parts}) > 1:
             raise InputError(f"The observation's columns differ in length: {sorted(lengths)}.")
-        rows = parts[0][0] if len(parts) == 1 else np.hstack([rows for rows, _ in parts])
-        return self._typed(rows.reshape(len(rows), *self.shape)), all(one for _, one in parts)
+        return [rows for rows, _ in parts], all(one for _, one in parts)
 
     def unstack(self, stacked: np.ndarray) -> dict[str, np.ndarray]:
         """The inverse of `stack`: each field's values by name, with None for a blank category.
@@ -243,7 +289,7 @@ class Schema:
         Another schema can stack the result, whatever its order of columns and categories.
         """
         named = {}
-        for field, part in zip(self.fields, self._split(stacked), strict=True):
+        for field, part in zip(self.fields, self.split(stacked), strict=True):
             values = part.reshape(len(stacked), *field.shape)
             if field.categories is not None:
                 labels = np.array([*field.categories, None], object)
@@ -314,7 +360,12 @@ class Schema:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         fields = tuple(
-            Field(f["name"], tuple(f["shape"]), f["categories"] and tuple(f["categories"]))
+            Field(
+                f["name"],
+                tuple(f["shape"]),
+                f["categories"] and tuple(f["categories"]),
+                bool(f.get("in_bytes")),
+            )
             for f in stored["fields"]
         )
         fills, flagged = tuple(stored["fills"]), tuple(stored["flagged"])
@@ -343,7 +394,8 @@ class Schema:
             and not self.categorical
         )
 
-    def _split(self, stacked: np.ndarray) -> list[np.ndarray]:
+    def split(self, stacked: np.ndarray) -> list[np.ndarray]:
+        """The inverse of `joined`."""
         return np.split(stacked.reshape(len(stacked), self._edges[-1]), self._edges[1:-1], axis=1)
 
     def _check_codes(self, stacked: np.ndarray) -> None:

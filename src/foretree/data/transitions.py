@@ -17,12 +17,14 @@ from foretree.data.actions import (
 )
 from foretree.data.cells import Coded, all_finite, as_array, is_blank, listing, refuse
 from foretree.data.formula import Formula
+from foretree.data.frames import Footage, differ
 from foretree.data.names import by_name
 from foretree.data.schema import Schema
 from foretree.support.errors import InputError
 
 CLOSING = "final observations, with no action"
 CUT_OFF = "last rows of cut-off episodes, with no next observation"
+_OBSERVED = {"observations", "next_observations"}
 
 
 @dataclass
@@ -56,7 +58,7 @@ class Transitions:
 
     Args:
         observations: An array of rows or images, or columns by name (a mapping or data frame).
-            Blank cells are allowed. uint8 images stay uint8.
+            Blank cells are allowed. uint8 images stay uint8, and each frame is held once.
         actions: Labels or numbers, in one column or several (an array, or columns by name).
         rewards: A finite number for each row.
         next_observations: Like `observations`. No learner looks at those of terminal rows.
@@ -72,9 +74,7 @@ class Transitions:
         reading: How the rows came from a log. A selection of them has none.
     """
 
-    observations: np.ndarray
     rewards: np.ndarray
-    next_observations: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray  #: never true where `terminated` is
     episodes: np.ndarray
@@ -92,6 +92,10 @@ class Transitions:
     action_names: tuple[str, ...] = ("action",)  #: the action's columns
     reward_name: str | None = None  #: the reward's column, or its formula's text
     step_seconds: float | None = None  #: the median time between rows, where a clock tells
+    #: The observations of a log with frames. They are stacked only if they are asked for.
+    footage: Footage | None = None
+    #: Where a camera has encoded the observations: a hash of what each row's was made from.
+    origins: np.ndarray | None = None
 
     def __init__(
         self,
@@ -111,30 +115,45 @@ class Transitions:
         schema: Schema | None = None,
         reading: Reading | None = None,
     ) -> None:
-        stacked = schema is not None
-        if schema is None:
-            schema = Schema.learn(observations)
+        stacked, footage = schema is not None, None
+        schema = schema or Schema.learn(observations)
+        if isinstance(observations, Footage):
+            footage = observations
+        elif schema.frames:
+            pair = observations, next_observations
+            now, later = (schema.split(x) if stacked else schema.parts(x)[0] for x in pair)
+            n = len(_rows("next_observations", later[0], len(now[0])))
+            ended = _flags("terminated", terminated, n)
+            later = [_without_padding(*x, ended) for x in zip(later, now, strict=True)]
+            footage = Footage.of(now, later, [field.in_bytes for field in schema.fields])
+        elif not stacked:
             observations = schema.stack(observations)[0]
             next_observations = schema.stack(next_observations)[0]
-        if not (n := len(observations)):
+        if not (n := len(observations if footage is None else footage)):
             raise InputError("observations must hold at least one row.")
         terminated = _flags("terminated", terminated, n)
         truncated = _flags("truncated", truncated, n) & ~terminated
-        schema.refuse_infinite(observations)
-        following = _without_padding(
-            _rows("next_observations", next_observations, n), observations, terminated
-        )
-        schema.refuse_infinite(following, "next_")
+        observed = {}
+        if footage is None:
+            schema.refuse_infinite(observations)
+            following = _without_padding(
+                _rows("next_observations", next_observations, n), observations, terminated
+            )
+            schema.refuse_infinite(following, "next_")
+            observed = {"observations": observations, "next_observations": following}
+        else:
+            _refuse_infinite(footage, schema)
         actions, encoded, space = _actions(actions, action_space, n)
         if allowed is not None and next_allowed is None and not terminated.all():
             raise InputError("allowed needs next_allowed too: a backup chooses in the next state.")
-        if episodes is None:
+        if episodes is None and footage is not None:
+            episodes = np.append(0, np.cumsum((terminated | truncated)[:-1] | footage.breaks))
+        elif episodes is None:
             episodes = chained_episodes(observations, following, terminated | truncated)
         columns = {
-            "observations": observations,
+            **observed,
             **({} if actions is None else {"actions": actions}),
             "rewards": _numbers("reward", rewards, n),
-            "next_observations": following,
             "terminated": terminated,
             "truncated": truncated,
             "episodes": _episodes(episodes, n),
@@ -145,9 +164,20 @@ class Transitions:
             "weights": _weights(weights, n),
         }
         vars(self).update({name: _frozen(column, stacked) for name, column in columns.items()})
-        vars(self).update(action_space=space, schema=schema, reading=reading)
+        vars(self).update(action_space=space, schema=schema, reading=reading, footage=footage)
         if isinstance(space, JointActions | ContinuousActions):
             vars(self).update(action_names=space.names)
+
+    @cached_property
+    def observations(self) -> np.ndarray:
+        """Stacked by `schema`."""
+        assert self.footage is not None
+        return sealed(self.schema.joined(self.footage.take(self.footage.now)))
+
+    @cached_property
+    def next_observations(self) -> np.ndarray:
+        assert self.footage is not None
+        return sealed(self.schema.joined(self.footage.take(self.footage.later)))
 
     @cached_property
     def actions(self) -> np.ndarray:
@@ -166,7 +196,12 @@ class Transitions:
         if not isinstance(rows, slice) and np.ndim(rows) == 0:
             raise TypeError("Select rows of Transitions with a slice, indices or a mask.")
         columns = {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray)}
-        part = self.replaced(reading=None, **{name: sealed(x[rows]) for name, x in columns.items()})
+        part = self.replaced(reading=None)
+        if self.footage is not None:
+            vars(part).update(footage=self.footage[rows])
+            for name in columns.keys() & _OBSERVED:
+                del columns[name], vars(part)[name]
+        vars(part).update({name: sealed(x[rows]) for name, x in columns.items()})
         if not len(part):
             raise InputError("A selection of Transitions must hold at least one row.")
         return part
@@ -174,6 +209,9 @@ class Transitions:
     def replaced(self, **parts: Any) -> Self:
         """These rows with some parts exchanged, which the caller has checked."""
         other = object.__new__(type(self))
+        if self.footage is not None and parts.keys() & _OBSERVED:
+            parts |= {name: getattr(self, name) for name in _OBSERVED - parts.keys()}
+            parts["footage"] = None
         vars(other).update(vars(self), **parts)
         return other
 
@@ -315,6 +353,14 @@ def _mask(name: str, values: Any, space: ActionSpace, n: int) -> np.ndarray | No
     return space.mask(values, n)
 
 
+def _refuse_infinite(footage: Footage, schema: Schema) -> None:
+    for each, part in zip(schema.fields, footage.parts, strict=True):
+        if isinstance(part, np.ndarray) and not all_finite(part):
+            infinite = np.isinf(part).any(axis=1)
+            refuse(infinite[footage.now], each.name, "is infinite.")
+            refuse(infinite[footage.later], f"next_{each.name}", "is infinite.")
+
+
 def _without_padding(following: np.ndarray, current: np.ndarray, ended: np.ndarray) -> np.ndarray:
     """Where a terminal row's next observation is not finite, repeat its observation."""
     if following.dtype.kind != "f":
@@ -330,6 +376,4 @@ def _without_padding(following: np.ndarray, current: np.ndarray, ended: np.ndarr
 
 def chained_episodes(current: np.ndarray, following: np.ndarray, ended: np.ndarray) -> np.ndarray:
     """Episode numbers: a new one after each end, and where a row starts somewhere else."""
-    a, b = following[:-1], current[1:]
-    jumps = ((a != b) & ((a == a) | (b == b))).any(axis=tuple(range(1, a.ndim)))
-    return np.append(0, np.cumsum(ended[:-1] | jumps))
+    return np.append(0, np.cumsum(ended[:-1] | differ(following[:-1], current[1:])))

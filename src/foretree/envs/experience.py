@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from foretree.data.actions import ActionSpace, DiscreteActions, JointActions, declared_space
 from foretree.data.cells import all_finite
+from foretree.data.frames import Footage, differ
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
 from foretree.envs.spaces import Category
@@ -97,7 +98,7 @@ def _named(observation: Any) -> Any:
 
 
 class Step(NamedTuple):
-    """One row of experience. Observations are stacked, and the action is the environment's own."""
+    """One row of experience. Observations are `packed`, and the action is the environment's own."""
 
     observation: np.ndarray
     action: np.ndarray
@@ -111,10 +112,56 @@ class Step(NamedTuple):
     next_allowed: np.ndarray | None
 
 
+def packed(schema: Schema, stacked: np.ndarray) -> np.ndarray:
+    """One stacked observation. If frames are beside other numbers, as the bytes of each field."""
+    if stacked.dtype != schema.dtype or not (kinds := _packed_types(schema)):
+        return stacked
+    with np.errstate(invalid="ignore"):
+        parts = [x.astype(k) for x, k in zip(schema.split(stacked[None]), kinds, strict=True)]
+    if not np.array_equal(schema.joined(parts)[0], stacked, equal_nan=True):
+        return stacked
+    return np.concatenate([part[0].view(np.uint8) for part in parts])
+
+
+def _packed_types(schema: Schema) -> list[np.dtype]:
+    """Empty if the stacked observation is as small."""
+    in_bytes = [field.in_bytes and i in schema.frames for i, field in enumerate(schema.fields)]
+    if schema.dtype == "uint8" or not any(in_bytes):
+        return []
+    return [np.dtype(np.uint8 if each else schema.dtype) for each in in_bytes]
+
+
+def _footage(steps: Sequence[Step], schema: Schema) -> Footage:
+    """The steps' own arrays, with no frame copied."""
+    rows, places = list[np.ndarray](), []
+    for step in steps:
+        start = step.observation
+        if not rows or (rows[-1] is not start and differ(rows[-1][None], start[None])[0]):
+            rows.append(start)
+        places.append(len(rows) - 1)
+        rows.append(step.next_observation)
+    kinds, parts = _packed_types(schema), [list[np.ndarray]() for _ in schema.fields]
+    for row in rows:
+        start, is_packed, row = 0, kinds and row.dtype == np.uint8, row.reshape(-1)
+        for i, field in enumerate(schema.fields):
+            kind = kinds[i] if is_packed else row.dtype
+            end = start + field.size * kind.itemsize // row.itemsize
+            parts[i].append(row[start:end].view(kind))
+            start = end
+    return Footage(tuple(parts), np.array(places), np.array(places) + 1)
+
+
 def as_transitions(steps: Sequence[Step], schema: Schema, space: ActionSpace) -> Transitions:
     """Steps as columns. An unfinished episode is marked as truncated."""
     *columns, allowed, next_allowed = zip(*steps, strict=True)
+    if schema.frames:
+        columns[0] = columns[3] = ()
     *required, truncated, episodes, propensities = map(np.array, columns)
+    if schema.frames:
+        required[0] = footage = _footage(steps, schema)
+        schema = schema.fitted_to_footage(footage)
+    else:
+        schema = schema.fitted_to(required[0])
     masks: dict[str, Any] = {}
     if any(mask is not None for mask in allowed):
         anything = np.ones(len(space), bool)
@@ -126,9 +173,16 @@ def as_transitions(steps: Sequence[Step], schema: Schema, space: ActionSpace) ->
         episodes=episodes,
         propensities=propensities if np.isfinite(propensities).all() else None,
         action_space=space,
-        schema=schema.fitted_to(required[0]),
+        schema=schema,
         **masks,
     )
+
+
+class _Seen(NamedTuple):
+    observation: Any
+    stacked: np.ndarray
+    allowed: np.ndarray | None
+    packed: np.ndarray
 
 
 class Experience:
@@ -163,7 +217,7 @@ class Experience:
         for step in earlier:
             self._record(step)
         self._episode = earlier[-1].episode + 1 if earlier else 0
-        self._current: tuple[Any, np.ndarray, np.ndarray | None] | None = None
+        self._current: _Seen | None = None
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -186,7 +240,7 @@ class Experience:
 
     def step(self, action: Any, propensity: float = np.nan) -> bool:
         """Take `action`, in the environment's own terms; true if the episode is then over."""
-        _, stacked, allowed = self._now()
+        *_, allowed, start = self._now()
         try:
             # Copied, since an environment may change its argument.
             observation, reward, terminated, truncated, info = self.env.step(deepcopy(action))
@@ -194,10 +248,10 @@ class Experience:
             blame_environment(error, f"at step {len(self) + 1:,}")
             raise
         reward = self._reward(reward)
-        self._current = _, following, next_allowed = self._seen(observation, info, terminated)
-        outcome = reward, following[0], bool(terminated), bool(truncated)
+        self._current = *_, next_allowed, following = self._seen(observation, info, terminated)
+        outcome = reward, following, bool(terminated), bool(truncated)
         rest = self._episode, propensity, allowed, next_allowed
-        over = self._record(step := Step(stacked[0], np.array(action), *outcome, *rest))
+        over = self._record(step := Step(start, np.array(action), *outcome, *rest))
         if self._on_step is not None:
             self._on_step(step)
         self.episode_steps += 1
@@ -239,7 +293,7 @@ class Experience:
             self.curve.append((len(self), self._return))
         return over
 
-    def _now(self) -> tuple[Any, np.ndarray, np.ndarray | None]:
+    def _now(self) -> _Seen:
         if self._current is None:  # resets wait until needed: on a real plant they are costly
             try:
                 observation, info = self.env.reset(seed=self._seed)
@@ -249,9 +303,7 @@ class Experience:
             self._current, self._seed = self._seen(observation, info), None
         return self._current
 
-    def _seen(
-        self, observation: Any, info: dict[str, Any], terminal: bool = False
-    ) -> tuple[Any, np.ndarray, np.ndarray | None]:
+    def _seen(self, observation: Any, info: dict[str, Any], terminal: bool = False) -> _Seen:
         mask = info.get("action_mask") if isinstance(self.action_space, DiscreteActions) else None
         # Copied, since an environment may write its next observation into the same array.
         stacked = self.schema.stack(_named(observation))[0].copy()
@@ -262,7 +314,8 @@ class Experience:
                 f"The environment's action_mask has shape {np.shape(mask)} at step "
                 f"{len(self) + 1}, but there are {len(self.action_space)} actions."
             )
-        return observation, stacked, None if mask is None else np.array(mask, bool)
+        allowed = None if mask is None else np.array(mask, bool)
+        return _Seen(observation, stacked, allowed, packed(self.schema, stacked[0]))
 
     def _check_cells(self, stacked: np.ndarray) -> None:
         infinite = np.isinf(stacked)

@@ -19,8 +19,10 @@ from foretree.evaluation.refits import held_out_policies
 from foretree.evaluation.replayed import from_replay, plant_to_replay
 from foretree.evaluation.subgroups import require_column, with_subgroups
 from foretree.evaluation.trials import from_environment
+from foretree.evaluation.watched import behind_cameras, has_camera
 from foretree.planning.bellman import check_discount
 from foretree.policy.policy import Policy
+from foretree.policy.watching import Watching
 from foretree.support.errors import InputError, require_whole
 from foretree.support.parallel import one_blas_thread
 from foretree.support.progress import progress_bar
@@ -105,6 +107,11 @@ def evaluation(
             raise InputError("baseline and by apply to a log, not to an environment.")
         require_whole("episodes", episodes := EPISODES if episodes is None else episodes, 2)
         with opened(data) as env:
+            if has_camera(policy):
+                env, policy = (
+                    Watching(env, policy.camera, policy.action_space),
+                    policy.behind_camera,
+                )
             return from_environment(
                 policy,
                 env,
@@ -117,6 +124,7 @@ def evaluation(
             )
     if episodes is not None:
         raise InputError("episodes applies to an environment. A log's are all used.")
+    policy, baseline, data = behind_cameras(policy, baseline, data)
     if by is not None:
         require_column(data.schema, by)
     targets = [

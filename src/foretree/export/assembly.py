@@ -12,7 +12,7 @@ from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 from foretree.data.actions import ActionSpace, DiscreteActions, JointActions
 from foretree.data.cells import Label
 from foretree.data.schema import Field
-from foretree.export import coding, cores, loops, marks
+from foretree.export import coding, cores, loops, marks, watching
 from foretree.export.control import declared, given_or, in_blocks, refusing, row_count
 from foretree.export.graph import Graph
 from foretree.export.tensor import ROWS, Tensor, take
@@ -44,7 +44,7 @@ def assemble(
     policy: Policy, lookahead: bool, require_allowed: bool
 ) -> tuple[ModelProto, dict[str, Any]]:
     """The model, and the description that it also carries as metadata."""
-    schema, status = policy.schema, "included" if lookahead else "dropped"
+    schema, status = (policy.camera or policy).schema, "included" if lookahead else "dropped"
     if not cores.looks_ahead(policy.core):
         status = "none"
     elif not lookahead:
@@ -60,8 +60,10 @@ def assemble(
     graph.rows = row_count(inputs[0]).name
     allowed = Tensor(graph, roles["allowed"], (ROWS, len(policy.actions)), np.dtype(bool))
     optional = {
-        role: Tensor(graph, roles[role], (ROWS, size), np.dtype(float))
-        for role, size in zip(("memory", "applied"), loops.sizes(policy), strict=False)
+        role: Tensor(graph, roles[role], (ROWS, size + more), np.dtype(float))
+        for role, size, more in zip(
+            ("memory", "applied"), loops.sizes(policy), (watching.size(policy), 0), strict=False
+        )
     }
     carried = list(map(given_or, optional.values(), (0.0, np.nan)))
     outputs = {
@@ -73,7 +75,7 @@ def assemble(
         "onnxruntime": RUNTIME,
         "inputs": list(map(_described_input, schema.fields, inputs)),
         "outputs": [{"role": role, **_described(each)} for role, each in outputs.items()],
-        "columns": policy.columns,
+        "columns": [f.name for f in schema.fields] if policy.camera else policy.columns,
         "actions": policy.actions,
     }
     declarations, defaults = [declared(each, "rows") for each in inputs], []
@@ -117,10 +119,16 @@ def _decided(
         roles.extend(outputs)
         return list(outputs.values())
 
-    results = in_blocks(
-        decide, coding.stacked(schema, inputs), *carried, *[flags] * (flags is not None)
+    stacked, entries, rest = (
+        watching.watched(policy, inputs, carried)
+        if policy.camera
+        else (coding.stacked(schema, inputs), None, carried)
     )
+    results = in_blocks(decide, stacked, *rest, *[flags] * (flags is not None))
     outputs = dict(zip(roles, results, strict=True))
+    if entries is not None:
+        entries = np.where(outputs["failed"][:, None], carried[0][:, : entries.shape[1]], entries)
+        outputs["next_memory"] = np.concatenate([entries, outputs["next_memory"]], axis=1)
     labels = _labels(space).items()
     return {role: coding.labels(known, outputs["action_index"]) for role, known in labels} | outputs
 

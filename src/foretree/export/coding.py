@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from foretree.data.cells import Label
+from foretree.data.frames import Layout
 from foretree.data.schema import Field, Schema, category_features
 from foretree.export.categories import category_codes
 from foretree.export.control import refusing, row_count
@@ -13,6 +14,8 @@ from foretree.planning.lookahead import Array
 
 
 def input_type(schema: Schema, field: Field) -> np.dtype:
+    if field.in_bytes and Layout(field.shape).is_frame(True):
+        return np.dtype(np.uint8)
     return np.dtype(schema.dtype if field.categories is None else object)
 
 

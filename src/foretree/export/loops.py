@@ -32,6 +32,11 @@ def sizes(policy: Policy) -> tuple[int, ...]:
     return 2 + sum(part.size for part in _parts(blank)), blank.advised.size
 
 
+def advised(policy: Policy, memory: Array) -> Array:
+    """The last decision that a memory holds."""
+    return _unflat(_blank(policy), memory[:, 2:]).advised
+
+
 def advanced(
     policy: Policy,
     choose: Callable[[Array, Array], Array],

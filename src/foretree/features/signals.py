@@ -191,6 +191,8 @@ def runs_of(data: Transitions) -> np.ndarray:
     """Each row's unbroken run, for a log that is `in_order`."""
     ended = data.terminated | data.truncated
     ended = ended | np.append(data.episodes[1:] != data.episodes[:-1], True)
+    if data.footage is not None:
+        return np.append(0, np.cumsum(ended[:-1] | data.footage.breaks))
     return chained_episodes(data.observations, data.next_observations, ended)
 
 

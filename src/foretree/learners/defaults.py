@@ -15,6 +15,7 @@ from foretree.data.history import without_history
 from foretree.data.transitions import Transitions, require_transitions
 from foretree.envs.experience import Env, opened
 from foretree.logs.findings import LogWarning, findings
+from foretree.models.encoders import choose_camera
 from foretree.models.plant import Plant, can_be_modelled, obstacle
 from foretree.planning.bellman import check_discount
 from foretree.planning.limits import MoveLimits
@@ -76,6 +77,8 @@ def fit(
         method = fit_continuous
         _check_choices(method, choices)
     limits, bands = MoveLimits.of(max_move, min_hold, data.action_space), checked_bands(keep)
+    camera, note = (None, "") if data.footage is None else choose_camera(data)
+    data = data if camera is None else camera.watched(data)
     for problem in findings(data)[1]:
         warnings.warn(problem, LogWarning, stacklevel=2)
 
@@ -86,7 +89,7 @@ def fit(
         policy = _best(data, learner, discount, seed, limits, bands, disturbances, choices)
     except BaseException as error:
         if (kept := getattr(error, "policy", None)) is not None:
-            vars(error)["policy"] = kept.trained_on(data)
+            vars(error)["policy"] = replace(kept.trained_on(data), camera=camera)
         raise
     given = {
         "max_move": limits.to_json()["max_move"],
@@ -97,6 +100,7 @@ def fit(
     recipe = {"learner": "fit", "seed": int(seed), **choices} | {
         k: v for k, v in given.items() if v
     }
+    policy = replace(policy, camera=camera, notes=(note,) * bool(note) + policy.notes)
     return policy.trained_on(data if policy.schema.history else without_history(data), recipe)
 
 

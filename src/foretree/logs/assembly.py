@@ -27,6 +27,7 @@ from foretree.logs.decisions import Mask, holds_amounts, read_actions, read_allo
 from foretree.logs.dropouts import REMEDY, Dropouts, censoring_weights
 from foretree.logs.endings import Endings, usable_rows
 from foretree.logs.episodes import Episodes, rows_since
+from foretree.logs.footage import as_footage
 from foretree.logs.layout import WEIGHT, Layout
 from foretree.logs.leaks import Outcomes, sample_rows
 from foretree.logs.rewards import RewardFormula
@@ -111,23 +112,25 @@ class Log:
         self, observed: list[str], actions: Any, space: Any, layout: Layout | None
     ) -> Transitions:
         roles, rows = self.roles, self.rows
-        schema, now, following = self._observations(observed)
+        schema, now, following = self._observations(observed, layout is None)
         if layout is not None and (restored := layout.restored(schema, now, following)):
             schema, now, following = restored
         weighted = layout is not None and WEIGHT in self.table.names
         try:
             return Transitions(
-                sealed(now),
+                now if following is None else sealed(now),
                 actions,
                 sealed(self.rewards[rows]),
-                sealed(following),
+                following if following is None else sealed(following),
                 sealed(self.terminated[rows]),
                 truncated=self.truncated[rows],
                 episodes=sealed(self.episodes.ids[rows]),
                 propensities=roles.propensity and self.table.numbers(roles.propensity)[rows],
                 action_space=space,
                 weights=self.table.numbers(WEIGHT)[rows] if weighted else None,
-                schema=schema.fitted_to(now),
+                schema=schema.fitted_to_footage(now)
+                if following is None
+                else schema.fitted_to(now),
                 reading=self.reading,
             )
         except CellError as error:
@@ -162,6 +165,9 @@ class Log:
 
     def with_history(self, data: Transitions, length: int) -> Transitions:
         """`data` with so many earlier rows, and their actions, in each observation."""
+        if data.schema.has_large_frames:
+            self.reading.notes.append("history is not needed: motion is told from the frames.")
+            return data
         fields, acted = past.actions_as_observed(data, self.roles.action)
         if 16 * (length + 1) * (data.observations.size + acted.size) > MAX_HISTORY_BYTES:
             raise InputError(f"history={length} would take over {MAX_HISTORY_BYTES:,} bytes.")
@@ -227,7 +233,8 @@ class Log:
                 blank[rows] = self.table.only(name).take(rows).blanks(name)
         return blank
 
-    def _observations(self, names: list[str]) -> tuple[Schema, np.ndarray, np.ndarray]:
+    def _observations(self, names: list[str], may_be_footage: bool) -> tuple[Schema, Any, Any]:
+        """Stacked, before and after each row; or else as footage, and None."""
         if not names:
             return Schema((Field(NOTHING),)), (zeros := np.zeros((self.usable.sum(), 1))), zeros
         table = self._without_padding(names)
@@ -236,6 +243,10 @@ class Log:
         later = [observations.read_column(table, name) for name in twins]
         schema = observations.learn_schema(names, columns, later)
         own = [name in self.twins for name in names]
+        if schema.frames and may_be_footage:
+            paired = dict(zip(compress(names, own), zip(twins, later, strict=True), strict=True))
+            rows = np.flatnonzero(self.usable), self._next_places()
+            return *as_footage(table, schema, columns, paired, *rows), None
         picks = [self.places] if all(own) else [self.places, self._next_places()]
         now, *following = observations.stack(table, schema, names, columns, *picks)
         if not twins:

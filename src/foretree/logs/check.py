@@ -11,6 +11,7 @@ from foretree.data.cells import listing
 from foretree.data.names import NOTHING
 from foretree.data.transitions import Reading, Transitions
 from foretree.logs.findings import LogWarning, findings, plain_columns
+from foretree.logs.footage import abridged
 from foretree.logs.read import read_log
 from foretree.support.errors import InputError
 from foretree.support.text import titled
@@ -97,6 +98,7 @@ def check(source: Any, **options: Any) -> Report:
         actions = dict(zip(map(str, space.labels), counts, strict=True))
     else:
         actions = dict(zip(space.names, zip(space.low, space.high, strict=True), strict=True))
+    fields, data = data.schema.fields, abridged(data)
     rows = data.observations.reshape(len(data), -1)
     columns = plain_columns(data)
     rows = rows if len(columns) == rows.shape[1] else rows[:, list(columns)]
@@ -112,7 +114,7 @@ def check(source: Any, **options: Any) -> Report:
         returns={key: float(getattr(known, key)()) for key in ("mean", "min", "max")},
         action_kind="discrete" if isinstance(space, DiscreteActions) else "continuous",
         actions=actions,
-        observation=[f"{f.name}{list(f.shape) or ''}" for f in data.schema.fields],
+        observation=[f"{f.name}{list(f.shape) or ''}" for f in fields],
         categories={f.name: len(f.categories) for f in data.schema.fields if f.categories},
         blanks=names[blank].tolist(),
         constant=names[(((low == high) & ~blank) | np.isnan(low)) & (names != NOTHING)].tolist(),
@@ -128,6 +130,7 @@ def check(source: Any, **options: Any) -> Report:
 def _duplicates(data: Transitions) -> int:
     """How many rows repeat an earlier one, by a 64-bit hash of each."""
     rng, marks = np.random.default_rng(0), np.zeros(len(data), np.uint64)
+    marks += 0 if data.origins is None else data.origins
     for part in (data.observations, data.next_observations, data.encoded_actions, data.rewards):
         bits = part.reshape(len(data), -1).view(f"u{part.itemsize}")
         weights = rng.integers(2**63, size=bits.shape[1], dtype=np.uint64) * 2 + 1

@@ -1,32 +1,32 @@
-"""A column of paths to images."""
-
-from pathlib import Path, PureWindowsPath
+"""A column of paths to images, or to videos."""
 
 import numpy as np
 import polars as pl
 
+from foretree.logs import video
 from foretree.logs.table import Table
 from foretree.support.errors import InputError
 from foretree.support.parallel import map_threads, thread_count
 
-MAX_IMAGE_BYTES = 2**35
 _PATH = r"(?i)\.(png|jpe?g|bmp|gif|tiff?|webp|p[gpn]m)$"
 
 
 def holds_images(text: pl.Series) -> bool:
-    return text.dtype == pl.String and text.count() > 0 and text.str.contains(_PATH).all()
+    named = text.dtype == pl.String and text.count() > 0 and text.str.contains(_PATH).all()
+    return named or video.holds_videos(text)
 
 
 def load_images(table: Table, name: str, paths: pl.Series) -> np.ndarray:
     """(rows, height, width), or with 3 colours. A relative path starts at the log's folder."""
     from PIL import Image
 
+    if video.holds_videos(paths):
+        return video.load_frames(table, name)
     table.refuse(paths.is_null(), name, "is blank, but must name an image.")
-    texts, parts = paths.to_list(), table.part_of
+    texts = paths.to_list()
 
     def load(row: int) -> np.ndarray:
-        folder = table.parts[parts[row]].folder
-        path = folder / Path(PureWindowsPath(texts[row]).as_posix())
+        path = video.located(table, row, texts[row])
         try:
             if not path.is_file():
                 raise FileNotFoundError("there is no such file")
@@ -41,10 +41,10 @@ def load_images(table: Table, name: str, paths: pl.Series) -> np.ndarray:
             raise table.fault(row, name, f"names {path}, which cannot be read: {error}.") from error
 
     first = load(0)
-    if first.nbytes * len(texts) > MAX_IMAGE_BYTES:
+    if first.nbytes * len(texts) > video.MAX_BYTES:
         raise InputError(
             f"The images of column {name!r} would take {first.nbytes * len(texts):,} bytes; "
-            f"the limit is {MAX_IMAGE_BYTES:,}. Make them smaller."
+            f"the limit is {video.MAX_BYTES:,}. Make them smaller."
         )
     images = np.empty((len(texts), *first.shape), first.dtype)
 

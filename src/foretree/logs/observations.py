@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
@@ -119,6 +119,13 @@ def stack(
     starts = range(0, len(table), _BLOCKS * step)
     map_threads(fill, starts, thread_count(None) if len(starts) > 1 else 0)
     return [result.reshape(len(result), *schema.shape) for result in results]
+
+
+def field_numbers(
+    table: Table, schema: Schema, names: Sequence[str], columns: Sequence[Column]
+) -> list[np.ndarray]:
+    """`Schema.parts` for columns of a table."""
+    return list(map(_numbers, _parts(table, schema, list(names), list(columns))))
 
 
 def _parts(

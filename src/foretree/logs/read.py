@@ -20,6 +20,7 @@ from foretree.logs.dropouts import ask_about_dropouts, find_dropouts, lacks_outc
 from foretree.logs.endings import find_endings
 from foretree.logs.episodes import Episodes, arrange
 from foretree.logs.findings import LogWarning
+from foretree.logs.footage import without_numbering
 from foretree.logs.layout import CONVENTIONAL, WEIGHT, Layout
 from foretree.logs.readings import check_pivot, on_clock
 from foretree.logs.rewards import read_rewards, reward_source
@@ -149,6 +150,7 @@ def read_log(
     table, by_default = episodes.table, observed is None
     if observed is None:
         observed = choice.observable(table, roles, list(twins), episodes.last, reading)
+    observed = without_numbering(table, observed)
     rewards = read_rewards(table, roles.reward, episodes.breaks)
     if measured == "after":
         rewards = np.where(episodes.breaks, np.nan, rewards)

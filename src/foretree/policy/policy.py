@@ -20,6 +20,7 @@ from foretree.data.cells import Label, all_finite
 from foretree.data.history import stack_with_history
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
+from foretree.features.camera import Camera
 from foretree.planning.limits import MoveLimits
 from foretree.policy import files
 from foretree.policy.allowed import ASK, AllowedActions
@@ -29,6 +30,7 @@ from foretree.policy.explanation import Explanation, explained, noticing
 from foretree.policy.familiar import FEWEST_ROWS, Familiar
 from foretree.policy.sensors import failure_note, refuse_failed, refuse_misspelt, with_blanks
 from foretree.policy.training import Training
+from foretree.policy.watching import WatchingController, by_column
 from foretree.support.atomic import PathLike
 from foretree.support.errors import InputError, PolicyFileError
 
@@ -49,6 +51,13 @@ class Policy:
     allowed_actions: AllowedActions | None = None  #: if those rows did not allow every action
     limits: MoveLimits = field(default_factory=MoveLimits)  #: what its controller keeps to
     action_names: tuple[str, ...] = ("action",)  #: the action's columns in the log
+    #: What turns observations with frames into the columns of `schema`, if they have any.
+    camera: Camera | None = None
+
+    @cached_property
+    def behind_camera(self) -> Self:
+        """The policy of the camera's columns."""
+        return replace(self, camera=None)
 
     def trained_on(self, data: Transitions, recipe: dict[str, Any] | None = None) -> Self:
         """This policy, with a record of the rows that trained it. Every learner ends with this."""
@@ -77,12 +86,13 @@ class Policy:
     @property
     def columns(self) -> list[str]:
         """The observation's columns, in the order in which a plain array must give them."""
-        return self.schema.columns
+        return (self.camera or self).schema.columns
 
     @property
     def has_memory(self) -> bool:
         """Whether a `controller` decides by more than the latest row."""
-        return isinstance(self.core, Recurrent) or bool(self.limits)
+        moves = self.camera is not None and self.camera.remembers
+        return moves or isinstance(self.core, Recurrent) or bool(self.limits)
 
     @property
     def needs_controller(self) -> bool:
@@ -129,7 +139,7 @@ class Policy:
 
     def controller(self) -> Controller:
         """The policy for a control loop: it keeps the memory, and the limits on its moves."""
-        return Controller(self)
+        return Controller(self) if self.camera is None else WatchingController(self)
 
     def with_reward(self, reward: str) -> Self:
         """A policy for another reward formula, such as a new setpoint, from the stored model."""
@@ -181,6 +191,8 @@ class Policy:
 
     def explain(self, observation: Any, *, allowed: Any = None, history: Any = None) -> Explanation:
         """Why `act` answers as it does for one observation, and whether the state is unusual."""
+        if self.camera is not None:
+            return self.behind_camera.explain(self._shown(observation, history), allowed=allowed)
         stacked = self._stack(observation, history)[0]
         if len(stacked) != 1:
             raise InputError(f"explain takes one observation, not a batch of {len(stacked):,}.")
@@ -216,11 +228,15 @@ class Policy:
         if self.allowed_actions is not None:
             header["allowed"], parts = self.allowed_actions.to_parts()
             arrays |= {f"allowed/{name}": array for name, array in parts.items()}
+        if self.camera is not None:
+            header["camera"], parts = self.camera.to_parts()
+            arrays |= {f"camera/{name}": array for name, array in parts.items()}
         files.write(path, header, arrays)
 
     def __repr__(self) -> str:
         method = self.settings.get("method", self.core.kind)
-        return f"Policy({method}, {len(self.columns)} columns, actions {self.actions})"
+        count = sum(field.size for field in (self.camera or self).schema.fields)
+        return f"Policy({method}, {count} columns, actions {self.actions})"
 
     def __str__(self) -> str:
         return "\n".join([repr(self), *self.settings.get("rule", ())])
@@ -229,6 +245,8 @@ class Policy:
         self, observation: Any, history: Any
     ) -> tuple[np.ndarray, bool, np.ndarray | None]:
         """The features, whether the observation is single, and any rows that get no action."""
+        if self.camera is not None:
+            return self.behind_camera._features(self._shown(observation, history), None)
         schema = self.schema
         if not schema.history and (row := schema.plain_features(observation)) is not None:
             return row, True, None
@@ -242,6 +260,16 @@ class Policy:
             refuse_failed(schema, failed, single)
         warnings.warn(failure_note(schema, failed), stacklevel=3)
         return schema.features(stacked), single, np.asarray(failed.any(axis=1))
+
+    def _shown(self, observation: Any, history: Any) -> dict[str, Any]:
+        """By the camera. Without a history, nothing moves."""
+        camera = self.camera
+        assert camera is not None
+        if history is not None:
+            return WatchingController(self).follow(history).shown(observation)[0]
+        parts, single = camera.parts(observation)
+        rows = camera.stacked(camera.features(parts), None, camera.others(parts))
+        return by_column(camera, rows, single)
 
     @cached_property
     def noticing(self) -> Schema:
@@ -284,7 +312,13 @@ def stored_policy(path: PathLike, header: dict[str, Any], arrays: dict[str, np.n
         if "allowed" in header:
             parts, sizes = files.under("allowed", arrays), (schema.n_features, len(space))
             allowed = AllowedActions.from_parts(header["allowed"], parts, *sizes)
+        camera = None
+        if "camera" in header:
+            camera = Camera.from_parts(
+                header["camera"], files.under("camera", arrays), schema, len(space)
+            )
     except (LookupError, TypeError, ValueError) as error:
         raise PolicyFileError(f"{path} is damaged: {error}.") from error
     curve = arrays.get("learning_curve")
-    return Policy(core, schema, space, *details, curve, training, familiar, allowed, limits, names)
+    rest = training, familiar, allowed, limits, names, camera
+    return Policy(core, schema, space, *details, curve, *rest)

@@ -11,8 +11,10 @@ from foretree.data.actions import ActionSpace, DiscreteActions, JointActions, as
 from foretree.data.cells import CellError, listing
 from foretree.data.schema import Schema
 from foretree.data.transitions import Reading
+from foretree.features.camera import shrunk_schema
 from foretree.logs.decisions import declared_labels, read_actions, read_allowed
 from foretree.logs.episodes import Episodes, arrange
+from foretree.logs.footage import parts_for
 from foretree.logs.observations import stack_for
 from foretree.logs.roles import Keys
 from foretree.logs.sources import begin_reading, read_table
@@ -24,6 +26,7 @@ from foretree.policy.controller import NONE_LEFT
 from foretree.policy.explanation import noticing, unusual_rows
 from foretree.policy.policy import Policy
 from foretree.policy.sensors import failure_note
+from foretree.policy.watching import along
 from foretree.support.errors import InputError
 
 
@@ -46,7 +49,9 @@ def act_on_table(
     `observation` names the columns that stand for the policy's, in its order. `episode`, `time`
     and `max_gap` matter only to a policy with memory or history. The rest is as for `read_log`.
     """
-    schema = noticing(policy.schema)
+    camera, ordered_by_time = policy.camera, policy.needs_controller
+    policy = policy.behind_camera
+    schema = shrunk_schema(camera.schema) if camera else noticing(policy.schema)
     fields = (
         sum((part.fields for part in history.parts(schema)), ())
         if schema.history
@@ -63,14 +68,22 @@ def act_on_table(
     if len(table) < len(whole) and table.origins is not None and not schema.history:
         table, reading = begin_reading(whole.take(np.arange(table.origins[-1] + 1)), True)
     names = None if observation is None else table.select(observation, "observation")
-    if policy.needs_controller:
+    if ordered_by_time:
         episodes, order = _recorded(table, policy, Keys.of(table, episode, time), max_gap, reading)
         back = order.argsort()
-    stacked = (
-        _with_history(episodes, schema, names)[back]
-        if schema.history
-        else stack_for(table, schema, names)
-    )
+    if camera is not None:
+        parts, schema = parts_for(table, schema, names), policy.schema
+        features, entries = camera.features(parts), None
+        if camera.remembers:
+            applied = _applied(policy, episodes.table, Reading())
+            entries = along(camera, policy.action_space, features[order], applied, episodes.steps)[
+                back
+            ]
+        stacked = camera.stacked(features, entries, camera.others(parts))
+    elif schema.history:
+        stacked = _with_history(episodes, schema, names)[back]
+    else:
+        stacked = stack_for(table, schema, names)
     if allowed is None and any(part.layout for part in table.parts):
         allowed = table.matching("allowed_*") or None
     space, masks = policy.action_space, [] if allowed is None else table.select(allowed, "allowed")

@@ -64,6 +64,8 @@ def marks(data: Transitions, with_rewards: bool) -> tuple[np.ndarray, np.ndarray
     observed = data.observations
     if data.schema.dtype == "uint8":
         observed = observed.astype(np.uint8, copy=False)
+    if data.origins is not None:  # a camera's arithmetic may round otherwise on another machine
+        observed = data.origins[:, None].copy().view(np.uint8)
     rows = _hashed(observed, _acted(data), *[data.rewards] * with_rewards)
     places = np.unique(data.episodes, return_inverse=True)[1]
     episodes = np.zeros(places.max() + 1, np.uint64)

@@ -16,6 +16,7 @@ from foretree.policy.familiar import FEWEST_ROWS
 from foretree.policy.policy import Policy
 from foretree.report import comparisons, decisions, drawing, facts, operation, policy_map, system
 from foretree.report.influence import influence
+from foretree.report.looks import looks
 from foretree.report.sampled import TOLERANCE, SampledDecisions
 from foretree.support.atomic import PathLike, check_writable, replacing
 from foretree.support.errors import InputError
@@ -49,7 +50,13 @@ def write_report(
             f"A report needs a Policy or an estimate; policy is {type(policy).__name__}. See load."
         )
     check_writable(path)
-    return _write("page.html", _parts(policy, data, estimate), path)
+    camera = policy.camera if isinstance(policy, Policy) else None
+    if camera is not None:
+        policy, data = policy.behind_camera, camera.watched(data, policy.action_space)
+    parts = _parts(policy, data, estimate)
+    return _write(
+        "page.html", parts | {"looks": camera and looks(camera, parts["influence"])}, path
+    )
 
 
 def _write(template: str, parts: dict[str, Any], path: PathLike) -> None:

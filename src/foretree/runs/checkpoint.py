@@ -67,9 +67,11 @@ class Checkpoint:
             return None
 
     def save_log(self, data: Transitions) -> None:
-        """Leave a copy of the steps that `read_log` reads."""
+        """Leave a copy of the steps that `read_log` reads, unless they hold large frames."""
         from foretree.logs.write import write_log
 
+        if data.schema.has_large_frames:
+            return
         try:
             write_log(data, self.folder / LOG)
         except Exception as error:  # the journal has the steps, so this must not end the run

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +19,7 @@ from foretree.policy.policy import Policy
 from foretree.runs.checkpoint import Checkpoint, State, checkpoint_at
 from foretree.runs.limited import LimitedExperience
 from foretree.runs.start import adapted, joined
+from foretree.runs.watching import WatchingTrainer, with_small_frames
 from foretree.support.atomic import PathLike
 from foretree.support.errors import ForetreeError, InputError, require_whole
 from foretree.support.progress import progress_bar
@@ -97,6 +99,7 @@ class Run:
     ) -> tuple[Policy, Transitions]:
         """The policy, and the rows that trained it. An error carries `policy` and `data`."""
         self._limits = MoveLimits.of(*self._moves, declared_space(env.action_space))
+        self._schema, env = space_schema(env.observation_space), with_small_frames(env)
         if log is not None:
             if not isinstance(log, Transitions):
                 raise InputError(
@@ -134,7 +137,11 @@ class Run:
             on_step=self._checkpoint.journal.append if self._checkpoint else None,
         )
         setting = Setting(self._experience, rng, self.discount, self.seed, logged)
-        self._trainer = method(setting, **self.choices)
+        make = partial(method, **self.choices)
+        watches = bool(self._experience.schema.frames)
+        self._trainer: Trainer = (
+            WatchingTrainer(setting, make, self._schema) if watches else make(setting)
+        )
 
     def _resume(self) -> None:
         if self._checkpoint is None or not (spent := len(self._experience)):
@@ -161,7 +168,7 @@ class Run:
                     trainer.step()
                     curve = experience.curve
                     advance(note=f"last return {curve[-1][1]:.4g}" if curve else "")
-                if np.isnan((data := self._data()).observations).all():
+                if (data := self._data()).footage is None and np.isnan(data.observations).all():
                     raise InputError("Every observation so far is NaN, so nothing can be learned.")
                 trainer.learn(data)
                 self._learned = len(experience)
@@ -196,13 +203,16 @@ class Run:
     def _source(self, data: Transitions) -> str:
         """A digest of what learning depends on. With another log or choice, it starts again."""
         digest = hashlib.sha256(repr(sorted(self.choices.items())).encode())
-        for column in (data.observations, data.encoded_actions, data.rewards, data.terminated):
+        observed = data.observations if data.footage is None else np.hstack(data.footage.sample())
+        for column in (observed, data.encoded_actions, data.rewards, data.terminated):
             digest.update(column.reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
 
     def _policy(self, data: Transitions) -> Policy:
         policy = self._trainer.policy()
         assert policy is not None
+        if isinstance(self._trainer, WatchingTrainer):
+            data = self._trainer.shown(data)
         notes = policy.notes
         if self._log is not None:
             notes += (f"Training started from a log of {len(self._log):,} rows.",)

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from foretree.data.cells import listing
 from foretree.data.names import UNNAMED
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
+from foretree.features.camera import footage_for
 from foretree.support.errors import InputError
 
 
@@ -18,9 +20,13 @@ def adapted(log: Transitions, schema: Schema, space: ActionSpace) -> Transitions
     try:
         if log.schema.history:
             raise InputError("It was read with history, which an environment does not give.")
-        current, following = (
-            _stacked(rows, log.schema, schema) for rows in (log.observations, log.next_observations)
-        )
+        current: Any
+        if (footage := footage_for(schema, log)) is not None:
+            current, following, fitted = footage, None, schema.fitted_to_footage(footage)
+        else:
+            pair = log.observations, log.next_observations
+            current, following = (_stacked(rows, log.schema, schema) for rows in pair)
+            fitted = schema.fitted_to(current)
         last = np.arange(len(log)) == len(log) - 1
         data = Transitions(
             *(current, log.actions, log.rewards, following, log.terminated),
@@ -29,7 +35,7 @@ def adapted(log: Transitions, schema: Schema, space: ActionSpace) -> Transitions
             action_space=space,
             allowed=_mask(log.allowed, log.action_space, space),
             next_allowed=_mask(log.next_allowed, log.action_space, space),
-            schema=schema.fitted_to(current),
+            schema=fitted,
         )
     except InputError as error:
         raise InputError(f"The log does not fit the environment. {error}") from error
@@ -65,16 +71,21 @@ def joined(log: Transitions, steps: Transitions) -> Transitions:
             return None
         return np.concatenate([np.ones(n, bool) if given is None else given for given, n in parts])
 
-    observations = both("observations")
+    observations: Any
+    if log.footage is not None and steps.footage is not None:
+        observations, following = log.footage + steps.footage, None
+        schema = steps.schema.fitted_to_footage(observations)
+    else:
+        observations, following = both("observations"), both("next_observations")
+        schema = steps.schema.fitted_to(observations)
     return Transitions(
-        observations,
-        *map(both, ("actions", "rewards", "next_observations", "terminated")),
+        *(observations, both("actions"), both("rewards"), following, both("terminated")),
         truncated=both("truncated"),
         episodes=np.concatenate([log.episodes, steps.episodes + log.episodes.max() + 1]),
         action_space=steps.action_space,
         allowed=mask("allowed"),
         next_allowed=mask("next_allowed"),
-        schema=steps.schema.fitted_to(observations),
+        schema=schema,
     )
 
 

@@ -1,0 +1,153 @@
+"""Policies with a camera, from learning to deployment."""
+
+import base64
+import io
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from cameras.scenes import Slide, drawn, mean_return, score
+from export.helpers import Exported
+from PIL import Image
+
+import foretree as ft
+from foretree.evaluation.seen import seen_rows
+from foretree.policy import files
+from foretree.support.errors import InputError, PolicyFileError
+
+TREES = {"model": False, "trees": 10}
+
+
+@pytest.fixture(scope="module")
+def data():
+    return ft.collect(Slide(beside=True), steps=720)
+
+
+@pytest.fixture(scope="module")
+def policy(data):
+    return ft.fit(data, discount=0.8, **TREES)
+
+
+def episode(policy, env, seed=7):
+    """A controller's observations and actions."""
+    controller, rows = policy.controller(), []
+    observation = env.reset(seed=seed)[0]
+    for _ in range(12):
+        rows.append((observation, action := controller.act(observation)))
+        observation = env.step(action)[0]
+    return rows
+
+
+def assert_exported_alike(policy, env, folder):
+    exported, memory = Exported(policy, folder), {}
+    for observation, action in episode(policy, env):
+        named = observation if isinstance(observation, dict) else {"observation": observation}
+        feed = {name: np.asarray(value)[None] for name, value in named.items()} | memory
+        result, memory["memory"] = exported.session.run(["action", "next_memory"], feed)
+        np.testing.assert_allclose(result[0], action, atol=0.02)
+
+
+def test_fit_steers_to_a_goal_that_is_only_seen(policy):
+    assert policy.has_memory
+    assert score(Slide(beside=True), policy) > 0.7
+
+
+def test_the_file_the_graph_the_history_and_the_command_all_act_alike(policy, tmp_path, command):
+    policy.save("p.foretree")
+    rows = episode(ft.load("p.foretree"), env := Slide(beside=True))
+    actions = [action for _, action in rows]
+    assert actions == [action for _, action in episode(policy, env)]
+    assert set(actions) == {0, 1}
+    assert_exported_alike(policy, env, tmp_path)
+    history = [seen | {"action": action} for seen, action in rows]
+    assert [policy.act(history[i], history=history[:i]) for i in (0, 5, 11)] == [
+        actions[i] for i in (0, 5, 11)
+    ]
+    assert policy.explain(history[5], history=history[:5]).action == actions[5]
+    for i, row in enumerate(history):
+        Image.fromarray(row["view"]).save(f"{i}.png")
+        row |= {"view": f"{i}.png", "heat": float(row["heat"]), "step": i, "episode": 0}
+    pl.DataFrame(history[::-1]).write_csv("rows.csv")
+    answers = pl.read_csv(command("act", "p.foretree", "rows.csv").encode())
+    assert answers["action"].to_list() == actions[::-1]
+
+
+def test_a_wrong_frame_is_refused_and_leaves_the_controller_as_it_was(policy):
+    rows, controller = episode(policy, Slide(beside=True)), policy.controller()
+    for observation, action in rows:
+        with pytest.raises(InputError, match=r"'view' must have shape \(30, 40, 3\)"):
+            controller.act(observation | {"view": observation["view"][..., 0]})
+        with pytest.raises(InputError, match="is blank"):
+            controller.act(observation | {"view": np.full((30, 40, 3), np.nan)})
+        assert controller.act(observation) == action
+
+
+@pytest.mark.parametrize("name", ["mixing", "motion", "0/palette", "0/backgrounds", "0/attention"])
+def test_a_camera_whose_parts_do_not_fit_is_refused(policy, tmp_path, name):
+    policy.save(path := tmp_path / "p.foretree")
+    header, arrays = files.read(path)
+    files.write(path, header, arrays | {f"camera/{name}": arrays[f"camera/{name}"][..., 1:]})
+    with pytest.raises(PolicyFileError, match="is damaged"):
+        ft.load(path)
+
+
+def test_a_stored_camera_still_opens_and_acts():
+    """It was fitted on `Slide`."""
+    controller = ft.load(Path(__file__).parent / "formats/2-camera.foretree").controller()
+    for puck, mark, action in (10, 28, 1), (28, 10, 0):
+        controller.reset()
+        assert controller.act(drawn([(puck, 6), (mark, 15)], np.random.default_rng(0))) == action
+
+
+def test_evaluate_agrees_with_episodes_and_knows_the_training_rows(policy, data):
+    env = Slide(beside=True)
+    truth = mean_return(env, lambda: policy.controller().act, 40)
+    measured = ft.evaluate(policy, env, episodes=20, discount=1, horizon=12)
+    assert measured.low < truth < measured.high
+    logged = ft.evaluate(policy, ft.collect(env, steps=360, seed=1), discount=1)
+    assert logged.reliable
+    assert logged.value == pytest.approx(truth, abs=25)  # random pushes earn 80 less
+    # Another machine may round the features otherwise.
+    camera = replace(policy.camera, mixing=policy.camera.mixing * 1.001)
+    assert seen_rows(
+        policy.training, camera.watched(data[:240]), np.random.default_rng(0)
+    ).rows.all()
+    with pytest.raises(InputError, match="Evaluate the other one on its own"):
+        ft.evaluate(policy, data, baseline=lambda row: 0)
+    with pytest.raises(InputError, match=r"policy observes: view\[30, 40, 3\], heat"):
+        ft.evaluate(policy, ft.collect(Slide(), steps=30))
+
+
+def test_the_report_shows_that_it_looks_at_the_puck_and_the_mark(policy, data, tmp_path):
+    ft.write_report(policy, data[:120], tmp_path / "page.html")
+    section = (tmp_path / "page.html").read_text("utf-8").partition("Where it looks")[2]
+    picture = base64.b64decode(re.findall(r'base64,([^"]+)"', section)[1])
+    grey = np.array(Image.open(io.BytesIO(picture)).convert("L"), float)
+    heat = (grey.max() - grey).sum(axis=1)
+    assert heat[[6, 15]].min() > 5 * heat[20:].max()
+
+
+def test_train_keeps_large_frames_small_and_resumes(tmp_path):
+    env, options = Slide(zoom=4), {"discount": 0.8, "checkpoint": tmp_path / "run", **TREES}
+    first = ft.train(env, steps=250, **options)
+    assert sum(x.stat().st_size for x in (tmp_path / "run").iterdir()) < 1.6 * 271 * 60 * 80 * 3
+    again = ft.train(env, steps=250, **options)
+    assert episode(again, env)[-1][1] == episode(first, env)[-1][1]
+    policy = ft.train(env, steps=520, **options)
+    assert len(env.states) == 520 + 24
+    assert score(env, policy) > 0.6
+    assert_exported_alike(policy, env, tmp_path)
+    log = ft.read_checkpoint(tmp_path / "run")
+    assert log.schema.shape == (60, 80, 3)
+    started = ft.train(env, steps=1, log=log[:240], discount=0.8, **TREES)
+    assert len(started.training.rows) == 241
+    assert started.camera.schema.shape == (120, 160, 3)
+
+
+def test_train_with_continuous_actions(tmp_path):
+    policy = ft.train(env := Slide(discrete=False), steps=300, discount=0.8)
+    assert score(env, policy) > 0.7
+    assert_exported_alike(policy, env, tmp_path)
