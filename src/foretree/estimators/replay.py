@@ -73,6 +73,11 @@ class Stretches(NamedTuple):
         """All of them, so many times over."""
         return type(self)(*(np.concatenate([each] * count) for each in self))
 
+    def doubting(self) -> Self:
+        """With every other one in its fold's last member, the one that doubts the model's form."""
+        odd = np.arange(len(self.members)) % 2
+        return self._replace(members=self.members + odd * (MEMBERS - FOLDS))
+
     def in_every_member(self) -> Self:
         """All of them, once for each member of their fold."""
         count = MEMBERS // FOLDS
@@ -123,12 +128,18 @@ class Replay:
         before[np.isin(starts, series.starts)] = np.nan
         steps, count, width = logged.steps.copy(), len(signals), signals.width
         deviations = np.zeros((len(steps), len(model.outputs)))
+        # In each fold's last member, a change of action works as late as the log allows.
+        late = (stretches.members >= MEMBERS - FOLDS)[:, None] * plant.dynamics.slack
+        loops, acted = np.arange(len(steps))[:, None], np.arange(width, count)
         for t, now in enumerate(steps.swapaxes(0, 1)):
             now[:, model.outputs] += deviations
             now[:, width:count] = signals.acted(
                 actor(signals.as_features(now[:, :width]), before[places])
             )
             both = np.vstack([now[:, :count], logged.steps[:, t, :count]])
+            then = loops, (t - late).clip(0), acted
+            changes = np.where(t >= late, steps[then] - logged.steps[then], 0.0)
+            both[: len(steps), width:] = both[len(steps) :, width:] + changes
             ours, theirs = np.split(model.free_run(memories, both[:, None], members)[:, 0], 2)
             now[:, count + model.outputs] += (deviations := ours - theirs)
             memories = model.memory.step(memories, both)
@@ -166,7 +177,7 @@ class Mean(NamedTuple):
 
         The variance is that between stretches, plus that of the model. The first member of each
         fold was fitted on all of the other folds, and the rest on resamples of them, one in another
-        family.
+        family and with the longest plausible dead time.
         """
         totals, folds = totals.reshape(-1, len(stretches.members)), stretches.members
         shifts = [

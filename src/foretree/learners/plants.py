@@ -96,7 +96,7 @@ def fit_plant(
         planning = replace(
             planning, core=replace(core, clone=clones[practices.index(practice)].model)
         )
-        half = contest.stretches.part(slice(None, None, 2))
+        half = contest.stretches.part(slice(None, None, 2)).doubting()
         trials.append(first := contest.trial(calmest(planning, contest.replay, half)))
         if first.gains and not first.shown:  # it goes too far, so let it go as far as the log does
             confined = objective.confined(plant.covered, dynamics.mean.outputs)

@@ -22,15 +22,23 @@ _SELDOM = 0.1  # of the steps
 _PENALTY = 1e-4  # just enough to solve where columns repeat one another
 
 
-def setpoints(signals: Signals, rows: np.ndarray) -> np.ndarray:
-    """(observed, observed): whether one of two columns, as it stands, predicts the other better
-    than its mean does. That is how a setpoint goes with its measurement, even in a sluggish loop.
+def setpoints(signals: Signals, series: Series) -> np.ndarray:
+    """(observed, observed): whether two columns go together as a setpoint and its measurement.
+
+    One, as it stands, predicts the other better than its mean does. Or one is stepped, they lie in
+    one range, and the action answers their difference.
     """
+    rows, width = series.rows, signals.width
     values = signals.sensors.unscaled(rows[:: 1 + len(rows) // 2_000, : signals.width])
     gaps = np.array([np.square(values - column[:, None]).mean(axis=0) for column in values.T])
     numbers = np.arange(signals.width) < len(signals.schema.numeric)
     numbers &= signals.varies[: signals.width]
     follows = (gaps < values.var(axis=0)) & ~np.eye(signals.width, dtype=bool)
+    changes = np.diff(rows, axis=0)[np.diff(series.runs) == 0][:_PRODUCT_ROWS]
+    slopes = np.linalg.lstsq(changes[:, :width], changes[:, width:])[0].T * signals.sensors.scale
+    opposed = np.abs(slopes[:, :, None] + slopes[:, None]) < np.abs(slopes[:, None]) / 3
+    near = np.abs(values.mean(axis=0)[:, None] - values.mean(axis=0)) < values.std(axis=0)
+    follows |= opposed.any(axis=0) & near & is_stepped(series)[:width]
     return np.asarray((follows | follows.T) & numbers & numbers[:, None])
 
 
@@ -148,10 +156,11 @@ def dead_time(
     others: np.ndarray,
     action: np.ndarray,
     follows: np.ndarray,
-) -> int:
+) -> tuple[int, int]:
     """The delay of an `action` (a mask of signals) that best explains the outputs' changes.
 
-    It is 0 unless a delay clearly predicts held-out rows better.
+    It is 0 unless a delay is better by a standard error. With it comes how much longer it may be,
+    within that error.
     """
     series = held_out.series
     design = Design(
@@ -192,7 +201,9 @@ def dead_time(
         # Past the true delay, the fit only gets worse.
         if delay > best + 2 and advantage(scanned[best], scanned[delay]) > 2 * SIGNIFICANT:
             break
-    return best if advantage(scanned[best], scanned[0]) > 1 else 0
+    plausible = np.flatnonzero([advantage(scanned[best], each) <= 1 for each in scanned])
+    best = best if plausible[0] else 0
+    return best, int(plausible[-1]) - best
 
 
 def has_feedback(members: Autoregression, held_out: HeldOut, width: int) -> bool:

@@ -30,6 +30,7 @@ class Dynamics:
     family: str
     span: Span
     delays: np.ndarray  #: (acted,) in steps
+    slack: np.ndarray  #: (acted,) the steps by which the delays may be longer, for all the log says
     shown: bool  #: whether the log shows that the action moves anything
     validation: Validation
     forgetful: Validation  #: that of the best model without memory
@@ -53,26 +54,28 @@ class Dynamics:
             np.isin(signals.columns, places_of(signals.schema, disturbances or ())),
             (0, len(varies) - width),
         )
-        following = np.pad(setpoints(signals, held_out.series.rows), (0, len(varies) - width))
-        if disturbances is None:
-            # The plant's past can foretell a setpoint's schedule, which is no effect of the action.
-            stepped = is_stepped(held_out.series)
-            outside = stepped & following[~stepped].any(axis=0)
+        following = np.pad(setpoints(signals, held_out.series), (0, len(varies) - width))
+        # The plant's past can foretell a setpoint's schedule, which is no effect of the action.
+        # Nor has a setpoint an effect of its own, though it could take the credit for the action's.
+        stepped = is_stepped(held_out.series)
+        aims = stepped & following[~stepped].any(axis=0)
+        outside = aims if disturbances is None else outside
         outputs = np.flatnonzero(observed & ~outside)
         if not len(outputs):
             raise InputError("disturbances names every column, so the action would move nothing.")
 
-        delays, actions = np.zeros(len(varies), int), _actions(signals)
-        for action in actions if span != NO_MEMORY else ():
-            delays[action] = dead_time(held_out, span, outputs, varies & ~action, action, following)
+        delays, slack = np.zeros((2, len(varies)), int)
+        for action in _actions(signals) if span != NO_MEMORY else ():
+            found = dead_time(held_out, span, outputs, varies & ~action, action, following)
+            delays[action], slack[action] = found
         memory = Memory.of(delays, *np.max(spans, axis=0).tolist())
         design = Design(held_out, memory, outputs)
         moved = moved_signals(design, span, signals, following)
         shown = bool(moved.any())
         if disturbances is not None or not shown:
             moved = observed & ~outside
-        used = varies.copy()
-        for signal in np.flatnonzero(following[moved].any(axis=0) & ~moved):
+        used = varies & (moved | ~aims)
+        for signal in np.flatnonzero(following[moved].any(axis=0) & used & ~moved):
             more = np.arange(len(used)) == signal
             tested = np.flatnonzero(moved[outputs]).tolist()
             used[signal] = any(helps(design, span, k, used & ~more, more) for k in tested)
@@ -81,7 +84,15 @@ class Dynamics:
         design = Design(held_out, memory, np.flatnonzero(moved))
         selection = Selection(design, used, np.array([2 * low - high, 2 * high - low]), rng)
         fitted = selection.winner(spans, causal=True)
-        return cls(signals, *fitted[:4], delays[width:], shown, *fitted[4:6], fitted.past_helps)
+        return cls(
+            signals,
+            *fitted[:4],
+            delays[width:],
+            slack[width:],
+            shown,
+            *fitted[4:6],
+            fitted.past_helps,
+        )
 
     @property
     def remembers(self) -> bool:
@@ -158,7 +169,7 @@ class Dynamics:
 
     def to_parts(self) -> tuple[dict[str, Any], dict[str, dict[str, np.ndarray]]]:
         """All but the signals: settings that JSON can hold, and groups of arrays."""
-        settings = {name: getattr(self, name) for name in ("family", "span", "delays", "shown")}
+        settings = {x: getattr(self, x) for x in ("family", "span", "delays", "slack", "shown")}
         models = {name: getattr(self, name).to_arrays() for name in ("mean", "members")}
         errors = {name: getattr(self, name)._asdict() for name in ("validation", "forgetful")}
         return settings, models | errors
@@ -175,14 +186,15 @@ class Dynamics:
             Autoregression.from_arrays(group(x), len(signals)) for x in ("mean", "members")
         )
         own, plain = (Validation(**group(x)) for x in ("validation", "forgetful"))
-        delays = np.array(settings["delays"], int).reshape(len(signals) - signals.width)
+        acted = len(signals) - signals.width
+        delays, slack = (np.array(settings[x], int).reshape(acted) for x in ("delays", "slack"))
         shape = len(own.leads), len(mean.outputs)
         if {own.errors.shape, own.bands.shape} != {shape} or not (
             np.array_equal(mean.outputs, members.outputs) and mean.outputs.max() < signals.width
         ):
             raise ValueError("its model does not match its columns")
-        chosen = str(settings["family"]), Span(*settings["span"]), delays, bool(settings["shown"])
-        return cls(signals, mean, members, *chosen, own, plain)
+        chosen = str(settings["family"]), Span(*settings["span"]), delays, slack
+        return cls(signals, mean, members, *chosen, bool(settings["shown"]), own, plain)
 
 
 def places_of(schema: Schema, names: Sequence[str]) -> list[int]:

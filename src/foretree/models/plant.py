@@ -115,7 +115,7 @@ class Plant:
         """
         signals, moved = self.signals, self.dynamics.mean.outputs
         low, high = signals.scaler.unscaled(signals.limits)
-        for output, other in np.argwhere(setpoints(signals, self.held_out.series.rows)):
+        for output, other in np.argwhere(setpoints(signals, self.held_out.series)):
             if output in moved and other not in moved:
                 low[output], high[output] = min(low[[output, other]]), max(high[[output, other]])
         low, high = signals.scaler.scaled(np.array([low, high]))

@@ -32,7 +32,7 @@ class Belief(NamedTuple):
     dynamics: Array  #: the model's memory of the rows before the latest
     offsets: Array  #: a slow average of the model's errors, which is added to its predictions
     practice: Array
-    bump: Array  #: what is added to practice's action after taking over; it dies away
+    bump: Array  #: what is added to practice's action after taking over; it fades as memory fills
     disturbances: Array
     plan: Array
 
@@ -110,7 +110,7 @@ class PredictiveCore(Recurrent):
             dynamics,
             memory.offsets + self.offset_rate * errors,
             self.clone.memory.step(memory.practice, np.concatenate([observed, acted], axis=1)),
-            (1 - self.offset_rate) * memory.bump,
+            (1 - self.clone.memory.rates.min(initial=self.offset_rate)) * memory.bump,
             self.forecast.memory.step(memory.disturbances, observed),
             memory.plan @ planner.grid.onward,
         )
