@@ -47,7 +47,7 @@ def trial(seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plants", type=int, default=60)
-    parser.add_argument("--first", type=int, default=1000)
+    parser.add_argument("--first", type=int, default=3000)
     given, trials = parser.parse_args(), []
     warnings.simplefilter("ignore")
     np.set_printoptions(precision=3, suppress=True)

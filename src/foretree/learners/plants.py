@@ -93,14 +93,14 @@ def fit_plant(
     if usable and plant.signals.is_flags:
         practice = max(practices, key=contest.value)
     if usable and core.planner.work <= _MOST_WORK:
-        planning = replace(
-            planning, core=replace(core, clone=clones[practices.index(practice)].model)
-        )
+        planning = replanned(planning, clones[practices.index(practice)].model)
         half = contest.stretches.part(slice(None, None, 2)).doubting()
         trials.append(first := contest.trial(calmest(planning, contest.replay, half)))
         if first.gains and not first.shown:  # it goes too far, so let it go as far as the log does
             confined = objective.confined(plant.covered, dynamics.mean.outputs)
-            trials.append(contest.trial(replanned(first.policy, objective=confined)))
+            # A clone that adds to its own last action would let the planner's bounds creep outward.
+            plain = min(clones, key=lambda each: each.model.memory.signals.max(initial=0)).model
+            trials.append(contest.trial(replanned(first.policy, plain, objective=confined)))
     settled = plant.runs_on and dynamics.remembers and any(each.shown for each in trials)
     if not (settled or keep) and (usable or is_random):
         trials.append(contest.trial(replace(rival(), limits=limits)))

@@ -7,6 +7,7 @@ import numpy as np
 
 from foretree.data.actions import DiscreteActions
 from foretree.estimators.replay import Replay, Stretches
+from foretree.models.autoregression import Autoregression
 from foretree.models.causality import has_feedback
 from foretree.models.cloning import Clone
 from foretree.models.forecast import Forecast
@@ -50,10 +51,9 @@ def predictive_core(
     span = signals.limits[:, width:]
     if not isinstance(space, DiscreteActions):
         bounds = signals.acted(np.array([[-1.0], [1.0]]))
-        # Half of the margin, so that rounding never takes an action for one beyond it.
-        span = np.where(signals.varies[width:], (span + plant.covered[:, width:]) / 2, span).clip(
-            *bounds
-        )
+        # Not quite all of the margin, so that rounding never takes an action for one beyond it.
+        wider = span + 0.99 * (plant.covered[:, width:] - span)
+        span = np.where(signals.varies[width:], wider, span).clip(*bounds)
     reach = np.full(acted, np.inf)
     if limits.max_move and not signals.is_flags:
         reach = np.array(limits.max_move) * signals.actuators.scale
@@ -84,11 +84,12 @@ def calmest(policy: Policy, replay: Replay, stretches: Stretches) -> Policy:
     return replanned(policy, move_cost=float(MOVE_COSTS[enough].max(initial=MOVE_COSTS[0])))
 
 
-def replanned(policy: Policy, **changes: Any) -> Policy:
-    """The policy with some fields of its planner changed."""
+def replanned(policy: Policy, clone: Autoregression | None = None, **changes: Any) -> Policy:
+    """The policy with some fields of its planner changed, and perhaps its clone of practice."""
     core = policy.core
     assert isinstance(core, PredictiveCore)
-    return replace(policy, core=replace(core, planner=replace(core.planner, **changes)))
+    planner = replace(core.planner, **changes)
+    return replace(policy, core=replace(core, planner=planner, clone=clone or core.clone))
 
 
 def _noise(plant: Plant, grid: Grid) -> np.ndarray:
