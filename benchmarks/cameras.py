@@ -10,6 +10,7 @@ environment takes to draw its frames is given apart. Returns are of fresh episod
 
 import argparse
 import json
+import logging
 import multiprocessing
 import resource
 import time
@@ -32,6 +33,8 @@ class Timed(gym.Wrapper):
 
 
 def train(task, seed, steps, episodes):
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("foretree").setLevel(logging.INFO)
     env, start = Timed(TASKS[task](seed)), time.process_time()
     policy = ft.train(env, steps=steps, seed=seed, progress=False)
     seconds, drawing = time.process_time() - start, env.seconds

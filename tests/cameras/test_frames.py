@@ -82,6 +82,21 @@ def test_the_features_hold_a_puck_its_speed_and_a_small_goal_but_no_decoy(form):
         assert camera.attention[0][:, 20:].sum() < 0.01 * camera.attention[0].sum()
 
 
+def test_an_object_out_of_sight_stays_where_it_was_last_seen():
+    rng = np.random.default_rng(0)
+    places = 20 + 26 * np.sin(np.arange(201) / 8)  # the frame is 40 across
+    frames = np.array([drawn([(x, 9)], rng) for x in places])
+    data = ft.Transitions(frames[:-1], rng.random(200), places[:-1], frames[1:], [False] * 200)
+    camera = choose_camera(data).camera
+    shown, entries = camera.watched(data).observations, None
+    seen = 19.5 + 20 * shown[:, camera.names.index("object 1 x")]
+    assert np.abs(seen - places[:-1].clip(0, 39)).max() < 2
+    for i in range(40):  # a control loop sees the same as a log
+        previous = data.encoded_actions[[i - 1]] * (i > 0)
+        row, entries = camera.step(entries, frames[i], previous)
+        np.testing.assert_allclose(row[0], shown[i], atol=1e-3)
+
+
 def test_a_view_that_moves_as_a_whole_goes_to_trees_pixel_by_pixel():
     data = PixelNavigation().sample(250, 0)
     assert choose_camera(data).camera is None

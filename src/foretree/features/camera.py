@@ -3,6 +3,7 @@
 Lenses turn each frame into features. A `Memory` of those and of the actions supplies their motion.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -66,7 +67,7 @@ class Camera:
 
     @property
     def remembers(self) -> bool:
-        return bool(self.motion.size)
+        return bool(len(self.motion))
 
     @cached_property
     def memory(self) -> Memory:
@@ -74,7 +75,10 @@ class Camera:
         return memory_of(len(self.motion) // len(memory_of(1).rates))
 
     def features(self, parts: list[Array]) -> Array:
-        """(rows, features), from `Schema.parts` at the frames' own size or shrunk."""
+        """(rows, features), from `Schema.parts` at the frames' own size or shrunk.
+
+        Those of an object that is out of sight are infinite.
+        """
         frames = [
             (x if parts[i].shape[1] == np.prod(x.shape) else x.small(), parts[i])
             for i, x in self.layouts.items()
@@ -86,8 +90,7 @@ class Camera:
             through(lens, layout.planar(part))
             for lens, (layout, part) in zip(self.lenses, frames, strict=True)
         ]
-        # Rounded, so that a state which recurs gives the very same numbers.
-        return np.floor(np.concatenate(given, axis=1) @ self.mixing * 2**14 + 0.5) / 2**14
+        return mixed(self.lenses, given, self.mixing)
 
     def others(self, parts: list[Array]) -> list[Array]:
         return [part for i, part in enumerate(parts) if i not in self.layouts]
@@ -107,15 +110,27 @@ class Camera:
 
         With no `entries`, it is that of something which has always been at rest.
         """
-        rows = np.concatenate([features, previous], axis=1)
+        last = 0.0 if entries is None else self._latest(entries)
+        rows = np.concatenate([np.where(np.isinf(features), last, features), previous], axis=1)
         return self.memory.at_rest(rows) if entries is None else self.memory.step(entries, rows)
 
     def stacked(self, features: Array, entries: Array | None, others: list[Array]) -> Array:
         """Rows of `columns`. With no `entries`, nothing moves."""
-        if self.remembers:
-            still = 0 * features[:, :1] @ self.motion[:1]
-            others = [still if entries is None else entries @ self.motion, *others]
+        if entries is not None:
+            features = self._latest(entries)
+        elif self.lenses:
+            features = np.where(np.isinf(features), 0.0, features)
+        if self.motion.size:
+            motion = (
+                0 * features[:, :1] @ self.motion[:1] if entries is None else entries @ self.motion
+            )
+            others = [motion, *others]
         return np.concatenate([features, *others], axis=1)
+
+    def _latest(self, entries: Array) -> Array:
+        """The features, where what is out of sight stays as it was last seen."""
+        places = np.flatnonzero((self.memory.ages == 0) & (self.memory.rates == 1))
+        return np.take(entries, places[: self.mixing.shape[1]], axis=1)
 
     def named(self, parts: list[np.ndarray]) -> dict[str, np.ndarray]:
         """The inverse of `parts`."""
@@ -212,7 +227,8 @@ class Camera:
         planes = [layout.planes for layout in camera.layouts.values()]
         maps = [(camera.mixing.shape[1], *each[1:]) for each in planes]
         shapes = [x.backgrounds.shape[1:] for x in lenses], [x.shape for x in attention]
-        if lenses and shapes != (planes, maps):
+        counts = [(x.least.shape, x.objects.shape[1:2]) for x in lenses]
+        if (lenses and shapes != (planes, maps)) or any(a != b for a, b in counts):
             raise ValueError("its camera does not match its frames")
         parts = [np.zeros((1, field.size), np.float32) for field in small.fields]
         features, entries = camera.features(parts), None
@@ -235,9 +251,25 @@ def acted(actions: Array, space: ActionSpace) -> Array:
     return (actions.reshape(-1, 1) == np.arange(len(space), dtype=float)).astype(float)
 
 
+def mixed(lenses: Sequence[Lens], given: Sequence[Array], mixing: np.ndarray) -> Array:
+    """What the lenses have `given`, as features. Those that are out of sight are infinite."""
+    hidden = np.concatenate([x.hidden(y) for x, y in zip(lenses, given, strict=True)], axis=1)
+    # Rounded, so that a state which recurs gives the very same numbers.
+    features = np.floor(np.concatenate(given, axis=1) @ mixing * 2**18 + 0.5) / 2**18
+    return np.where(hidden.astype(float) @ np.abs(mixing) > 0, np.inf, features)
+
+
+def last_seen(rows: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """Rows in order of time, with what is out of sight as it was before, or 0 in a `first` row."""
+    is_known = ~np.isinf(rows) | first[:, None]
+    latest = np.maximum.accumulate(np.arange(len(rows))[:, None] * is_known)
+    return np.take_along_axis(np.where(np.isinf(rows), 0, rows), latest, axis=0)
+
+
 def held(memory: Memory, rows: np.ndarray, first: np.ndarray) -> np.ndarray:
     """The memory once each row has come. It starts at rest in those that are `first`."""
-    first = first | np.roll(~np.isfinite(rows).all(axis=1), 1)
+    first = first | np.roll(np.isnan(rows).any(axis=1), 1)
+    rows = last_seen(rows, first)
     before = memory.before(rows, first.cumsum() - 1, rows[first], np.arange(len(rows)))
     return np.asarray(memory.step(before, rows))
 
@@ -250,6 +282,7 @@ def traced(
     first = np.diff(runs_of(ordered), prepend=-1) > 0
     previous = np.where(first[:, None], 0, np.roll(actions[order], 1, axis=0))
     entries = held(memory, np.hstack([now[order], previous], dtype=float), first)[np.argsort(order)]
+    later = np.where(np.isinf(later), last_seen(now[order], first)[np.argsort(order)], later)
     return entries, memory.step(entries, np.hstack([later, actions], dtype=float))
 
 

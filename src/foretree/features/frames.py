@@ -8,6 +8,7 @@ The ONNX export traces `Lens.features`, so that keeps to the operations which it
 """
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import combinations
 from typing import NamedTuple, Self
 
@@ -17,12 +18,14 @@ from scipy.ndimage import median_filter
 
 from foretree.regressors.networks import Array
 
-#: What is told of each object. Its spreads and tilt are the second moments about its centre.
-MOMENTS = "size", "x", "y", "x spread", "tilt", "y spread"
+#: What is told of each object. Its spreads and tilt are the second moments about its centre,
+#: and its skews, which point to a thin end, are third moments.
+MOMENTS = "size", "x", "y", "x spread", "tilt", "y spread", "x skew", "y skew"
 COLOURS, PATTERNS = 8, 6
 _COARSE, _WHITENED = 16, 32  # the side of a blurred frame, and the components that are searched
 _STILLS, _PALETTE_PIXELS = 192, 2048  # frames for the background, and pixels for the colours
 _BLOCK_PIXELS = 2**14
+_GLIMPSE = 0.15  # of an object's usual size: with less in sight, its place is not known
 _HUE = np.radians(6)  # between the colours of two shades
 #: A pixel has changed if by so many deviations of the noise, and by this share of the full range.
 _NOISE_DEVIATIONS, _LEAST_CHANGE = 2.5, 0.04
@@ -38,6 +41,7 @@ class Lens(NamedTuple):
     noise: np.ndarray  #: (1,): the distance from the background at which a pixel begins to count
     palette: np.ndarray  #: (colours, channels)
     objects: np.ndarray  #: (2, objects, colours): each one's colours, against either background
+    least: np.ndarray  #: (objects,): the size below which each is out of sight
     patterns: np.ndarray  #: (cells of the blurred frame, patterns)
 
     @classmethod
@@ -47,19 +51,25 @@ class Lens(NamedTuple):
         count = len(lens.palette)
         singles = np.eye(2 * count, dtype=np.float32).reshape(2 * count, 2, count)
         lens = lens._replace(objects=singles.transpose(1, 0, 2))
-        parts = [
-            (lens._sums(lit) if count else np.zeros((len(lit), 0, 6)), _blurred(lit), gains)
+        found = [
+            (
+                lens._sums(lit) if count else np.zeros((len(lit), 0, len(MOMENTS))),
+                _blurred(lit),
+                gains,
+            )
             for lit, gains in map(lens._lit, blocks(frames))
         ]
-        sums, blurred, gains = map(np.concatenate, zip(*parts, strict=True))
+        sums, blurred, gains = map(np.concatenate, zip(*found, strict=True))
         halves = np.split(sums, 2, axis=1)
         # A colour that never stands out of the plain background is that, seen as an object leaves.
         real = halves[1][:, :, 0].max(axis=0) > 0.5
         groups = block_diag(*(_groups(half, lens.palette, real, now, later) for half in halves))
         objects = np.float32(groups.reshape(len(groups), 2, count).transpose(1, 0, 2))
-        lens = lens._replace(objects=objects, patterns=_patterns(blurred, now, later))
-        moments = _moments(groups @ sums).reshape(len(frames), -1)
-        return lens, np.hstack([moments, blurred @ lens.patterns, gains.mean(axis=1)])
+        moments = _moments(groups @ sums)
+        least = np.float32(_GLIMPSE * np.quantile(moments[:, :, 0], 0.9, axis=0)).clip(0.25)
+        lens = lens._replace(objects=objects, least=least, patterns=_patterns(blurred, now, later))
+        parts = moments.reshape(len(frames), -1), blurred @ lens.patterns, gains.mean(axis=1)
+        return lens, np.hstack(parts)
 
     @classmethod
     def _of_scene(cls, stills: np.ndarray) -> Self:
@@ -67,7 +77,7 @@ class Lens(NamedTuple):
         extent, pixels = float(np.ptp(stills)) or 1.0, stills[0, 0].size
         steady, unknown = np.full((pixels, 1), 1 / pixels, np.float32), np.zeros((0, 0), np.float32)
         floor = np.float32([_LEAST_CHANGE * extent])
-        lens = cls(stills.mean(axis=0)[None], steady, floor, unknown, unknown, unknown)
+        lens = cls(stills.mean(axis=0)[None], steady, floor, *[unknown] * 4)
         variances = lens._lit(stills)[0].var(axis=0).sum(axis=0).ravel()
         calm = (variances <= np.median(variances)).astype(np.float32)
         lens = lens._replace(steady=calm[:, None] / calm.sum())
@@ -107,6 +117,22 @@ class Lens(NamedTuple):
             parts.insert(0, _moments(self._sums(lit)).reshape(len(lit), -1))
         return np.concatenate([part.astype(float) for part in parts], axis=1)
 
+    @property
+    def hues(self) -> np.ndarray:
+        """(objects, colours): whether each colour is a shade of all the object's own."""
+        colours = self.objects.sum(axis=0)
+        return np.asarray(
+            colours @ _same_hue(self.palette, self.palette) == colours.sum(axis=1)[:, None]
+        )
+
+    def hidden(self, features: Array) -> Array:
+        """Which of the `features` are those of an object that is out of sight, its size apart."""
+        places, least = np.arange(len(self.names)), np.full(len(self.names), -np.inf)
+        for i, size in enumerate(self.least):
+            told = slice(i * len(MOMENTS) + 1, (i + 1) * len(MOMENTS))
+            places[told], least[told] = i * len(MOMENTS), size
+        return np.take(features, places, axis=1) < least
+
     def _lit(self, frames: Array) -> tuple[Array, Array]:
         """The frames in the background's light, and each channel's gain (rows, channels, 1)."""
         channels = self.backgrounds.shape[1]
@@ -132,12 +158,8 @@ class Lens(NamedTuple):
         return sum(masks[1:], masks[0])
 
     def _sums(self, lit: Array) -> Array:
-        """(rows, objects, 6): the masks' sums of 1, x, y, xx, xy and yy."""
-        height, width = self.backgrounds.shape[2:]
-        down, across = np.indices((height, width)).reshape(2, -1)
-        x, y = np.array([2 * across + 1 - width, height - 1 - 2 * down]) / max(height, width)
-        powers = np.column_stack([np.ones_like(x), x, y, x * x, x * y, y * y])
-        return self.masks(lit) @ powers.astype(np.float32)
+        """(rows, objects, moments): the masks' sums of `_powers`."""
+        return self.masks(lit) @ _powers(*self.backgrounds.shape[2:])
 
     def attention(self, frames: np.ndarray) -> np.ndarray:
         """(names, height, width): the pixels whose changes move each feature, summing to 1."""
@@ -159,7 +181,11 @@ class Lens(NamedTuple):
         objects = np.unique(features[features < count] // len(MOMENTS))
         patterns = np.intersect1d(features - count, np.arange(self.patterns.shape[1]))
         moments = (objects[:, None] * len(MOMENTS) + np.arange(len(MOMENTS))).ravel()
-        lens = self._replace(objects=self.objects[:, objects], patterns=self.patterns[:, patterns])
+        lens = self._replace(
+            objects=self.objects[:, objects],
+            least=self.least[objects],
+            patterns=self.patterns[:, patterns],
+        )
         return lens, np.concatenate([moments, count + patterns, [len(self.names) - 1]]).astype(int)
 
 
@@ -177,15 +203,29 @@ def stills(frames: np.ndarray) -> np.ndarray:
     )
 
 
+@cache
+def _powers(height: int, width: int) -> np.ndarray:
+    """(pixels, moments): 1, x, y, xx, xy, yy, and x and y times the squared radius."""
+    down, across = np.indices((height, width)).reshape(2, -1)
+    x, y = np.array([2 * across + 1 - width, height - 1 - 2 * down]) / max(height, width)
+    powers = [np.ones_like(x), x, y, x * x, x * y, y * y, x * (x * x + y * y), y * (x * x + y * y)]
+    return np.column_stack(powers).astype(np.float32)
+
+
 def _moments(sums: Array) -> Array:
-    """`MOMENTS` in the last axis. An object that is out of sight is in the middle."""
+    """`MOMENTS` in the last axis."""
     size = sums[..., :1].astype(float)
-    means = sums[..., 1:].astype(float) / (size + 0.05)
-    x, y = means[..., :1], means[..., 1:2]
-    spreads = means[..., 2:] - np.concatenate([x * x, x * y, y * y], axis=-1)
-    return np.concatenate([size, x, y, spreads], axis=-1)
+    means = sums.astype(float) / np.maximum(size, 1e-3)
+    x, y, xx, xy, yy, x3, y3 = (means[..., i : i + 1] for i in range(1, len(MOMENTS)))
+    across, tilt, up = xx - x * x, xy - x * y, yy - y * y
+    skews = (
+        x3 - x * (xx + yy) - 2 * (x * across + y * tilt),
+        y3 - y * (xx + yy) - 2 * (x * tilt + y * up),
+    )
+    return np.concatenate([size, x, y, across, tilt, up, *skews], axis=-1)
 
 
+@cache
 def _blur(side: int) -> np.ndarray:
     """(cells, side): Gaussian weights, as wide as a cell."""
     cells = min(side, _COARSE)
@@ -252,7 +292,7 @@ def _palette(seen: np.ndarray, behind: np.ndarray, noise: np.ndarray) -> np.ndar
 def _same_hue(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """(first, second): whether one colour could be a shade of the other."""
     first, second = (x / np.linalg.norm(x, axis=1)[:, None].clip(1e-30) for x in (first, second))
-    return np.asarray(first @ second.T > np.cos(_HUE))
+    return np.asarray((first @ second.T > np.cos(_HUE)) | (first[:, None] == second).all(axis=2))
 
 
 def _groups(

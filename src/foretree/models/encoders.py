@@ -23,7 +23,9 @@ from foretree.features.camera import (
     Camera,
     acted,
     full_schema,
+    last_seen,
     memory_of,
+    mixed,
     through,
     traced,
 )
@@ -43,8 +45,11 @@ _FLOOR, _STATE_FLOOR = 0.01, 0.05
 _PRICE = 0.04  # of one more feature, in those logarithms
 _CLEAR = 8 * _PRICE  # what it takes to replace the camera in use, or small frames' own pixels
 _SMOOTH = 0.1  # the roughness of what is no noise, and the novelty of what is not known already
+_ROUGH = 1.0  # beyond it, a candidate changes too fast to be followed
 _UNEXPLAINED = 0.15  # of the reward's variance: with more, it may depend on any object
 _ALIKE = 0.9  # the correlation of near copies
+_INERTIA = 0.2  # how much more often a change keeps its sign than reverses it, if motion counts
+_STARTS = 2  # objects, from each of which a search begins
 _MOST_OTHERS = 16  # of the other columns and of the action's numbers, for the judging
 
 
@@ -88,6 +93,14 @@ class Sample:
     @property
     def actions(self) -> np.ndarray:
         return np.asarray(acted(self.data.encoded_actions, self.data.action_space))
+
+    def filled(self, features: np.ndarray) -> np.ndarray:
+        """Features (observations, features), with what is out of sight as it was last seen."""
+        now = last_seen(features[self.now], np.diff(runs_of(self.data), prepend=-1) > 0)
+        filled = np.empty_like(features)
+        filled[self.later] = np.where(np.isinf(features[self.later]), now, features[self.later])
+        filled[self.now] = now
+        return filled
 
 
 class Judge:
@@ -216,7 +229,8 @@ def choose_camera(data: Transitions, current: Choice | None = None) -> Choice:
         lenses, found = zip(
             *(Lens.of(x, sample.now, sample.later) for x in sample.frames), strict=True
         )
-        pool = Pool(lenses, np.hstack(found), judge)
+        every = mixed(lenses, found, np.eye(sum(len(lens.names) for lens in lenses)))
+        pool = Pool(lenses, sample.filled(every), judge)
         features = pool.values @ (mixing := pool.selected())
         if isinstance(data.action_space, DiscreteActions):
             margin = _CLEAR * (bool(kept) or is_small) - _CLEAR * bool(in_use)
@@ -225,16 +239,17 @@ def choose_camera(data: Transitions, current: Choice | None = None) -> Choice:
                 return kept or _pixels(schema, is_small, reason)
         if current and in_use:
             pairs = zip(in_use.lenses, sample.frames, strict=True)
-            old = np.hstack([through(*pair) for pair in pairs]) @ in_use.mixing
+            old = sample.filled(mixed(in_use.lenses, [through(*x) for x in pairs], in_use.mixing))
             losses = [judge.loss(x, pool.states, True) for x in (old, features)]
             if losses[0] < losses[1] + _CLEAR:
                 return current
-        camera = _camera(sample, lenses, mixing, _motion(features, sample, judge))
+        hides = judge.goes_on.any() and np.isinf(every[:, mixing.any(axis=1)]).any()
+        camera = _camera(sample, lenses, mixing, _motion(features, sample, judge), bool(hides))
         share = 1 - judge.forward(features, features, True)[0][0]
     earned = f" They explain {share:.0%} of the variance of held-out rewards." * bool(
         np.ptp(data.rewards)
     )
-    moving = " Their motion counts too, so run the policy with policy.controller()."
+    moving = " Earlier frames count too, so run the policy with policy.controller()."
     names = ", ".join(camera.names[: mixing.shape[1]])
     return Choice(camera, f"Frames are seen as: {names}.{earned}{moving * camera.remembers}")
 
@@ -252,63 +267,105 @@ class Pool:
         #: Each object's place, and its other moments, which may enter once the place has.
         self._objects: dict[Group, list[Group]] = {}
         self._axes: dict[int, tuple[int, int]] = {}  # of each coordinate: its frame, and x or y
-        self._singles, states, start = list[Group](), list[int](), 0
+        self._singles, self._state, start = list[Group](), list[int](), 0
         for frame, lens in enumerate(lenses):
             sizes = start + len(MOMENTS) * np.arange(lens.objects.shape[1])
-            for size in self._smoothest(sizes, lens.objects.sum(axis=0)):
+            places = dict[int, Group]()
+            for i in self._smoothest(sizes, lens):
+                size = int(sizes[i])
                 least = max(spreads[size + 1 : size + 3].max() / 10, 1e-4)
-                place = tuple(j for j in (size + 1, size + 2) if spreads[j] > least)
-                shape = size + 3, size + 4, size + 5
-                self._objects[place] = [(size,), *zip(shape), shape]
-                self._axes |= {j: (frame, j - size) for j in place}
-                states += place
+                places[i] = tuple(j for j in (size + 1, size + 2) if spreads[j] > least)
+                shape = tuple(range(size + 3, size + len(MOMENTS)))
+                self._objects[places[i]] = [(size,), *zip(shape), shape[:3], shape[3:]]
+                self._axes |= {j: (frame, j - size) for j in places[i]}
+            self._describe(lens, values[:, sizes], places)
             first, start = start + len(sizes) * len(MOMENTS), start + len(lens.names)
             self._singles += zip(range(first, start))
-            least = min(self._roughness[states], default=np.inf)
-            patterns = range(first, min(first + PATTERNS // 2, start - 1))
-            states += [j for j in patterns if self._roughness[j] < least]
-        #: What the features must predict: the candidates that move smoothly, without near copies.
-        self.states = values[:, :0]
-        for j in sorted(states, key=self._roughness.__getitem__):
-            column = _standard(values[:, [j]])
-            is_new = (np.abs(column.T @ self.states) < _ALIKE * len(values)).all()
-            if is_new and self._varies[j] and self._roughness[j] < 1:
-                self.states = np.hstack([self.states, column])
+            least = min(self._roughness[self._state], default=np.inf)
+            for j in range(first, min(first + PATTERNS // 2, start - 1)):
+                self._state += [j] * (
+                    bool(self._roughness[j] < least) and self._is_news(j, self._state)
+                )
 
-    def _smoothest(self, sizes: np.ndarray, colours: np.ndarray) -> list[int]:
+    @property
+    def states(self) -> np.ndarray:
+        """What features must predict: a description of the scene that says nothing twice."""
+        return self.values[:, self._state]
+
+    def _describe(self, lens: Lens, sizes: np.ndarray, places: dict[int, Group]) -> None:
+        """Add to the state each object of one hue, beginning with those that move most pixels."""
+        hues, told = lens.hues, np.zeros(len(lens.palette), bool)
+        moved = {
+            i: sizes[:, i].mean() * self.values[:, place].var(axis=0).sum()
+            for i, place in places.items()
+        }
+        for i in sorted(places, key=moved.__getitem__, reverse=True):
+            place, state = places[i], self._state
+            if (
+                not (place and hues[i].any() and (sizes[:, i] > lens.least[i]).mean() > 1 / 3)
+                or len(state) >= MOST_FEATURES
+            ):
+                continue
+            # Another shade of an object is mostly a glint on it, unless it moves very smoothly.
+            if (told & hues[i]).any() and self._roughness[list(place)].max() > _SMOOTH:
+                continue
+            if any(self._is_news(j, state) for j in place):
+                told |= hues[i]
+                state += [j for j in place if self._roughness[j] < _ROUGH]
+                shapes = [shape[0] for shape in self._objects[place][1:-2]]
+                for j in sorted(shapes, key=self._roughness.__getitem__):
+                    state += [j] * self._is_news(j, state)
+
+    def _smoothest(self, sizes: np.ndarray, lens: Lens) -> list[int]:
         """The objects, but for those of which another with a colour in common is a better copy."""
         places = self.values[:, sizes[:, None] + [1, 2]]
         places = places - places.mean(axis=0)
-        weights = places.var(axis=0) + 1e-12
-        roughness = (self._roughness[sizes[:, None] + [1, 2]] * weights).sum(1) / weights.sum(1)
+        spreads, roughness = places.std(axis=0), self._roughness[sizes[:, None] + [1, 2]]
+        is_still = spreads <= spreads.max(axis=1, keepdims=True) / 10
+        is_smoother = (is_still[:, None] | (roughness < roughness[:, None] / 1.3)).all(axis=2)
         flat = places.transpose(1, 0, 2).reshape(len(sizes), 2 * len(places))
         flat = flat / np.linalg.norm(flat, axis=1, keepdims=True).clip(1e-30)
-        shared = colours @ colours.T
-        copies = (shared > 0) & ((flat @ flat.T > _ALIKE) | (shared == colours.sum(axis=1)))
-        beaten = (copies & (roughness < roughness[:, None] / 1.3)).any(axis=1)
-        return [int(size) for size in sizes[~beaten]]
+        colours, is_pure = lens.objects.sum(axis=0), lens.hues.any(axis=1)
+        shared, counts = colours @ colours.T, colours.sum(axis=1)
+        copies = (shared > 0) & ((flat @ flat.T > _ALIKE) | (shared == counts))
+        copies &= is_pure | ~is_pure[:, None]  # a mixture of hues replaces no object of one
+        overall = (roughness * spreads**2).sum(axis=1) / (spreads**2).sum(axis=1).clip(1e-30)
+        twins = (shared == counts) & (shared == counts[:, None]) & (overall < overall[:, None])
+        beaten = ((copies & is_smoother) | (twins & ~is_still.all(axis=1))).any(axis=1)
+        return np.flatnonzero(~beaten).tolist()
 
     def selected(self) -> np.ndarray:
         """(candidates, features): each feature is a candidate, or the difference of two.
 
-        Places come first, as they also hold where objects have not yet been.
+        Greedy search cannot foresee that one object's shape may tell more than other objects'
+        places, so it also starts from each of the best objects with its shape.
         """
-        places = self._forward(list(self._objects))
-        shapes = [shape for place in places for shape in self._objects[place]]
-        searches = [x for x in (self._forward(shapes, places), self._forward(self._singles)) if x]
-        if not searches:  # nothing has ever changed
+        places = [place for place in self._objects if place]
+        starts = sorted(places, key=lambda x: self._priced([x, *self._objects[x][-2:]]))[:_STARTS]
+        searches = [self._forward(self._singles)]
+        for start in [[], *(self._forward(self._objects[x], [x]) for x in starts)]:
+            searches.append(
+                self._forward(self._shapes(chosen := self._forward(places, start)), chosen)
+            )
+        if not any(searches):  # nothing has ever changed
             return np.eye(self.values.shape[1])[:, -1:]
-        columns = [j for group in min(searches, key=self._priced) for j in group]
-        shapes = [x for x in shapes if columns[0] in self._axes and len(x) == 1]
+        chosen = min(filter(None, searches), key=self._priced)
+        columns = [j for group in chosen for j in group]
+        shapes = [shape for shape in self._shapes(chosen) if len(shape) == 1]
         for (j,) in sorted(shapes, key=lambda shape: self._roughness[shape]):
             columns += [j] * (len(columns) < MOST_FEATURES and self._is_news(j, columns))
         extended = self._forward(self._singles, [tuple(self._relevant(columns))], 4 * _PRICE)
         return self._related(self._pruned([j for group in extended for j in group]))
 
+    def _shapes(self, groups: list[Group]) -> list[Group]:
+        return [shape for group in groups for shape in self._objects.get(group, [])]
+
     def _is_news(self, j: int, columns: list[int]) -> bool:
         """Whether a candidate moves smoothly, and is no function of the others."""
-        is_smooth = self._varies[j] and self._roughness[j] < _SMOOTH
-        return bool(is_smooth and self._novelty(j, columns) > _SMOOTH)
+        if not self._varies[j] or (roughness := self._roughness[j]) >= _ROUGH:
+            return False
+        # Noise is at most a sixth of the roughness.
+        return not columns or bool(self._novelty(j, columns) > max(_SMOOTH, roughness / 3))
 
     def _novelty(self, j: int, columns: list[int]) -> float:
         return self._judge.novelty(self.values[:, columns], self.values[:, j])
@@ -352,11 +409,11 @@ class Pool:
         judge, values = self._judge, self.values
         rewards = judge.forward(values[:, columns], self.states, True)[0][0]
         for place, shapes in self._objects.items() if 0 < rewards < _UNEXPLAINED else ():
-            rest = [j for j in columns if j not in {*place, *shapes[0], *shapes[-1]}]
+            rest = [j for j in columns if j not in set(place).union(*shapes)]
             if 0 < len(rest) < len(columns):
                 losses = [judge.loss(values[:, x], values[:, rest], True) for x in (columns, rest)]
                 if losses[1] < losses[0] + _CLEAR / 2:
-                    columns, self.states = rest, values[:, rest]
+                    columns, self._state = rest, rest
         return columns
 
     def _related(self, columns: list[int]) -> np.ndarray:
@@ -405,6 +462,12 @@ def _motion(features: np.ndarray, sample: Sample, judge: Judge) -> dict[int, np.
             )
             if error[0] < 0.85 * least - _FLOOR / 2:
                 best, least = option, error[0]
+        signs = np.sign(later - now)[:, j]  # so that a few jumps do not decide
+        if (
+            not best.shape[1]
+            and signs[rows] @ signs[rows - 1] > _INERTIA * np.abs(signs[rows]).sum()
+        ):
+            best = options[1]  # it has inertia, if not for two steps
         if best.shape[1]:
             terms = np.column_stack([entries[rows] @ best, given, np.ones(len(rows))])
             weights = np.linalg.lstsq(terms, (later[rows + 1] - later[rows])[:, j], rcond=1e-6)[0]
@@ -413,9 +476,13 @@ def _motion(features: np.ndarray, sample: Sample, judge: Judge) -> dict[int, np.
 
 
 def _camera(
-    sample: Sample, lenses: Sequence[Lens], mixing: np.ndarray, motion: dict[int, np.ndarray]
+    sample: Sample,
+    lenses: Sequence[Lens],
+    mixing: np.ndarray,
+    motion: dict[int, np.ndarray],
+    hides: bool,
 ) -> Camera:
-    """With no more in its lenses than the features need."""
+    """With no more in its lenses than the features need. What `hides` needs a memory."""
     schema = sample.data.schema
     parts, blocks_, names, attention = [], [], list[str](), []
     splits = np.split(mixing, np.cumsum([len(lens.names) for lens in lenses])[:-1])
@@ -433,7 +500,8 @@ def _camera(
         for column in mixing.T
     ]
     names += [f"motion of {names[j]}" for j in motion]
-    weights = np.column_stack([*motion.values()]) if motion else np.zeros((0, 0))
+    entries = len(memory_of(mixing.shape[1] + len(sample.data.action_space)).rates) * hides
+    weights = np.column_stack([*motion.values()]) if motion else np.zeros((entries, 0))
     return Camera(
         full_schema(schema), tuple(parts), mixing, weights, tuple(names), tuple(attention)
     )

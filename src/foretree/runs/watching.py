@@ -1,5 +1,6 @@
 """`train` from frames: any trainer learns behind a camera, refitted as steps accumulate."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import SimpleNamespace
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 #: The random steps from which the first camera is fitted.
 FIRST_STEPS = 250
+logger = logging.getLogger("foretree")
 
 
 def with_small_frames(env: Env) -> Env:
@@ -154,6 +156,7 @@ class WatchingTrainer:
         if is_new:
             camera = choice.camera and replace(choice.camera, schema=self._schema)
             self._adopt(choice._replace(camera=camera))
+            logger.info(f"After {len(data):,} steps: {choice.note}")
         return is_new
 
     def _adopt(self, choice: Choice) -> None:
