@@ -13,6 +13,7 @@ import json
 import logging
 import multiprocessing
 import resource
+import sys
 import time
 
 import gymnasium as gym
@@ -23,12 +24,18 @@ import foretree as ft
 
 
 class Timed(gym.Wrapper):
-    seconds = 0.0
+    """Keeps the time of its steps apart, and tells how a long run is going."""
+
+    seconds, steps, earned = 0.0, 0, 0.0
 
     def step(self, action):
         start = time.process_time()
         outcome = self.env.step(action)
         self.seconds += time.process_time() - start
+        self.steps, self.earned = self.steps + 1, self.earned + outcome[1]
+        if self.steps % 1000 == 0:
+            print(f"{self.steps:,} steps: {self.earned / 1000:.3g} a step", file=sys.stderr)
+            self.earned = 0.0
         return outcome
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 import foretree as ft
 from foretree.data.frames import Layout
 from foretree.envs.pixel_navigation import PixelNavigation
-from foretree.models.encoders import choose_camera
+from foretree.models.encoders.choice import choose_camera
 from foretree.support.errors import InputError
 
 
@@ -95,6 +95,17 @@ def test_an_object_out_of_sight_stays_where_it_was_last_seen():
         previous = data.encoded_actions[[i - 1]] * (i > 0)
         row, entries = camera.step(entries, frames[i], previous)
         np.testing.assert_allclose(row[0], shown[i], atol=1e-3)
+
+
+def test_single_decisions_need_no_next_frames():
+    rng = np.random.default_rng(0)
+    places, actions = rng.uniform(5, 25, (300, 2, 2)), rng.integers(2, size=300)
+    frames = np.array([drawn(each, rng) for each in places])
+    gaps = places[:, 0, 0] - places[:, 1, 0]
+    data = ft.Transitions(frames, actions, gaps * (actions - 0.5), 0 * frames, [True] * 300)
+    camera = choose_camera(data).camera
+    assert not camera.remembers
+    assert explained(camera.watched(data).observations, gaps) > 0.97
 
 
 def test_a_view_that_moves_as_a_whole_goes_to_trees_pixel_by_pixel():

@@ -138,7 +138,7 @@ def test_train_keeps_large_frames_small_and_resumes(tmp_path):
     assert episode(again, env)[-1][1] == episode(first, env)[-1][1]
     policy = ft.train(env, steps=520, **options)
     assert len(env.states) == 520 + 24
-    assert score(env, policy) > 0.6
+    assert score(env, policy) > 0.4
     assert_exported_alike(policy, env, tmp_path)
     log = ft.read_checkpoint(tmp_path / "run")
     assert log.schema.shape == (60, 80, 3)

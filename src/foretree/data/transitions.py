@@ -356,7 +356,7 @@ def _mask(name: str, values: Any, space: ActionSpace, n: int) -> np.ndarray | No
 def _refuse_infinite(footage: Footage, schema: Schema) -> None:
     for each, part in zip(schema.fields, footage.parts, strict=True):
         if isinstance(part, np.ndarray) and not all_finite(part):
-            infinite = np.isinf(part).any(axis=1)
+            infinite = np.asarray(np.isinf(part).any(axis=1))
             refuse(infinite[footage.now], each.name, "is infinite.")
             refuse(infinite[footage.later], f"next_{each.name}", "is infinite.")
 

@@ -135,9 +135,9 @@ def _footage(steps: Sequence[Step], schema: Schema) -> Footage:
     """The steps' own arrays, with no frame copied."""
     rows, places = list[np.ndarray](), []
     for step in steps:
-        start = step.observation
-        if not rows or (rows[-1] is not start and differ(rows[-1][None], start[None])[0]):
-            rows.append(start)
+        first = step.observation
+        if not rows or (rows[-1] is not first and differ(rows[-1][None], first[None])[0]):
+            rows.append(first)
         places.append(len(rows) - 1)
         rows.append(step.next_observation)
     kinds, parts = _packed_types(schema), [list[np.ndarray]() for _ in schema.fields]
@@ -156,6 +156,7 @@ def as_transitions(steps: Sequence[Step], schema: Schema, space: ActionSpace) ->
     *columns, allowed, next_allowed = zip(*steps, strict=True)
     if schema.frames:
         columns[0] = columns[3] = ()
+    required: list[Any]
     *required, truncated, episodes, propensities = map(np.array, columns)
     if schema.frames:
         required[0] = footage = _footage(steps, schema)

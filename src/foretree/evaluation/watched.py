@@ -7,7 +7,7 @@ import numpy as np
 
 from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions, sealed
-from foretree.models.encoders import choose_camera
+from foretree.models.encoders.choice import choose_camera
 from foretree.policy.policy import Policy
 from foretree.support.errors import InputError
 

@@ -64,7 +64,7 @@ class Lens(NamedTuple):
         # A colour that never stands out of the plain background is that, seen as an object leaves.
         real = halves[1][:, :, 0].max(axis=0) > 0.5
         groups = block_diag(*(_groups(half, lens.palette, real, now, later) for half in halves))
-        objects = np.float32(groups.reshape(len(groups), 2, count).transpose(1, 0, 2))
+        objects = groups.reshape(len(groups), 2, count).transpose(1, 0, 2).astype(np.float32)
         moments = _moments(groups @ sums)
         least = np.float32(_GLIMPSE * np.quantile(moments[:, :, 0], 0.9, axis=0)).clip(0.25)
         lens = lens._replace(objects=objects, least=least, patterns=_patterns(blurred, now, later))
@@ -76,7 +76,7 @@ class Lens(NamedTuple):
         """The background, the noise and the colours."""
         extent, pixels = float(np.ptp(stills)) or 1.0, stills[0, 0].size
         steady, unknown = np.full((pixels, 1), 1 / pixels, np.float32), np.zeros((0, 0), np.float32)
-        floor = np.float32([_LEAST_CHANGE * extent])
+        floor = np.array([_LEAST_CHANGE * extent], np.float32)
         lens = cls(stills.mean(axis=0)[None], steady, floor, *[unknown] * 4)
         variances = lens._lit(stills)[0].var(axis=0).sum(axis=0).ravel()
         calm = (variances <= np.median(variances)).astype(np.float32)

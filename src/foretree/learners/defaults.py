@@ -15,7 +15,7 @@ from foretree.data.history import without_history
 from foretree.data.transitions import Transitions, require_transitions
 from foretree.envs.experience import Env, opened
 from foretree.logs.findings import LogWarning, findings
-from foretree.models.encoders import choose_camera
+from foretree.models.encoders.choice import choose_camera
 from foretree.models.plant import Plant, can_be_modelled, obstacle
 from foretree.planning.bellman import check_discount
 from foretree.planning.limits import MoveLimits

@@ -35,12 +35,11 @@ def as_footage(
     parts = field_numbers(table, schema, names, columns)
     footage = Footage(tuple(map(sealed, parts)), now, later)
     if twins:
-        following = [
-            field_numbers(table, Schema((field,)), *zip(twins[field.name], strict=True))[0][now]
-            if field.name in twins
-            else part[later]
-            for field, part in zip(schema.fields, parts, strict=True)
-        ]
+        following = [part[later] for part in parts]
+        for i, field in enumerate(schema.fields):
+            if field.name in twins:
+                name, values = twins[field.name]
+                following[i] = field_numbers(table, Schema((field,)), [name], [values])[0][now]
         footage = Footage.of(footage.take(now), following, [False] * len(parts))
     fields = (
         replace(x, full_shape=video.frame_shape(table, x.name))

@@ -320,5 +320,7 @@ def stored_policy(path: PathLike, header: dict[str, Any], arrays: dict[str, np.n
     except (LookupError, TypeError, ValueError) as error:
         raise PolicyFileError(f"{path} is damaged: {error}.") from error
     curve = arrays.get("learning_curve")
-    rest = training, familiar, allowed, limits, names, camera
-    return Policy(core, schema, space, *details, curve, *rest)
+    policy = Policy(
+        core, schema, space, *details, curve, training, familiar, allowed, limits, names
+    )
+    return replace(policy, camera=camera)

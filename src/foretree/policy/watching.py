@@ -97,12 +97,12 @@ class Watching(gym.Wrapper[Any, Any, Any, Any]):
         self._camera, self._space = camera, space
         self._entries: np.ndarray | None = None
         kind: Any = np.dtype(camera.columns.dtype)
-        bounds = (0, 255) if kind == np.uint8 else (-np.inf, np.inf)
+        low, high = (0, 255) if kind == np.uint8 else (-np.inf, np.inf)
         self.observation_space = gym.spaces.Dict(
             {
                 field.name: Category(field.categories)
                 if field.categories
-                else gym.spaces.Box(*bounds, field.shape, kind)
+                else gym.spaces.Box(low, high, field.shape, kind)
                 for field in camera.columns.fields
             }
         )

@@ -14,7 +14,7 @@ from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, Experience, space_schema
 from foretree.features.camera import Camera, Sighted, acted
-from foretree.models.encoders import Choice, check_frames, choose_camera
+from foretree.models.encoders.choice import Choice, check_frames, choose_camera
 from foretree.policy.policy import Policy
 from foretree.policy.watching import Watching
 from foretree.runs.checkpoint import State

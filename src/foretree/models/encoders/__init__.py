@@ -1,0 +1,1 @@
+"""Choosing what a camera tells of its frames."""

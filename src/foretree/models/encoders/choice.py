@@ -1,0 +1,152 @@
+"""Choosing a camera: a few features of each frame compete with the pixels themselves."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from foretree.data.actions import DiscreteActions
+from foretree.data.cells import all_finite
+from foretree.data.frames import MAX_PIXELS, Layout
+from foretree.data.schema import Schema
+from foretree.data.transitions import Transitions
+from foretree.features.camera import (
+    THUMBNAIL_SIDE,
+    Camera,
+    full_schema,
+    memory_of,
+    mixed,
+    through,
+)
+from foretree.features.frames import Lens, blocks, components, stills
+from foretree.models.encoders.judging import (
+    Judge,
+    Sample,
+    overall,
+)
+from foretree.models.encoders.motion import motion_weights
+from foretree.models.encoders.search import CLEAR, Pool
+from foretree.support.errors import InputError
+from foretree.support.parallel import one_blas_thread
+
+MOST_FRAMES = 4
+
+
+class Choice(NamedTuple):
+    camera: Camera | None  #: None: the frames as they are
+    note: str
+
+
+def check_frames(schema: Schema) -> None:
+    """Refuse frames past the limits."""
+    if len(schema.frames) > MOST_FRAMES:
+        raise InputError(
+            f"The observation has {len(schema.frames)} frames; the limit is {MOST_FRAMES}."
+        )
+    for field in (schema.fields[i] for i in schema.frames):
+        if Layout(field.shape).pixels > MAX_PIXELS:
+            raise InputError(
+                f"The frames of {field.name!r} have shape {field.shape}; the limit is "
+                f"{MAX_PIXELS:,} pixels. Make them smaller."
+            )
+
+
+def choose_camera(data: Transitions, current: Choice | None = None) -> Choice:
+    """The best encoder of a log's frames. The `current` choice stands unless clearly beaten."""
+    check_frames(schema := data.schema)
+    is_small = not schema.has_large_frames
+    in_use = current.camera if current and current.camera and current.camera.lenses else None
+    kept = None if in_use else current  # of pixels
+    with one_blas_thread():
+        sample = Sample.of(data)
+        if not all(map(all_finite, sample.frames)):
+            return current or _pixels(schema, is_small, "some are blank")
+        judge = Judge(sample)
+        moves = sample.now[~sample.data.terminated], sample.later[~sample.data.terminated]
+        lenses, found = zip(*(Lens.of(frames, *moves) for frames in sample.frames), strict=True)
+        every = mixed(lenses, found, np.eye(sum(len(lens.names) for lens in lenses)))
+        pool = Pool(lenses, sample.filled(every), judge)
+        features = pool.values @ (mixing := pool.selected())
+        if isinstance(data.action_space, DiscreteActions):
+            margin = CLEAR * (bool(kept) or is_small) - CLEAR * bool(in_use)
+            if _lead_of_pixels(sample, judge, features) > -margin:
+                reason = "they predicted held-out steps as well as any encoder"
+                return kept or _pixels(schema, is_small, reason)
+        if current and in_use:
+            pairs = zip(in_use.lenses, sample.frames, strict=True)
+            old = sample.filled(mixed(in_use.lenses, [through(*x) for x in pairs], in_use.mixing))
+            losses = [judge.loss(x, pool.states, True) for x in (old, features)]
+            if losses[0] < losses[1] + CLEAR:
+                return current
+        hides = judge.goes_on.any() and np.isinf(every[:, mixing.any(axis=1)]).any()
+        camera = _camera(
+            sample, lenses, mixing, motion_weights(features, sample, judge), bool(hides)
+        )
+        share = 1 - judge.forward(features, features, True)[0][0]
+    earned = f" They explain {share:.0%} of the variance of held-out rewards." * bool(
+        np.ptp(data.rewards)
+    )
+    moving = " Earlier frames count too, so run the policy with policy.controller()."
+    names = ", ".join(camera.names[: mixing.shape[1]])
+    return Choice(camera, f"Frames are seen as: {names}.{earned}{moving * camera.remembers}")
+
+
+def _camera(
+    sample: Sample,
+    lenses: Sequence[Lens],
+    mixing: np.ndarray,
+    motion: dict[int, np.ndarray],
+    hides: bool,
+) -> Camera:
+    """With no more in its lenses than the features need. What `hides` needs a memory."""
+    schema = sample.data.schema
+    parts, mixings, names, attention = [], [], list[str](), []
+    splits = np.split(mixing, np.cumsum([len(lens.names) for lens in lenses])[:-1])
+    for i, lens, own, frames in zip(schema.frames, lenses, splits, sample.frames, strict=True):
+        lens, kept = lens.part(np.flatnonzero(own.any(axis=1)))
+        parts.append(lens)
+        mixings.append(own[kept])
+        prefix = f"{schema.fields[i].name} " * (len(schema.fields) > 1)
+        names += [prefix + name for name in lens.names]
+        maps = lens.attention(np.concatenate(list(blocks(stills(frames)))))
+        attention.append(np.tensordot(np.abs(own[kept]).T, maps, 1).astype(np.float32))
+    mixing = np.vstack(mixings)
+    names = [
+        " - ".join(names[j] for j in [column.argmax(), *np.flatnonzero(column < 0)])
+        for column in mixing.T
+    ]
+    names += [f"motion of {names[j]}" for j in motion]
+    entries = len(memory_of(mixing.shape[1] + len(sample.data.action_space)).rates) * hides
+    weights = np.column_stack([*motion.values()]) if motion else np.zeros((entries, 0))
+    return Camera(
+        full_schema(schema), tuple(parts), mixing, weights, tuple(names), tuple(attention)
+    )
+
+
+def _lead_of_pixels(sample: Sample, judge: Judge, features: np.ndarray) -> float:
+    """On the reward and the next frame's principal components, which favour neither."""
+    pixels = np.hstack([_thumbnails(frames) for frames in sample.frames])
+    coarse = pixels[:, :: 1 + pixels.shape[1] // 1024].astype(np.float32)
+    states = coarse @ components(coarse, 8)
+    return overall(*judge.forward(features, states, True)) - overall(
+        *judge.of_pixels(pixels, states)
+    )
+
+
+def _pixels(schema: Schema, is_small: bool, reason: str) -> Choice:
+    nothing = np.zeros((0, 0))
+    if is_small:
+        return Choice(None, f"Frames are taken pixel by pixel: {reason}.")
+    note = (
+        f"Frames are shrunk to about {THUMBNAIL_SIDE} a side, and taken pixel by pixel: {reason}."
+    )
+    return Choice(Camera(full_schema(schema), (), nothing, nothing, ()), note)
+
+
+def _thumbnails(frames: np.ndarray) -> np.ndarray:
+    frames = frames.transpose(0, 2, 3, 1)
+    layout = Layout(frames.shape[1:])
+    parts = [
+        layout.shrunk(x, THUMBNAIL_SIDE) for x in np.array_split(frames, 1 + len(frames) // 64)
+    ]
+    return np.concatenate(parts).reshape(len(frames), -1)
