@@ -18,7 +18,8 @@ def looks(camera: Camera, influence: Influence | None) -> list[HeatMap]:
     for i, lens, heat in zip(camera.layouts, camera.lenses, maps, strict=False):
         scene = lens.backgrounds[0]
         scene = scene.transpose(1, 2, 0) if len(scene) == 3 else scene.mean(axis=0)
-        scene = 255 * (scene - scene.min()) / (np.ptp(scene) or 1)
+        if not 1 < scene.max() < 256 or scene.min() < 0:  # not of bytes
+            scene = 255 * (scene - scene.min()) / (np.ptp(scene) or 1)
         pictures = png(scene.astype(np.uint8)), png(ramp(np.sqrt(heat / hottest)))
         found.append(HeatMap(short(camera.schema.fields[i].name), *pictures))
     return found

@@ -1,6 +1,6 @@
 """Choosing a camera: a few features of each frame compete with the pixels themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -83,12 +83,20 @@ def choose_camera(data: Transitions, current: Choice | None = None) -> Choice:
             sample, lenses, mixing, motion_weights(features, sample, judge), bool(hides)
         )
         share = 1 - judge.forward(features, features, True)[0][0]
-    earned = f" They explain {share:.0%} of the variance of held-out rewards." * bool(
-        np.ptp(data.rewards)
-    )
-    moving = " Earlier frames count too, so run the policy with policy.controller()."
-    names = ", ".join(camera.names[: mixing.shape[1]])
-    return Choice(camera, f"Frames are seen as: {names}.{earned}{moving * camera.remembers}")
+    return Choice(camera, " ".join(_described(camera, share if np.ptp(data.rewards) else None)))
+
+
+def _described(camera: Camera, share: float | None) -> Iterator[str]:
+    yield f"Frames are seen as: {', '.join(camera.names[: camera.mixing.shape[1]])}."
+    for i, lens in zip(camera.layouts, camera.lenses, strict=True):
+        place = f" in {camera.schema.fields[i].name}" * (len(camera.lenses) > 1)
+        for number, colours in enumerate(lens.objects.sum(axis=0), 1):
+            levels = ", ".join(f"{level:.3g}" for level in lens.palette[colours.argmax()])
+            yield f"Object {number}{place} has the colour ({levels})."
+    if share is not None:
+        yield f"These explain {share:.0%} of the variance of held-out rewards."
+    if camera.remembers:
+        yield "Earlier frames count too, so run the policy with policy.controller()."
 
 
 def _camera(
