@@ -2,6 +2,7 @@ import gc
 import os
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -98,7 +99,7 @@ def test_leaves_are_large_enough_and_hold_their_rows_mean(dtype, weighted):
 
 
 def test_prediction_agrees_with_a_plain_walk_and_with_any_batch_size():
-    x, y = friedman(60_000, dtype=np.float32)
+    x, y = friedman(60_000)
     model = fitted(x[:10_000], y[:10_000])
     forest, batch = model.forest_, model.predict(x.repeat(2, axis=0))[::2]
     for i in range(0, len(x), 3000):
@@ -160,7 +161,14 @@ def test_ctrl_c_stops_the_threads(n_jobs):
     x, y = friedman(100_000, 20)
     fitted(x[:20], y[:20])
     before = threading.active_count()
-    timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
+
+    def interrupt():  # only once the trees grow, however busy the machine is
+        while threading.active_count() < before + 1 + n_jobs:
+            time.sleep(0.01)
+        time.sleep(0.3)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    timer = threading.Thread(target=interrupt, daemon=True)
     model = ExtraTreesRegressor(10_000, max_depth=8, n_jobs=n_jobs)
     gc.collect()  # Python drops an interrupt that lands in one of Hypothesis's collection callbacks
     timer.start()

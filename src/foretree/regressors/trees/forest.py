@@ -1,12 +1,12 @@
 """Grown trees as flat arrays, and prediction from them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from foretree.regressors.trees.walk_kernel import walk
+from foretree.regressors.trees.walk_kernel import TILE, trace_paths, walk, walk_tiles
 from foretree.support.errors import InputError
 from foretree.support.parallel import map_threads, thread_count
 
@@ -64,7 +64,7 @@ class Forest:
 
         def fill(part: slice | np.ndarray) -> None:
             block = np.zeros_like(means[part])
-            walk(self.nodes, self.roots, self.values, kernel_input(rows[part]), block, _NO_LEAVES)
+            self._walk(rows, part, block, _NO_LEAVES)
             means[part] = block
 
         self._in_blocks(fill, rows, n_jobs)
@@ -76,9 +76,8 @@ class Forest:
         leaves = np.empty((self.roots.size, len(rows)), np.int32)
 
         def fill(part: slice | np.ndarray) -> None:
-            block = kernel_input(rows[part])
-            found = np.empty((self.roots.size, len(block)), np.int32)
-            walk(self.nodes, self.roots, self.values, block, _NO_MEANS, found)
+            found = np.empty((len(leaves), len(leaves[0, part])), np.int32)
+            self._walk(rows, part, _NO_MEANS, found)
             leaves[:, part] = found
 
         self._in_blocks(fill, rows, n_jobs)
@@ -91,18 +90,28 @@ class Forest:
             )
         return kernel_input(rows if rows.dtype in FEATURE_TYPES else rows.astype(np.float64))
 
+    def _walk(self, rows: np.ndarray, part: slice | np.ndarray, *results: np.ndarray) -> None:
+        if isinstance(part, slice):
+            walk(self.nodes, self.roots, self.values, rows[part], *results)
+        else:
+            walk_tiles(self.nodes, self.roots, self.values, rows, part, *results)
+
     def _in_blocks(self, fill: Callable[[Any], None], rows: np.ndarray, n_jobs: int | None) -> None:
-        """Call `fill` on blocks of rows that fit the cache, in threads."""
-        threads = thread_count(n_jobs) if len(rows) * self.roots.size >= _THREADED_WALKS else 0
-        size = max(min(2**19 // max(rows[:1].nbytes, 1), 2**20 // self.roots.size), 128)
-        size = max(1, min(size, -(-len(rows) // max(threads, 1))))
-        parts: list[Any] = [slice(start, start + size) for start in range(0, len(rows), size)]
-        if self.roots.size >= 8 and len(self.nodes) > 8192 * self.roots.size and len(parts) > 4:
-            # Large trees do not fit the cache. But rows that lie together in one tree do so in the
-            # others, so a block of such rows needs only a small part of each.
-            leaves = replace(self, roots=self.roots[:1, :1]).apply(rows, n_jobs)[0]
-            coarse = leaves >> max(int(leaves.max()).bit_length() - 16, 0)
-            order = np.argsort(coarse.astype(np.uint16), kind="stable")  # a radix sort
+        """Call `fill` in threads on blocks of rows: slices or, where it pays, alike rows."""
+        n_rows, n_trees = len(rows), self.roots.size
+        threads = thread_count(n_jobs) if n_rows * n_trees >= _THREADED_WALKS else 0
+        size = max(min(2**19 // max(rows[:1].nbytes, 1), 2**20 // n_trees), 128)
+        size = -(-min(size, -(-n_rows // max(threads, 1))) // TILE) * TILE or 1
+        parts: list[Any] = [slice(start, start + size) for start in range(0, n_rows, size)]
+        # Sorting and transposing rows pays over many trees, and sooner if they overflow the cache.
+        large = len(self.nodes) > 8192 * n_trees and n_rows >= 2**16
+        if n_rows >= 4096 and n_trees >= (8 if large else 20) + self.n_features // 32:
+            paths = np.zeros(n_rows, np.uint16)
+            root = self.roots[0, 0]
+            map_threads(
+                lambda part: trace_paths(self.nodes, root, rows[part], paths[part]), parts, threads
+            )
+            order = np.argsort(paths, kind="stable")  # a radix sort
             parts = [order[part] for part in parts]
         map_threads(fill, parts, threads)
 

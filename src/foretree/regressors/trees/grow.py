@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foretree.regressors.trees.forest import FEATURE_TYPES, NODE, Forest, kernel_input
-from foretree.regressors.trees.grow_kernel import grow_trees, hash_rows
+from foretree.regressors.trees.grow_kernel import aligned, grow_trees, hash_rows, scratch
+from foretree.regressors.trees.pass_kernel import RUN
 from foretree.support.errors import InputError
 from foretree.support.parallel import map_threads, thread_count
 from foretree.support.remote import Lasting
@@ -15,6 +16,8 @@ from foretree.support.workers import map_tasks, on_cluster
 MAX_ROWS = 2**29  # node numbers are 32-bit
 MAX_TARGET = 1e290  # sums of targets must not overflow
 _WAVE_BYTES = 2**31  # address space reserved for trees at a time
+_COPY_BYTES = 2**17  # rows are copied together once they fit this much of a core's own cache
+_LEAST_RUN = 8  # over fewer rows, adding integers saves less than unpacking their sums costs
 #: In the units of `Table._work`: the least forest that goes to a cluster, and one task there.
 CLUSTER_WORK, _TASK_WORK = 30_000_000, 3_000_000
 
@@ -69,16 +72,26 @@ class Table(Lasting):
     def __init__(self, rows: np.ndarray) -> None:
         if not 0 < len(rows) <= MAX_ROWS or rows.ndim != 2 or not rows.shape[1]:
             raise InputError(f"Trees need 1 to {MAX_ROWS:,} rows of features, not {rows.shape}.")
-        rows = rows if rows.dtype in FEATURE_TYPES else rows.astype(np.float64)
+        rows = np.ascontiguousarray(rows, rows.dtype if rows.dtype in FEATURE_TYPES else np.float64)
         self.n_features = rows.shape[1]
         self._first, self._places = distinct_rows(rows)
         self._counts = np.bincount(self._places).astype(np.float64)
-        width = 64 if rows.dtype == np.uint8 else 4 if self.n_features <= 4 else 16
+        width = (
+            64
+            if rows.dtype == np.uint8
+            else min(max(4, 2 ** (self.n_features - 1).bit_length()), 16)
+        )
         shape = (-(-self.n_features // width), len(self._first), width)
-        self._blocks = _aligned(shape, rows.dtype)
-        for b, block in enumerate(self._blocks):
-            part = rows[self._first, b * width : (b + 1) * width]
-            block[:, : part.shape[1]] = _missing_last(part)
+        self._blocks = aligned(shape, rows.dtype)
+        step = max(2**20 // rows[0].nbytes, 64)  # so many rows are rearranged within the cache
+        for start in range(0, len(self._first), step):
+            some = rows.take(self._first[start : start + step], axis=0)
+            for b, block in enumerate(self._blocks):
+                part = some[:, b * width : (b + 1) * width]
+                block[start : start + step, : part.shape[1]] = part
+        if np.isnan(rows.min()):
+            for block in self._blocks:
+                block[:] = _missing_last(block)
 
     def grow(
         self,
@@ -113,7 +126,7 @@ class Table(Lasting):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._blocks = _aligned(state["_blocks"].shape, state["_blocks"].dtype)
+        self._blocks = aligned(state["_blocks"].shape, state["_blocks"].dtype)
         self._blocks[:] = state["_blocks"]
 
     def _merge(
@@ -150,40 +163,48 @@ _Trees = tuple[np.ndarray, ...]
 
 def _grow(job: _Job, seeds: np.ndarray, n_jobs: int | None = None) -> _Trees:
     """A tree for each seed. It depends on nothing else, so it is the same wherever it grows."""
-    table, merged, mass, unweighted, limits = job
+    table, merged, mass, _, limits = job
     blocks, n_features, work = table._blocks, table.n_features, table._work
-    n_rows, width, padded = len(mass), blocks.shape[2], len(blocks) * blocks.shape[2]
+    n_rows, width = blocks.shape[1:]
     drawn = min(limits.max_features or n_features, n_features)
     depth = min(limits.max_depth or n_rows, n_rows)
     most_leaves = max(len(table._places) // limits.min_samples_leaf, 1)
     leaves = min(n_rows, most_leaves, 2 ** min(depth, 30))
     # Copying a few drawn features together beats scanning all and ignoring most.
     gathers = drawn * (4 + width // 2) < n_features and n_features > width
-    gathered = -(-drawn // width) * width * n_rows if gathers else 0
+    gathered = -(-drawn // width) if gathers else 0
+    terms, count_channel, run = _terms(job)
+    row_bytes = blocks[:, 0].nbytes + terms[:, 0].nbytes + merged[:, 0].nbytes
+    copied = min(max(_COPY_BYTES // row_bytes, 16), n_rows)
     stop = np.zeros(1, np.uint8)
     shared = (
-        *(blocks, (0,) * width, n_features),
-        *(merged, 1 / max(float(np.ptp(merged, axis=1).max()), 1e-300)),
-        *(mass, np.maximum(mass, 1e-20).astype(np.float32), table._counts.astype(np.float32)),
-        unweighted,
+        *(blocks, (0,) * width, (0,) * min(width, 16), n_features, np.vstack([merged, mass])),
+        *(1 / max(float(np.ptp(merged, axis=1).max()), 1e-300), count_channel, run),
         (drawn, int(limits.min_samples_split), int(limits.min_samples_leaf), int(depth)),
+        *(copied, gathered),
     )
     threads = thread_count(n_jobs) * (work * len(seeds) > 30_000)
 
+    spare: list[tuple[np.ndarray, ...]] = []  # scratch memory that no thread is using
+
     def wave(seeds: np.ndarray) -> _Trees:
         count = len(seeds)
-        nodes = np.zeros((count, 2 * leaves - 1), NODE)
-        values = np.zeros((*nodes.shape, len(merged)))
+        nodes = np.empty((count, 2 * leaves - 1), NODE)
+        values = np.empty((*nodes.shape, len(merged)))
+        values[:, 0] = 0
         sizes, gains = np.zeros(count, np.int64), np.zeros((count, n_features))
 
         def task(part: slice) -> None:
+            try:
+                space = spare.pop()
+            except IndexError:
+                space = scratch(blocks, terms, len(merged), copied, gathered)
             grow_trees(
                 *shared,
                 *(seeds[part], nodes[part], values[part], sizes[part], gains[part], stop),
-                np.empty(8 * n_rows + padded + 256, np.uint32),
-                np.empty(padded + len(merged) * (n_rows + 1), np.float32),
-                np.zeros(padded + gathered, blocks.dtype),
+                *space,
             )
+            spare.append(space)
 
         step = max(1, min(100_000 // work, -(-count // max(threads, 1))))
         parts = [slice(first, first + step) for first in range(0, count, step)]
@@ -194,26 +215,32 @@ def _grow(job: _Job, seeds: np.ndarray, n_jobs: int | None = None) -> _Trees:
     return _joined([wave(seeds[i : i + per_wave]) for i in range(0, len(seeds), per_wave)])
 
 
+def _terms(job: _Job) -> tuple[np.ndarray, int, int]:
+    """The grower's `Rows.terms` before any target is in them, `Job.count_channel` and `Job.run`."""
+    table, merged, mass, unweighted, _ = job
+    planes = len(merged) // 2 + 1
+    terms = np.zeros((planes + (not unweighted), len(mass), 2), np.float32)
+    terms[0, :, 0] = np.maximum(mass, 1e-20)
+    if not unweighted:
+        terms[planes, :, 0] = table._counts
+        return terms, 2 * planes, 0
+    run = RUN // int(mass.max())
+    if run < _LEAST_RUN or len(merged) > 1 or table._blocks.dtype == np.uint8:
+        return terms, 0, 0
+    terms.view(np.int32)[0, :, 1] = mass
+    return terms, 0, run
+
+
 def _joined(parts: list[_Trees]) -> _Trees:
     return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Zeros that start on a cache line: a row's block must not straddle two."""
-    size = int(np.prod(shape)) * dtype.itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + size].view(dtype).reshape(shape)
-
-
 def _missing_last(columns: np.ndarray) -> np.ndarray:
     """Replace NaN by a value above its column's others, as prediction sends NaN to the right."""
-    if columns.dtype == np.uint8 or not (missing := np.isnan(columns)).any():
-        return columns
     low, high = np.nan_to_num([np.fmin.reduce(columns), np.fmax.reduce(columns)])
     with np.errstate(over="ignore"):
         above = np.nextafter(high + (high - low), np.inf)
-    return np.where(missing, np.minimum(above, np.finfo(columns.dtype).max), columns)
+    return np.where(np.isnan(columns), np.minimum(above, np.finfo(columns.dtype).max), columns)
 
 
 def _closed_up(trees: np.ndarray, sizes: np.ndarray) -> np.ndarray:
