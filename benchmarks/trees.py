@@ -157,6 +157,7 @@ def measure(library, name):
     if kind in (Ours, Theirs):
         model.set_params(n_jobs=1)  # scikit-learn's threads would only slow one row down
         rows = itertools.cycle(x_test[:, None])
+        model.predict(next(rows))  # one row has a kernel of its own to compile
         result["row"] = fastest(lambda: [model.predict(next(rows)) for _ in range(20)], 0.1)
     return result
 
