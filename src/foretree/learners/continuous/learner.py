@@ -60,7 +60,8 @@ HIGHEST_DISCOUNT = 0.999
 START_NOISE = 0.2
 #: In `train`, this latest share of the rows is drawn three times as often as the others.
 RECENT = 1 / 4
-#: The actor's entropy falls most of the way within so many effective horizons of steps.
+#: The actor's entropy falls most of the way within so many effective horizons of steps, for each
+#: number of an action: the more there are, the longer it takes to try them together.
 COOLING = 20
 FIRST_LOG_TEMPERATURE = -3.0
 _STORED_SHARE = 1 - 1 / CONTINUED - 1 / 4  # of the look-aheads: those that start in the data
@@ -369,7 +370,8 @@ class Learner:
         rewards, values = (replay.rewards.min(), replay.rewards.max()), self._value_bounds()
         if curious:  # members that differ by a whole change's deviation know nothing
             rewards, values = (0, 1), np.array([0, 1 / (1 - self.discount)])
-        warmth = np.exp(-len(replay) / COOLING / self._effective_horizon())
+        numbers = self.distribution.size if isinstance(self.distribution, Gaussian) else 1
+        warmth = np.exp(-len(replay) / (COOLING * numbers * self._effective_horizon()))
         entropy = CAUTIOUS_ENTROPY if self.caution else cool + warmth * (warm - cool)
         trusted = 1.0 if curious else self.trust
         with np.errstate(over="ignore"):

@@ -3,7 +3,8 @@
 An action's worth has two estimates. A pair of Q networks learns one from real steps, as in soft
 actor-critic (Haarnoja et al., 2018). The other looks ahead through the noisy model, and is
 differentiated through it (stochastic value gradients; Heess et al., 2015). With `trust` as lambda,
-their lambda-return is the score that the actor climbs and the value network learns.
+their lambda-return is the score that the actor climbs. The value network learns a mix with less of
+the model in it.
 """
 
 from functools import partial
@@ -26,10 +27,13 @@ RATE_TIMES_WIDTH, WEIGHT_DECAY = 0.15, 0.03
 TEMPERATURE_RATE, LOG_TEMPERATURES = 0.02, (-8.0, 1.0)
 #: The share of the way that the target network moves in an update: on real steps, which can make
 #: it chase its own errors, and on whole look-aheads, which leave it little say.
-TARGET_RATES = 0.1, 0.5
+TARGET_RATES = 0.03, 0.5
 LONGEST_HORIZON = 8  #: unless the user sets another
 #: The deviations between the two Q networks that an action's value loses.
-PESSIMISM = 0.25
+PESSIMISM = 0.5
+#: A value is passed back through many steps, and so is the model's bias. So values take the model's
+#: word only as far as it holds for this many steps in a row (compare Amos et al., 2021).
+BELIEF_STEPS = 4
 #: One look-ahead in so many starts where an earlier one ended, so values are learned there too.
 CONTINUED = 3
 
@@ -209,30 +213,31 @@ def _loss(
     scores = (scores - now.shift) / now.scale
     scores -= objective.caution * jnp.sqrt(scores.var(axis=0) + 1e-8)
 
-    q_loss = 0.0
+    q_loss, worth, belief = 0.0, scores, trust**BELIEF_STEPS
     if (steps := batch.steps) is not None:
         q_loss = ((q_values(q_pair, steps.states, steps.actions) - real_targets(steps)) ** 2).mean()
         # The model shows them the actions that the actor would take now (Voelcker et al., 2025).
         some = jax.tree.map(lambda x: stop_gradient(x[0]), (batch.starts, actions[0], scores))
-        q_loss += trust * ((q_values(q_pair, *some[:2]) - some[2]) ** 2).mean() / len(scores)
+        q_loss += belief * ((q_values(q_pair, *some[:2]) - some[2]) ** 2).mean() / len(scores)
         pair = q_values(now.q_pair, batch.starts, actions[0])
         learned = pair.mean(axis=0) - PESSIMISM * jnp.abs(pair[0] - pair[1]) / 2
-        scores = learned + trust * (scores - learned)
+        scores, worth = (learned + weight * (scores - learned) for weight in (trust, belief))
 
     # A step's entropy counts as much as its reward does, so not at all after an ending.
     lasting = stop_gradient(jnp.cumprod(trust * discounts[:-1], axis=0))
     entropy = (entropies[0] + (lasting * entropies[1:]).sum(axis=0)).mean()
     actor_loss = -scores.mean() - jnp.exp(now.log_temperature) * entropy
-    squared_error = ((_applied(value, batch.starts)[..., 0] - stop_gradient(scores)) ** 2).mean()
+    squared_error = ((_applied(value, batch.starts)[..., 0] - stop_gradient(worth)) ** 2).mean()
     value_loss = squared_error
     if (runs := batch.runs) is not None:
         misses = _applied(value, runs.states)[..., 0] - real_targets(runs)
         value_loss += batch.run_weight * (misses**2).mean()
 
     going = discounts.prod(axis=0) > 0.5 * objective.discount**horizon
-    ends = jnp.where(going[..., None], ends, batch.starts[:, -1:])
+    going &= jnp.linspace(1, 0, going.shape[1]) <= belief  # only these go on from their ends
+    ends = jnp.where(going[..., None], ends, batch.starts)
     ends = jnp.where(objective.caution > 0, ends[:1], ends)  # members compare the same states
-    summary = jnp.stack([scores.mean(), scores.var(), squared_error])
+    summary = jnp.stack([worth.mean(), worth.var(), squared_error])
     return actor_loss + value_loss + q_loss, (ends, entropies[0].mean(), summary)
 
 
