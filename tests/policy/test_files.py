@@ -37,7 +37,7 @@ def test_names_and_labels_survive_and_saving_again_gives_the_same_bytes(saved, t
 
 @pytest.mark.parametrize("path", sorted(FORMATS.glob("*.foretree")), ids=lambda path: path.stem)
 def test_files_of_every_format_still_open_and_act(path):
-    """Each was fitted on a task whose best action pushes `x` toward 0."""
+    """Each is for a task whose best action pushes `x` toward 0."""
     actions = ft.load(path).act({"x": [-0.7, 0.7]})
     if actions.dtype.kind == "U":
         assert actions.tolist() == ["up", "down"]

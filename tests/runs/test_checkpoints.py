@@ -215,9 +215,9 @@ def test_unusable_checkpoints_are_refused_before_any_step(tmp_path):
             ft.train(Plant(), steps=9, checkpoint=tmp_path / "new", **QUICK)
 
     ft.train(Plant(second_run), steps=2, checkpoint=tmp_path / "new", **QUICK)
-    (tmp_path / "new/run.info").write_text('{"format": 2}')
+    (tmp_path / "new/run.info").write_text('{"format": 3}')
     (tmp_path / "notes.txt").write_text("mine")
-    cases = {"new": "newer format 2", "notes.txt": "not a check", "": "not a check", "a/b": "exist"}
+    cases = {"new": "newer format 3", "notes.txt": "not a check", "": "not a check", "a/b": "exist"}
     for name, message in cases.items():
         with pytest.raises(ft.ForetreeError, match=message):
             ft.train(Plant(failing_at(1)), steps=9, checkpoint=tmp_path / name, **QUICK)
@@ -328,11 +328,13 @@ def test_a_checkpoint_of_format_1_opens_and_resumes(tmp_path):
     assert rows(ft.read_checkpoint(tmp_path / "run")) == earlier + plant.trials
 
 
-def test_networks_in_a_checkpoint_of_format_1_act_the_same_and_learn_on(tmp_path):
-    shutil.copytree(Path(__file__).parent / "formats/1-networks", folder := tmp_path / "run")
+@pytest.mark.parametrize("name", ["1-networks", "2-networks"])
+def test_networks_in_a_checkpoint_of_each_format_act_the_same_and_learn_on(name, tmp_path):
+    shutil.copytree(Path(__file__).parent / "formats" / name, folder := tmp_path / "run")
     stored, settings = ft.load(folder / "policy.foretree"), {"discount": 0.5, "width": 8}
     opened = ft.train(Dial(failing_at(1)), steps=100, checkpoint=folder, **settings)
     assert (opened.act(STATES) == stored.act(STATES)).all()
     policy = ft.train(env := Dial(), steps=150, checkpoint=folder, **settings)
     assert len(env.trials) == 50
     assert np.abs(policy.act(STATES)[:, 0] - STATES[:, 0]).mean() < 0.15
+    assert json.loads((folder / "run.info").read_text())["format"] == 2

@@ -21,7 +21,7 @@ from foretree.runs.journal import Journal, read_steps
 from foretree.support.atomic import PathLike, check_writable, replacing, sync_folder
 from foretree.support.errors import CheckpointError, PolicyFileError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 #: Only the last has a log's suffix, so that `read_log` can be given the folder.
 RUN, JOURNAL, LOG = "run.info", "steps.journal", "steps.parquet"
 POLICY, LEARNER, _LOCK = "policy.foretree", "learner.safetensors", ".lock"
@@ -101,11 +101,12 @@ def checkpoint_at(
             _refuse_other(path, stored := _read_run(path), run)
             if isinstance(env.unwrapped, HasGoal):
                 env.unwrapped.resume_goal(stored.get("goal"))
+            if stored["format"] < FORMAT_VERSION:
+                _write_run(folder, stored | {"format": FORMAT_VERSION})
         else:
             if (folder / RUN).exists():
                 _read_run(path)  # a newer format may keep its steps in another way
-            with replacing(folder / RUN) as scratch:
-                scratch.write_text(json.dumps(run, indent=1), encoding="utf-8")
+            _write_run(folder, run)
             (folder / LEARNER).unlink(missing_ok=True)
         for stale in [folder / LOG, *filter(_is_scratch, folder.iterdir())]:
             stale.unlink(missing_ok=True)
@@ -188,6 +189,11 @@ def _is_plain(value: object) -> bool:
     return isinstance(value, str | int | float | None)
 
 
+def _write_run(folder: Path, run: dict[str, Any]) -> None:
+    with replacing(folder / RUN) as scratch:
+        scratch.write_text(json.dumps(run, indent=1), encoding="utf-8")
+
+
 def _read_run(path: PathLike) -> dict[str, Any]:
     try:
         run: dict[str, Any] = json.loads(Path(path, RUN).read_text(encoding="utf-8"))
@@ -198,7 +204,7 @@ def _read_run(path: PathLike) -> dict[str, Any]:
     if newer:
         raise CheckpointError(
             f"The checkpoint {path} is in the newer format {run['format']}; this foretree reads "
-            f"format {FORMAT_VERSION}. Upgrade foretree."
+            f"up to format {FORMAT_VERSION}. Upgrade foretree."
         )
     if not whole:
         raise CheckpointError(f"{path} is not a checkpoint, or its {RUN} is damaged.")

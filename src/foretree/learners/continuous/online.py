@@ -114,7 +114,8 @@ class NetworkTrainer:
     def prepare(self, data: Transitions) -> None:
         """The less the state explains of the scores, the more often the explorer leads."""
         assert self._learner is not None
-        self._curious = self._setting.rng.random() < self._learner.unexplained
+        is_drawn = self._setting.rng.random() < self._learner.unexplained
+        self._curious = is_drawn and not data.terminated.all()  # else it could reach no state
         if self._curious:
             self._learner.learn_exploring(CONTROL_BURSTS)
 
