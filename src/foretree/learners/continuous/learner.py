@@ -228,11 +228,15 @@ class Learner:
     def unexplained(self) -> float:
         """The share of the scores' variance that the state does not explain.
 
-        It is near 1 while no state is known to be better than another.
+        It is near 1 while no state is known to be better than another. The critic then magnifies
+        its own errors, so the rewards are asked too: a state's part in them may last a horizon.
         """
         if not np.ptp(self._value_bounds()):
             return 1.0
-        return float(min(1, self.control.error / self.control.scale) ** 2)
+        share = float(min(1, self.control.error / self.control.scale) ** 2)
+        if self.replay.ended.any():
+            return share
+        return max(share, 1 - trust.state_share(self.agent, self.replay) / (1 - self.discount))
 
     @property
     def agent(self) -> Agent:

@@ -34,6 +34,20 @@ def drift(agent: Agent, replay: ReplayBuffer, rows: np.ndarray, longest: int) ->
     return np.maximum.accumulate(np.fmin(errors, 2.0))
 
 
+def state_share(agent: Agent, replay: ReplayBuffer) -> float:
+    """The share of the rewards' variance that the model puts down to the state, not the action.
+
+    This is Sobol's total index, by Jansen's estimator (1999): states are swapped, actions kept.
+    """
+    rows = slice(None, None, 1 + len(replay) // _MOST_ROWS)
+    states, actions = replay.states[rows], replay.actions[rows]
+    own, swapped = (
+        agent.predict(each, actions)[1].astype(float)
+        for each in (states, np.roll(states, len(states) // 2, axis=0))
+    )
+    return float(np.square(own - swapped).mean() / 2 / replay.rewards.var())
+
+
 def trusted_horizon(errors: np.ndarray) -> int:
     """The longest horizon whose error is within the tolerance, but at least 1."""
     return max(1, int((errors <= TOLERANCE).sum()))
