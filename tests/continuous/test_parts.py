@@ -158,3 +158,13 @@ def test_a_collapse_brings_back_a_policy_from_before_it_until_training_recovers(
 def test_luck_alone_seldom_brings_back_an_earlier_policy():
     returns = np.random.default_rng(0).normal(np.linspace(0, 1, 20), 1, (40, 20))
     assert sum(best_of(each).is_ahead for each in returns) <= 4
+
+
+@pytest.mark.parametrize("slope", [0.0, 1.0])
+def test_the_states_share_of_a_reward_that_is_a_sum(slope):
+    x = np.random.default_rng(0).normal(size=250)
+    replay = replay_of(x, x)
+    replay.rewards = slope * replay.states[:, 0] + replay.actions[:, 0]
+    exact = SimpleNamespace(predict=lambda s, a: (s, slope * s[:, 0] + a[:, 0], None))
+    expected = slope**2 / (slope**2 + replay.actions.var())
+    assert trust.state_share(exact, replay) == pytest.approx(expected, abs=0.15)
