@@ -114,8 +114,10 @@ def verdict(estimate: Estimate | None, outcome: str | None, unit: str) -> Verdic
         else:
             words = f"The policy is expected to earn about {size} {amount} {span} than {other}."
         words += f" Even the {end} end of the estimate is a {kind}."
+    logged = "Logged practice", estimate.rounded(estimate.logged), "what was done"
+    baseline = other[:1].upper() + other[1:], estimate.rounded(values[1] - gains[1]), "estimated"
     figures = (
-        ("Logged practice", estimate.rounded(estimate.logged), "what was done"),
+        logged if is_logged else baseline,
         own,
         ("Gain" if is_logged else f"Gain over {other}", gain, f"95% interval {least} to {most}"),
     )
