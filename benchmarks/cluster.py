@@ -14,7 +14,7 @@ import numpy as np
 
 import foretree as ft
 from foretree.experiments.output import markdown_table
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.grow import Grower, Limits
 from foretree.support.parallel import thread_count
 from foretree.support.workers import map_tasks
 
@@ -23,7 +23,7 @@ def forests(rows, count, leaf):
     """Several forests on one table, as fitted Q iteration grows them."""
 
     def work():
-        table, rng = Table(rows), np.random.default_rng(0)
+        table, rng = Grower(rows), np.random.default_rng(0)
         targets = rows[:, :4].sum(axis=1, keepdims=True, dtype=float)
         limits = Limits(min_samples_leaf=leaf)
         grown = (table.grow(targets, n_trees=50, rng=rng, limits=limits)[0] for _ in range(count))

@@ -6,7 +6,7 @@ import onnxruntime
 
 import foretree as ft
 from foretree.export import export_onnx
-from foretree.regressors.trees.grow import Table
+from foretree.regressors.trees.grow import Grower
 
 
 class Exported:
@@ -47,4 +47,4 @@ def one_step(columns, actions, rewards, regressor=None, **options):
 
 
 def grown(rows, targets, trees=4):
-    return Table(rows).grow(targets, n_trees=trees, rng=np.random.default_rng(0))[0]
+    return Grower(rows).grow(targets, n_trees=trees, rng=np.random.default_rng(0))[0]

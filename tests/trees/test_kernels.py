@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from foretree.regressors.trees.forest import Forest
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.grow import Grower, Limits
 
 
 def grown(x, y, trees=1, **settings):
-    return Table(x).grow(y, n_trees=trees, rng=np.random.default_rng(0), **settings)
+    return Grower(x).grow(y, n_trees=trees, rng=np.random.default_rng(0), **settings)
 
 
 def nodes_and_rows(forest, x, node=0):
@@ -98,12 +98,12 @@ def test_a_large_batch_reaches_the_leaves_of_a_plain_walk(dtype):
 DIGEST = """
 import hashlib
 import numpy as np
-from foretree.regressors.trees.grow import Table
+from foretree.regressors.trees.grow import Grower
 
 rng, digest = np.random.default_rng(0), hashlib.sha256()
 x, y = rng.integers(256, size=(2000, 70), dtype=np.uint8), rng.random((2000, 1))
 for weights in (None, rng.random(2000)):
-    forest, gains = Table(x).grow(y, n_trees=2, rng=rng, weights=weights)
+    forest, gains = Grower(x).grow(y, n_trees=2, rng=rng, weights=weights)
     digest.update(forest.nodes.tobytes() + forest.values.tobytes() + gains.tobytes())
 print(digest.hexdigest())
 """

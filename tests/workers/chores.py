@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from foretree.regressors.trees.grow import Table
+from foretree.regressors.trees.grow import Grower
 from foretree.support.parallel import map_threads, thread_count
 from foretree.support.workers import map_tasks
 
@@ -53,7 +53,7 @@ def forest(table, seed):
 
 
 def random_table(kind=np.float32):
-    return Table(np.random.default_rng(0).uniform(0, 200, (500, 20)).astype(kind))
+    return Grower(np.random.default_rng(0).uniform(0, 200, (500, 20)).astype(kind))
 
 
 def whereabouts(*_):

@@ -12,7 +12,7 @@ from foretree.estimators.trajectories import Trajectories
 from foretree.estimators.weights import EvaluationProblem
 from foretree.models.episodic.motion import MOST_COLUMNS, LoggedSteps
 from foretree.models.episodic.sampled import SampledStep
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.grow import Grower, Limits
 from foretree.support.workers import map_tasks
 
 _MODELS = 6
@@ -101,7 +101,7 @@ def _run(
     paid = data.rewards.min() - np.ptp(data.rewards), data.rewards.max() + np.ptp(data.rewards)
     whole = (logged == logged.round()).all(axis=0)
     rows = some_rows(len(steps.ends), 20_000, rng)
-    coverage = Table(steps.states[rows]).grow(
+    coverage = Grower(steps.states[rows]).grow(
         problem.uncovered[rows, :1], n_trees=8, rng=rng, limits=Limits(min_samples_split=10)
     )[0]
     for step in range(problem.horizon):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foretree.estimators.trajectories import Trajectories
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.grow import Grower, Limits
 from foretree.support.compiled import kernel
 
 #: The ways to follow a policy. The last is that of linear fitted Q evaluation.
@@ -62,7 +62,9 @@ def weighted_residuals(
     matched = np.flatnonzero(ratios)
     targets = values[matched] + 1e-3 * (values.std() or 1.0) * rng.normal(size=len(matched))
     limits = Limits(min_samples_leaf=leaf)
-    trees = Table(states[matched]).grow(targets[:, None], n_trees=_TREES, rng=rng, limits=limits)[0]
+    trees = Grower(states[matched]).grow(targets[:, None], n_trees=_TREES, rng=rng, limits=limits)[
+        0
+    ]
     leaves = np.ascontiguousarray(trees.apply(states).T + trees.roots[0].astype(np.int32))
     held = np.bincount(leaves[matched].ravel(), ratios[matched].repeat(_TREES), len(trees.nodes))
     corrections, totals = np.zeros((2, len(ratios), 2))

@@ -7,7 +7,7 @@ import numpy as np
 from foretree.data.split import FOLDS, some_rows
 from foretree.models.validation import GROUPS, SIGNIFICANT, HeldOut, advantage
 from foretree.regressors.trees.forest import Forest
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.grow import Grower, Limits
 
 _ROWS, _TREES, _LEAVES = 20_000, 20, (2, 8, 32)  # budgets
 
@@ -30,7 +30,7 @@ class Ending(NamedTuple):
 
         def grown(used: np.ndarray, leaf: int) -> Forest:
             limits = Limits(min_samples_leaf=leaf)
-            return Table(inputs[used]).grow(ended[used], n_trees=_TREES, rng=rng, limits=limits)[0]
+            return Grower(inputs[used]).grow(ended[used], n_trees=_TREES, rng=rng, limits=limits)[0]
 
         def losses(leaf: int) -> np.ndarray:
             chances = np.empty(len(rows))

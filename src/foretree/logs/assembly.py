@@ -28,7 +28,7 @@ from foretree.logs.dropouts import REMEDY, Dropouts, censoring_weights
 from foretree.logs.endings import Endings, usable_rows
 from foretree.logs.episodes import Episodes, rows_since
 from foretree.logs.footage import as_footage
-from foretree.logs.layout import WEIGHT, Layout
+from foretree.logs.layout import WEIGHT, LogLayout
 from foretree.logs.leaks import Outcomes, sample_rows
 from foretree.logs.rewards import RewardFormula
 from foretree.logs.roles import Roles
@@ -109,7 +109,7 @@ class Log:
         )
 
     def transitions(
-        self, observed: list[str], actions: Any, space: Any, layout: Layout | None
+        self, observed: list[str], actions: Any, space: Any, layout: LogLayout | None
     ) -> Transitions:
         roles, rows = self.roles, self.rows
         schema, now, following = self._observations(observed, layout is None)

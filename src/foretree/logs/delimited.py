@@ -10,7 +10,7 @@ import polars as pl
 from foretree.data.cells import name_key
 from foretree.logs import numerals
 from foretree.logs.header import NAMELESS, SEARCHED_ROWS, Header, find_header
-from foretree.logs.layout import LAYOUT, Layout
+from foretree.logs.layout import LAYOUT, LogLayout
 from foretree.logs.table import Dialect, Part
 from foretree.logs.times import is_timestamp
 from foretree.support.errors import InputError
@@ -152,7 +152,7 @@ def _types(sample: Any, dialect: Dialect, source: str) -> dict[str, Any]:
         return types
     cell, verbatim = pl.col("cell"), set[str]()
     if LAYOUT in sample.columns and (layout := sample[LAYOUT].drop_nulls().first()):
-        verbatim |= {"action", *map(name_key, Layout.from_text(str(layout), source).labels)}
+        verbatim |= {"action", *map(name_key, LogLayout.from_text(str(layout), source).labels)}
     kinds = (
         cells.filter(cell != "NA")
         .group_by("column")

@@ -25,7 +25,7 @@ _MAX_NUMBERS = 2**22
 
 
 @dataclass(frozen=True)
-class Layout:
+class LogLayout:
     schema: Schema
     action_space: ActionSpace | None  #: None if the log must show it
 

@@ -11,7 +11,7 @@ from foretree.data.actions import declared_space
 from foretree.data.names import UNNAMED, flattened, spread_names
 from foretree.data.schema import Field, Schema, stacked_type
 from foretree.logs.frames import part_of_arrays
-from foretree.logs.layout import Layout
+from foretree.logs.layout import LogLayout
 from foretree.logs.table import Dialect, Part
 from foretree.support.errors import InputError, MissingExtraError, import_extra
 
@@ -53,10 +53,10 @@ def read_minari(source: Any) -> Part:
         tuple(Field(key, seen.shape[1:]) for key, seen in zip(order, first, strict=True)),
         stacked_type(seen.dtype for seen in first),
     )
-    layout = Layout(schema, None)
+    layout = LogLayout(schema, None)
     with suppress(InputError):  # one without bounds leaves them to the log, or to the user
         names = spread_names("action", dataset.action_space.shape or ())
-        layout = Layout(
+        layout = LogLayout(
             schema, declared_space(dataset.action_space, tuple(names) * (len(names) > 1))
         )
     if any(rest.keys() != episodes[0][1].keys() for _, rest in episodes):

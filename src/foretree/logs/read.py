@@ -21,7 +21,7 @@ from foretree.logs.endings import find_endings
 from foretree.logs.episodes import Episodes, arrange
 from foretree.logs.findings import LogWarning
 from foretree.logs.footage import without_numbering
-from foretree.logs.layout import CONVENTIONAL, WEIGHT, Layout
+from foretree.logs.layout import CONVENTIONAL, WEIGHT, LogLayout
 from foretree.logs.readings import check_pivot, on_clock
 from foretree.logs.rewards import read_rewards, reward_source
 from foretree.logs.roles import Keys, Roles, one_column
@@ -208,7 +208,7 @@ def _dialect(given: SimpleNamespace) -> Dialect:
     )
 
 
-def _table(given: SimpleNamespace) -> tuple[Table, Keys, Layout | None, Reading]:
+def _table(given: SimpleNamespace) -> tuple[Table, Keys, LogLayout | None, Reading]:
     """The source's rows, on a clock if one was asked for, and with their labels marked."""
     table, reading = begin_reading(read_table(given.source, _dialect(given)))
     keys = Keys.of(table, given.episode, given.time)
@@ -233,7 +233,7 @@ def _table(given: SimpleNamespace) -> tuple[Table, Keys, Layout | None, Reading]
 
 
 def _roles(
-    table: Table, keys: Keys, layout: Layout | None, given: SimpleNamespace
+    table: Table, keys: Keys, layout: LogLayout | None, given: SimpleNamespace
 ) -> tuple[Table, Roles, list[str] | None]:
     """The table with the action's labels marked, its roles, and the observation if it is named."""
     masks = mask_columns(table, given.allowed, given.next_allowed)
@@ -347,10 +347,10 @@ def _may_be_text(action_space: Any) -> bool:
     return isinstance(action_space, list | tuple) and any(isinstance(x, str) for x in action_space)
 
 
-def _layout(table: Table) -> Layout | None:
+def _layout(table: Table) -> LogLayout | None:
     texts = {part.layout for part in table.parts}
     text = texts.pop()
-    return None if texts or text is None else Layout.from_text(text, table.title)
+    return None if texts or text is None else LogLayout.from_text(text, table.title)
 
 
 def _warn(reading: Reading) -> None:

@@ -9,7 +9,7 @@ import polars as pl
 from foretree.data.actions import DiscreteActions, JointActions
 from foretree.data.names import spread_names
 from foretree.data.transitions import Transitions
-from foretree.logs.layout import LAYOUT, WEIGHT, Layout
+from foretree.logs.layout import LAYOUT, WEIGHT, LogLayout
 from foretree.support.atomic import PathLike, check_writable, replacing
 from foretree.support.errors import InputError
 
@@ -57,7 +57,7 @@ def for_spreadsheet(frame: pl.DataFrame) -> pl.DataFrame:
 def write_log(data: Transitions, path: PathLike) -> None:
     """Write transitions under the conventional names, so that `read_log` needs no option."""
     whole = check_output(path) == ".parquet"
-    layout, space = Layout(data.schema, data.action_space), data.action_space
+    layout, space = LogLayout(data.schema, data.action_space), data.action_space
 
     def observed(rows: np.ndarray, prefix: str) -> list[pl.Series]:
         named = zip(layout.fields, data.schema.unstack(rows).values(), strict=True)

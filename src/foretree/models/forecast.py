@@ -9,7 +9,7 @@ from foretree.features.memory import Memory
 from foretree.models.validation import GROUPS, SIGNIFICANT, HeldOut, advantage
 from foretree.regressors.networks import Array
 from foretree.regressors.trees.forest import Forest
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.grow import Grower, Limits
 
 _ROWS, _TREES, _LEAF = 8_000, 12, 10
 _SLOWEST = 64
@@ -48,7 +48,7 @@ class Forecast(NamedTuple):
 
         def grown(used: np.ndarray, entries: np.ndarray, signals: np.ndarray) -> Forest:
             targets = changes[used][:, :, signals].reshape(used.sum(), -1)
-            table, limits = Table(inputs[used][:, entries]), Limits(min_samples_leaf=_LEAF)
+            table, limits = Grower(inputs[used][:, entries]), Limits(min_samples_leaf=_LEAF)
             return table.grow(targets, n_trees=_TREES, rng=rng, limits=limits)[0]
 
         def losses(misses: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from foretree.regressors.stack import (
 )
 from foretree.regressors.terms import Terms
 from foretree.regressors.trees.forest import Forest
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.grow import Grower, Limits
 
 # Budgets: rows, and rows times actions or features, for a logistic fit; rows that grow a tree.
 _LINEAR_ROWS, _LINEAR_CELLS, _LINEAR_TERMS, _GROWING_ROWS = 10_000, 10**6, 128, 50_000
@@ -164,7 +164,7 @@ def action_shares(
     """Trees whose leaves hold each action's share. Nodes of under `size` rows are not split."""
     signs = contrasts(n_actions, doses, rng)[actions]
     limits = Limits(min_samples_split=size)
-    trees = Table(states).grow(signs, n_trees=n_trees, rng=rng, limits=limits)[0]
+    trees = Grower(states).grow(signs, n_trees=n_trees, rng=rng, limits=limits)[0]
     cells = (trees.apply(states) + trees.roots[0, :, None]) * n_actions + actions
     counts = np.bincount(cells.ravel(), minlength=len(trees.nodes) * n_actions).reshape(
         -1, n_actions

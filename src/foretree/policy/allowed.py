@@ -32,13 +32,13 @@ class AllowedActions:
 
     @classmethod
     def of(cls, features: np.ndarray, masks: np.ndarray, episodes: np.ndarray) -> Self:
-        from foretree.regressors.trees.grow import Table
+        from foretree.regressors.trees.grow import Grower
 
         rng = np.random.default_rng(0)
 
         def grown(rows: np.ndarray | slice) -> "Forest":
             targets = masks[rows].astype(float)
-            return Table(features[rows]).grow(targets, n_trees=_TREES, rng=rng)[0]
+            return Grower(features[rows]).grow(targets, n_trees=_TREES, rng=rng)[0]
 
         if (masks != masks[0]).any():
             rows = some_rows(len(masks), _VALIDATED_ROWS, rng)

@@ -17,7 +17,7 @@ from foretree.regressors.linear import NormalEquations, ridge, sparse
 from foretree.regressors.terms import Terms
 from foretree.regressors.trees.averaging import Averager, Smoothing, least_node_size
 from foretree.regressors.trees.forest import Forest
-from foretree.regressors.trees.grow import Limits, Table, distinct_rows
+from foretree.regressors.trees.grow import Grower, Limits, distinct_rows
 
 #: Each candidate's weight where held-out rows cannot tell them apart.
 CANDIDATES = {
@@ -376,7 +376,7 @@ def _forests(
     least = max(
         len(used) // _LEAVES * (len(first) > _LEAVES), least_node_size(len(first), len(used), count)
     )
-    trees = Table(x[used]).grow(
+    trees = Grower(x[used]).grow(
         y[used, None] * signs,
         n_trees=affordable(n_trees, len(first)),
         rng=rng,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foretree.data.schema import Field
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.grow import Grower, Limits
 from foretree.report.drawing import png, ramp, short
 from foretree.report.sampled import Column, SampledDecisions
 
@@ -68,7 +68,7 @@ def _surrogate_gains(sampled: SampledDecisions) -> np.ndarray:
     """Each column's drop in squared error, in trees that imitate the policy."""
     schema = sampled.schema
     features = schema.features(sampled.rows)
-    gains = Table(features).grow(
+    gains = Grower(features).grow(
         sampled.targets,
         n_trees=int(np.clip(1e8 / features.size, 10, 100)),
         rng=np.random.default_rng(0),

@@ -15,7 +15,7 @@ from foretree.planning.bellman import backup, best_values
 from foretree.policy.anticipating import Caution
 from foretree.regressors.trees.averaging import jittered
 from foretree.regressors.trees.forest import Forest
-from foretree.regressors.trees.grow import Table
+from foretree.regressors.trees.grow import Grower
 
 _LOGGED_STATES = 10_000
 #: Each round adds states from this many imagined walks, of this many steps.
@@ -103,7 +103,7 @@ def _solve(
         return best_values(q_values(next_values) + penalties, None)
 
     values = best(np.zeros(1) if earlier is None else earlier.predict(following)[:, 0].max(axis=1))
-    trees = Table(states).grow(jittered(values, rng)[:, None], n_trees=n_trees, rng=rng)[0]
+    trees = Grower(states).grow(jittered(values, rng)[:, None], n_trees=n_trees, rng=rng)[0]
     members = _membership(trees, states)
     members.data /= members.sum(axis=0)[members.indices]
     # The product of the two would be dense where leaves are large, as when all values are equal.

@@ -9,7 +9,7 @@ from foretree.learners.discrete.choices import Choices
 from foretree.learners.discrete.convergence import fixed_point
 from foretree.learners.discrete.effects import Decisions, StageFit
 from foretree.learners.discrete.problem import Problem, Round
-from foretree.learners.discrete.smoothing import Choice, choose_smoothing
+from foretree.learners.discrete.smoothing import ChosenSmoothing, choose_smoothing
 from foretree.planning.bellman import best_values
 from foretree.regressors.stack import blocks, contrasts, standard_errors
 
@@ -49,7 +49,9 @@ def challenge(
     *_, last = iterates
     if not last.settled:
         return None
-    start = Choice(trees.smoothing, 0.0, np.full(len(targets), last.targets.mean()), shown=True)
+    start = ChosenSmoothing(
+        trees.smoothing, 0.0, np.full(len(targets), last.targets.mean()), shown=True
+    )
     home = gains(choose_smoothing(problem, last.targets, start, {}, rng).residuals, last)
     return last if (away + home).sum() > 0 else None
 

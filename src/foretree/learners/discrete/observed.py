@@ -8,7 +8,7 @@ import numpy as np
 from foretree.learners.discrete.choices import Choices
 from foretree.learners.discrete.convergence import fixed_point
 from foretree.learners.discrete.problem import ROUNDS, Problem, Round, schedule
-from foretree.learners.discrete.smoothing import MOST_SHRINKAGE, Choice, choose_smoothing
+from foretree.learners.discrete.smoothing import MOST_SHRINKAGE, ChosenSmoothing, choose_smoothing
 from foretree.policy.anticipating import Caution
 from foretree.regressors.trees.averaging import NO_EFFECT, Averager, shared_trees
 from foretree.regressors.trees.forest import Forest
@@ -30,9 +30,9 @@ def observed_rounds(
     rows = np.arange(len(problem.here))
     shares = None if practice is None else practice.predict(problem.states)[:, 0]
     values, iterations = np.zeros(len(rows)), 0
-    choice = Choice.first(problem, fixed, shown=not sceptical)
+    choice = ChosenSmoothing.first(problem, fixed, shown=not sceptical)
 
-    def averaging(targets: np.ndarray, choice: Choice, count: int) -> Averager:
+    def averaging(targets: np.ndarray, choice: ChosenSmoothing, count: int) -> Averager:
         trees = shared_trees(
             *(problem.states, problem.here, problem.actions, problem.n_actions),
             *(targets, choice.baseline),
@@ -45,7 +45,7 @@ def observed_rounds(
             *(problem.states, problem.data.weights),
         )
 
-    def margin(choice: Choice) -> Caution:
+    def margin(choice: ChosenSmoothing) -> Caution:
         """The noise, over the number of rows that an action's estimate rests on."""
         size, pooling, shrinkage = choice.smoothing
         prior, nearby = (
@@ -54,7 +54,7 @@ def observed_rounds(
         )
         return Caution(caution * choice.error / prior + problem.tie_break, nearby / prior)
 
-    def step(averager: Averager, choice: Choice, values: np.ndarray) -> np.ndarray:
+    def step(averager: Averager, choice: ChosenSmoothing, values: np.ndarray) -> np.ndarray:
         q_values = averager.predict(problem.targets(values), choice.smoothing)
         return problem.next_values(
             q_values if shares is None else margin(choice).held_back(q_values, shares)

@@ -12,7 +12,7 @@ from foretree.envs.experience import Experience
 from foretree.learners.discrete.choices import Choices
 from foretree.learners.discrete.offline import policies
 from foretree.policy.policy import Policy
-from foretree.regressors.trees.grow import Limits, Table, distinct_rows
+from foretree.regressors.trees.grow import Grower, Limits, distinct_rows
 from foretree.runs.checkpoint import State
 from foretree.runs.loop import Setting
 
@@ -130,7 +130,7 @@ def _paid_for_novelty(data: Transitions, rng: np.random.Generator) -> Transition
     """
     arrivals = data.features()[1]
     limits = Limits(max_features=1, max_depth=8)
-    trees = Table(arrivals).grow(
+    trees = Grower(arrivals).grow(
         rng.normal(size=(len(data), 1)), n_trees=50, rng=rng, limits=limits
     )[0]
     novelty = np.mean(

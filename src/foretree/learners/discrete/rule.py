@@ -182,7 +182,7 @@ def _lines(
         action = rule.actions[rule.core.choose(features[leaves == node][:1], None)[0]]
         share = weights[leaves == node].sum()
         conditions = " and ".join(_conditions(rule.schema, path))
-        own = [] if stages is None else np.unique(stages[leaves == node])
+        own = np.zeros(0) if stages is None else np.unique(stages[leaves == node])
         rows = f"{share:.0%} of rows" + (f", all at stage {own[0] + 1}" if len(own) == 1 else "")
         yield f"If {conditions}: {action} ({rows})" if path else f"Always: {action}"
 

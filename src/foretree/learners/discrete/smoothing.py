@@ -28,7 +28,7 @@ _NOISE = 3.0  # standard errors by which smoothing must win to show that rows ar
 _JUDGING_STATES = 30_000  # a budget
 
 
-class Choice(NamedTuple):
+class ChosenSmoothing(NamedTuple):
     smoothing: Smoothing
     error: float  #: the root mean square error on held-out rows
     baseline: np.ndarray  #: for each row, its state's mean target, as held out where it was
@@ -61,17 +61,17 @@ def face_value_stands(problem: Problem, rng: np.random.Generator) -> bool:
     if states == len(data):  # no two rows could have disagreed
         return False
     return not choose_smoothing(
-        problem, data.rewards, Choice.first(problem, {}, True), {}, rng
+        problem, data.rewards, ChosenSmoothing.first(problem, {}, True), {}, rng
     ).is_noisy
 
 
 def choose_smoothing(
     problem: Problem,
     targets: np.ndarray,
-    earlier: Choice,
+    earlier: ChosenSmoothing,
     fixed: dict[str, float],
     rng: np.random.Generator,
-) -> Choice:
+) -> ChosenSmoothing:
     """The smoothing that best predicts held-out targets, by coordinate descent from `earlier`.
 
     Actions are taken to have no effect unless one was shown earlier, or is now.
@@ -166,4 +166,4 @@ def choose_smoothing(
     residuals[rows] = targets[rows] - predicted(best)
     gains[rows] = np.square(targets[rows] - predicted(Smoothing())) - residuals[rows] ** 2
     is_noisy = standard_errors(gains, problem.split) > _NOISE
-    return Choice(best, float(np.sqrt(loss(best))), baseline, shown, residuals, is_noisy)
+    return ChosenSmoothing(best, float(np.sqrt(loss(best))), baseline, shown, residuals, is_noisy)

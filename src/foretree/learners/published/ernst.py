@@ -19,7 +19,7 @@ from foretree.policy.core import Core
 from foretree.policy.forests import ForestCore, RegressorCore
 from foretree.policy.policy import Policy
 from foretree.regressors.trees.forest import Forest
-from foretree.regressors.trees.grow import Table
+from foretree.regressors.trees.grow import Grower
 from foretree.support.errors import InputError, require_whole
 from foretree.support.progress import progress_bar
 
@@ -100,7 +100,7 @@ def tried_actions(data: Transitions) -> tuple[np.ndarray, tuple[str, ...]]:
 def _paper_trees(
     features: np.ndarray, groups: list[np.ndarray], tried: np.ndarray, rng: np.random.Generator
 ) -> Callable[[np.ndarray], Core]:
-    tables = [Table(features[rows]) for rows in groups]
+    tables = [Grower(features[rows]) for rows in groups]
 
     def regress(targets: np.ndarray) -> Core:
         forests = [

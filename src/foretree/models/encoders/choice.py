@@ -20,8 +20,8 @@ from foretree.features.camera import (
 )
 from foretree.features.frames import Lens, blocks, components, stills
 from foretree.models.encoders.judging import (
+    Clips,
     Judge,
-    Sample,
     overall,
 )
 from foretree.models.encoders.motion import motion_weights
@@ -58,7 +58,7 @@ def choose_camera(data: Transitions, current: Choice | None = None) -> Choice:
     in_use = current.camera if current and current.camera and current.camera.lenses else None
     kept = None if in_use else current  # of pixels
     with one_blas_thread():
-        sample = Sample.of(data)
+        sample = Clips.of(data)
         if not all(map(all_finite, sample.frames)):
             return current or _pixels(schema, is_small, "some are blank")
         judge = Judge(sample)
@@ -100,7 +100,7 @@ def _described(camera: Camera, share: float | None) -> Iterator[str]:
 
 
 def _camera(
-    sample: Sample,
+    sample: Clips,
     lenses: Sequence[Lens],
     mixing: np.ndarray,
     motion: dict[int, np.ndarray],
@@ -131,7 +131,7 @@ def _camera(
     )
 
 
-def _lead_of_pixels(sample: Sample, judge: Judge, features: np.ndarray) -> float:
+def _lead_of_pixels(sample: Clips, judge: Judge, features: np.ndarray) -> float:
     """On the reward and the next frame's principal components, which favour neither."""
     pixels = np.hstack([_thumbnails(frames) for frames in sample.frames])
     coarse = pixels[:, :: 1 + pixels.shape[1] // 1024].astype(np.float32)

@@ -20,7 +20,7 @@ from foretree.features.camera import (
 from foretree.features.scaling import Scaler
 from foretree.features.signals import in_order, runs_of
 from foretree.regressors.least_squares import Moments
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.grow import Grower, Limits
 
 #: The rows that judge, in stretches of so many; and the rows that are held out together.
 _ROWS, _STRETCH, BLOCK = 2000, 20, 10
@@ -30,7 +30,7 @@ MOST_OTHERS = 16  #: of the other columns, and of the action's numbers
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Clips:
     """Stretches of a log, in order. `now` and `later` are places among its observations."""
 
     data: Transitions
@@ -78,7 +78,7 @@ class Sample:
 class Judge:
     """Held-out errors of predictions from features, which are (observations, features)."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Clips) -> None:
         data, self._sample = sample.data, sample
         runs, rows = runs_of(data), np.arange(len(data))
         self.goes_on = np.append(runs[1:] == runs[:-1], False)
@@ -168,7 +168,7 @@ def _by_trees(inputs: np.ndarray, targets: np.ndarray, folds: np.ndarray) -> np.
     )
     for held in (folds % 2 == 0, folds % 2 == 1):
         if held.any() and not held.all():
-            forest = Table(inputs[~held]).grow(targets[~held], n_trees=12, rng=rng, limits=limits)
+            forest = Grower(inputs[~held]).grow(targets[~held], n_trees=12, rng=rng, limits=limits)
             misses[held] -= forest[0].predict(inputs[held])[:, 0]
     return _shares(np.square(misses).sum(axis=0), targets)
 

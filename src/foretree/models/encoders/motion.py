@@ -10,8 +10,8 @@ from foretree.models.encoders.judging import (
     BLOCK,
     FLOOR,
     MOST_OTHERS,
+    Clips,
     Judge,
-    Sample,
     standard,
     unexplained,
 )
@@ -20,7 +20,7 @@ _INERTIA = 0.2  # how much more often a change keeps its sign than reverses it, 
 _SIMPLER = 0.85  # the share of a simpler filter's error that another must get under
 
 
-def motion_weights(features: np.ndarray, sample: Sample, judge: Judge) -> dict[int, np.ndarray]:
+def motion_weights(features: np.ndarray, sample: Clips, judge: Judge) -> dict[int, np.ndarray]:
     """By feature, the weights on a memory that best tell its coming change, if any do.
 
     They are those of an alpha-beta filter: the distance from one average, and maybe past actions.

@@ -12,7 +12,7 @@ import numpy as np
 from foretree.data.split import some_rows
 from foretree.models.episodic.motion import MOST_ROWS, FourierRidge, LoggedSteps
 from foretree.regressors.trees.forest import Forest
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.grow import Grower, Limits
 from foretree.support.compiled import inline, kernel
 
 _OUTCOME_ROWS, _TREES = 60_000, 20
@@ -45,7 +45,7 @@ class ExpectedStep:
         rows = some_rows(count, _OUTCOME_ROWS, rng)
         states, actions, ends = steps.states[rows], steps.actions[rows], steps.ends[rows]
         inputs = cls.inputs(states, motion(states, actions)[0], actions)
-        forests, misses = [], []
+        forests, misses = list[Forest](), list[Misses]()
         for part, column in (
             (~ends, steps.rewards),
             (ends, steps.rewards),
@@ -103,7 +103,7 @@ def _outcome_trees(
     inputs: np.ndarray, column: np.ndarray, held: np.ndarray, rng: np.random.Generator
 ) -> tuple[Forest, np.ndarray]:
     """Trees whose leaves grow while that clearly helps on `held` rows, and their errors there."""
-    table, column = Table(inputs[~held]), column.astype(float)
+    table, column = Grower(inputs[~held]), column.astype(float)
 
     def errors(size: int) -> np.ndarray:
         limits = Limits(min_samples_leaf=size)
@@ -120,7 +120,7 @@ def _outcome_trees(
     ):
         size, best = 8 * size, trial
     limits = Limits(min_samples_leaf=size)
-    return Table(inputs).grow(column[:, None], n_trees=_TREES, rng=rng, limits=limits)[0], best
+    return Grower(inputs).grow(column[:, None], n_trees=_TREES, rng=rng, limits=limits)[0], best
 
 
 @inline

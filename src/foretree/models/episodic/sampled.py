@@ -11,7 +11,7 @@ import numpy as np
 from foretree.data.split import some_rows
 from foretree.models.episodic.motion import FourierRidge, LoggedSteps, spread_rows
 from foretree.regressors.trees.forest import Forest
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.grow import Grower, Limits
 
 _SMOOTH_ROWS, _COSINES, _ROWS, _TREES = 4_000, 160, 50_000, 8
 
@@ -28,7 +28,7 @@ class SimilarRows(NamedTuple):
         cls, rows: np.ndarray, inputs: np.ndarray, targets: np.ndarray, rng: np.random.Generator
     ) -> Self:
         limits = Limits(min_samples_split=5)
-        trees = Table(inputs).grow(targets, n_trees=_TREES, rng=rng, limits=limits)[0]
+        trees = Grower(inputs).grow(targets, n_trees=_TREES, rng=rng, limits=limits)[0]
         leaves = (trees.apply(inputs) + trees.roots[0, :, None]).ravel()
         edges = np.append(0, np.cumsum(np.bincount(leaves, minlength=len(trees.nodes))))
         return cls(trees, rows[leaves.argsort(kind="stable") % len(rows)], edges)

@@ -15,7 +15,7 @@ import numpy as np
 
 from foretree.data.split import some_rows
 from foretree.regressors.trees.forest import Forest
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.grow import Grower, Limits
 from foretree.support.compiled import kernel
 from foretree.support.parallel import map_threads, thread_count
 
@@ -78,7 +78,7 @@ def shared_trees(
     outputs = np.column_stack([jittered(targets[used], rng), effects])
     node_size = max(node_size, least_node_size(len(states), count, n_actions))
     limits = Limits(min_samples_split=max(2, node_size * len(used) // count))
-    return Table(states[places[used]]).grow(outputs, n_trees=n_trees, rng=rng, limits=limits)[0]
+    return Grower(states[places[used]]).grow(outputs, n_trees=n_trees, rng=rng, limits=limits)[0]
 
 
 @kernel

@@ -18,7 +18,7 @@ MAX_TARGET = 1e290  # sums of targets must not overflow
 _WAVE_BYTES = 2**31  # address space reserved for trees at a time
 _COPY_BYTES = 2**17  # rows are copied together once they fit this much of a core's own cache
 _LEAST_RUN = 8  # over fewer rows, adding integers saves less than unpacking their sums costs
-#: In the units of `Table._work`: the least forest that goes to a cluster, and one task there.
+#: In the units of `Grower._work`: the least forest that goes to a cluster, and one task there.
 CLUSTER_WORK, _TASK_WORK = 30_000_000, 3_000_000
 
 
@@ -63,7 +63,7 @@ class Limits:
     max_depth: int | None = None
 
 
-class Table(Lasting):
+class Grower(Lasting):
     """Features laid out for the grower, once, for any number of forests.
 
     Equal rows always share a leaf, so they are merged into one that carries their count and weight.
@@ -150,7 +150,7 @@ class Table(Lasting):
 class _Job(NamedTuple):
     """All that a forest's trees have in common."""
 
-    table: Table
+    table: Grower
     merged: np.ndarray
     mass: np.ndarray
     unweighted: bool

@@ -10,7 +10,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from foretree.regressors.trees.forest import FEATURE_TYPES
-from foretree.regressors.trees.grow import Limits, Table
+from foretree.regressors.trees.grow import Grower, Limits
 from foretree.support.errors import InputError, require_whole
 
 _INPUT: dict[str, Any] = {
@@ -64,7 +64,7 @@ class ExtraTreesRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             if not (used := weights > 0).all():
                 X, targets, weights = X[used], targets[used], weights[used]
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        self.forest_, gains = Table(X).grow(
+        self.forest_, gains = Grower(X).grow(
             targets,
             n_trees=self.n_estimators,
             rng=np.random.default_rng(seed),
