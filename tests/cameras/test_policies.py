@@ -15,6 +15,7 @@ from PIL import Image
 
 import foretree as ft
 from foretree.evaluation.seen import seen_rows
+from foretree.evaluation.watched import behind_cameras
 from foretree.policy import files
 from foretree.support.errors import InputError, PolicyFileError
 
@@ -119,6 +120,17 @@ def test_evaluate_agrees_with_episodes_and_knows_the_training_rows(policy, data)
         ft.evaluate(policy, data, baseline=lambda row: 0)
     with pytest.raises(InputError, match=r"policy observes: view\[30, 40, 3\], heat"):
         ft.evaluate(policy, ft.collect(Slide(), steps=30))
+
+
+def test_two_policies_in_one_log_each_see_through_their_own_camera(policy, data):
+    mirrored = replace(policy, camera=replace(policy.camera, mixing=-policy.camera.mixing))
+    *pair, log = behind_cameras(policy, mirrored, data[::12])  # the episodes' first rows
+    starts = data.schema.unstack(data[::12].observations)
+    for behind, whole in zip(pair, (policy, mirrored), strict=True):
+        assert (
+            behind.act(log.schema.unstack(log.observations)).tolist() == whole.act(starts).tolist()
+        )
+    assert (policy.act(starts) != mirrored.act(starts)).mean() > 0.5
 
 
 def test_the_report_shows_that_it_looks_at_the_puck_and_the_mark(policy, data, tmp_path):
