@@ -156,8 +156,8 @@ def as_transitions(steps: Sequence[Step], schema: Schema, space: ActionSpace) ->
     *columns, allowed, next_allowed = zip(*steps, strict=True)
     if schema.frames:
         columns[0] = columns[3] = ()
-    required: list[Any]
-    *required, truncated, episodes, propensities = map(np.array, columns)
+    arrays: list[Any] = list(map(np.array, columns))
+    *required, truncated, episodes, propensities = arrays
     if schema.frames:
         required[0] = footage = _footage(steps, schema)
         schema = schema.fitted_to_footage(footage)

@@ -67,16 +67,19 @@ def choose_camera(data: Transitions, current: Choice | None = None) -> Choice:
         every = mixed(lenses, found, np.eye(sum(len(lens.names) for lens in lenses)))
         pool = Pool(lenses, sample.filled(every), judge)
         features = pool.values @ (mixing := pool.selected())
+        rivals = [features]
+        if in_use:
+            pairs = zip(in_use.lenses, sample.frames, strict=True)
+            given = [through(lens, frames) for lens, frames in pairs]
+            rivals.append(sample.filled(mixed(in_use.lenses, given, in_use.mixing)))
         if isinstance(data.action_space, DiscreteActions):
-            margin = CLEAR * (bool(kept) or is_small) - CLEAR * bool(in_use)
-            if _lead_of_pixels(sample, judge, features) > -margin:
+            margin = -CLEAR if in_use else CLEAR * (bool(kept) or is_small)
+            if _lead_of_pixels(sample, judge, rivals) > -margin:
                 reason = "they predicted held-out steps as well as any encoder"
                 return kept or _pixels(schema, is_small, reason)
         if current and in_use:
-            pairs = zip(in_use.lenses, sample.frames, strict=True)
-            old = sample.filled(mixed(in_use.lenses, [through(*x) for x in pairs], in_use.mixing))
-            losses = [judge.loss(x, pool.states, True) for x in (old, features)]
-            if losses[0] < losses[1] + CLEAR:
+            new, old = (judge.loss(each, pool.states, True) for each in rivals)
+            if old < new + CLEAR:
                 return current
         hides = judge.goes_on.any() and np.isinf(every[:, mixing.any(axis=1)]).any()
         camera = _camera(
@@ -131,14 +134,13 @@ def _camera(
     )
 
 
-def _lead_of_pixels(sample: Clips, judge: Judge, features: np.ndarray) -> float:
-    """On the reward and the next frame's principal components, which favour neither."""
+def _lead_of_pixels(sample: Clips, judge: Judge, rivals: list[np.ndarray]) -> float:
+    """Over the best rival, on the reward and the next frame's principal components."""
     pixels = np.hstack([_thumbnails(frames) for frames in sample.frames])
     coarse = pixels[:, :: 1 + pixels.shape[1] // 1024].astype(np.float32)
     states = coarse @ components(coarse, 8)
-    return overall(*judge.forward(features, states, True)) - overall(
-        *judge.of_pixels(pixels, states)
-    )
+    best = min(overall(*judge.forward(features, states, True)) for features in rivals)
+    return best - overall(*judge.of_pixels(pixels, states))
 
 
 def _pixels(schema: Schema, is_small: bool, reason: str) -> Choice:
