@@ -343,7 +343,7 @@ def test_gain_is_drawn_against_the_budget(page):
     assert shares.tolist() == [0, 0.1, 0.2, 0.25, 0.5, 0.75, 1]
     assert [x.gain for x in estimate.budgets] == pytest.approx(shares - shares**2 / 2, abs=0.03)
     made = page(policy, data, estimate)
-    assert re.search(r"Always 'none' -?0\.0\d* estimated", made["verdict"])
+    assert re.search(r"Always 'none'-?0\.0[0-2]\d*estimated", made["verdict"])
     assert [x["cx"] for _, x in made.tags if x.get("r") == "7" and x["class"] == "own"] == ["20.0%"]
 
 
