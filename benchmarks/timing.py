@@ -18,9 +18,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from random_plants import Loop
 
 import foretree as ft
 
+PLANT = 3001
 FUNCTIONS = {
     "read_log": "ft.read_log('log.csv')",
     "write_log": "ft.write_log(data, 'copy.csv')",
@@ -30,6 +32,8 @@ FUNCTIONS = {
     "fitted_q_iteration, 10 iterations": "ft.fitted_q_iteration(data, discount=0.9, iterations=10)",
     "fit": "ft.fit(data, discount=0.95)",
     "fit, continuous": "ft.fit(dosed, discount=0.95)",
+    "identify, a plant": "ft.identify(plant)",
+    "fit, a plant": "ft.fit(plant, discount=0.98)",
     "evaluate": "ft.evaluate(policy, other)",
     "write_report": "ft.write_report(policy, data, 'r.html')",
     "Policy.act, all rows": "policy.act(columns)",
@@ -43,6 +47,7 @@ FUNCTIONS = {
 }
 COMMANDS = {
     "check": "log.csv",
+    "identify": "log.csv --output m.foretree --report m.html",
     "collect": "Acrobot-v1 --steps {rows} --output copy.csv",
     "fit --no-evaluate": "log.csv --discount 0.95 --output q.foretree",
     "fit --report": "r.html log.csv --discount 0.95 --output q.foretree",
@@ -80,6 +85,7 @@ def time_function(name, rows):
     names = {"ft": ft, "data": data, "columns": data.schema.unstack(data.observations)}
     names |= {"other": greenhouse(rows, 1)} if "other" in code else {}
     names |= {"dosed": greenhouse(rows, 0, True)} if "dosed" in code else {}
+    names |= {"plant": Loop.drawn(PLANT).log(0, rows)} if "plant" in code else {}
     names |= {"policy": ft.load("p.foretree")} if "policy" in code else {}
     getattr(ft, code.split("(")[0].removeprefix("ft."), None)
     start = time.perf_counter()
@@ -90,7 +96,9 @@ def time_function(name, rows):
 def run(words, folder, cold=False):
     """A process's output, seconds and peak MB."""
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as output:
-        env = os.environ | ({"NUMBA_CACHE_DIR": cache} if cold else {})
+        env = os.environ | (
+            dict.fromkeys(("NUMBA_CACHE_DIR", "FORETREE_CACHE_DIR"), cache) if cold else {}
+        )
         start = time.perf_counter()
         child = subprocess.Popen(
             [sys.executable, *words], cwd=folder, env=env, stdout=output, stderr=subprocess.DEVNULL
@@ -149,7 +157,8 @@ def decisions():
         ("`fit`, 50 trees, no look-ahead; an array", partial(fit, model=False, trees=50), pole),
         ("The same, held to practice; by name", partial(fit, model=False, trees=50), plant),
         ("Trees, 8 steps ahead", partial(fit, horizon=8), pole),
-        ("Networks, with look-ahead", fit, swing),
+        ("Networks, with look-ahead", partial(fit, candidates=8), swing),
+        ("A planner's controller", fit, Loop.drawn(PLANT).log(0)),
     ]
     for name, learn, data in cases:
         policy, states, seconds = learn(data), data.observations[:3000], []
@@ -157,10 +166,11 @@ def decisions():
             named = data.schema.unstack(states)
             rows = zip(*(column.tolist() for column in named.values()), strict=True)
             states = [dict(zip(named, row, strict=True)) for row in rows]
-        policy.act(states[0])
+        act = policy.controller().act if policy.has_memory else policy.act
+        act(states[0])
         for state in states:
             start = time.perf_counter()
-            policy.act(state)
+            act(state)
             seconds.append(time.perf_counter() - start)
         print(
             "| {} | {:.0f} µs | {:.0f} µs |".format(name, *1e6 * np.quantile(seconds, [0.5, 0.99]))

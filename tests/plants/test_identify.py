@@ -1,5 +1,6 @@
 import warnings
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -212,3 +213,9 @@ def test_a_file_that_points_outside_its_arrays_is_refused(name, tmp_path):
     files.write(path, header, arrays | {name: arrays[name] + 1000})
     with pytest.raises(ft.ForetreeError, match="damaged"):
         ft.load(path)
+
+
+def test_a_model_file_of_format_2_still_opens():
+    """It was identified from a run of x <- 0.8 x + 0.4 push, whose gain is 2."""
+    model = ft.load(Path(__file__).with_name("2-model.foretree"))
+    assert model.responses["push"]["x"].gain.value == pytest.approx(2, rel=0.05)
