@@ -117,7 +117,7 @@ def _covered(
     course = replay.run(_actor(target, replay.plant, rng), stretches)
     if (uncovered := replay.uncovered(course)) > UNCOVERED:
         raise CannotTell(
-            f"Run in a model of the log, {uncovered:.0%} of the policy's steps have a measurement "
+            f"Run in a model of the log, {uncovered:.1%} of the policy's steps have a measurement "
             "or an action beyond the logged range."
         )
     if not np.isfinite(course.totals()).all():
