@@ -157,7 +157,7 @@ def as_transitions(steps: Sequence[Step], schema: Schema, space: ActionSpace) ->
     if schema.frames:
         columns[0] = columns[3] = ()
     arrays: list[Any] = list(map(np.array, columns))
-    *required, truncated, episodes, propensities = arrays
+    required, (truncated, episodes, propensities) = arrays[:-3], arrays[-3:]
     if schema.frames:
         required[0] = footage = _footage(steps, schema)
         schema = schema.fitted_to_footage(footage)
