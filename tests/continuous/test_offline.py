@@ -116,3 +116,9 @@ def test_a_heater_is_held_at_its_set_point(public_data):
     power = ft.fit(data, discount=0.98).act(now[:, 1:3])
     assert power[now[:, 1] <= 35].min() >= 80
     assert power[now[:, 1] >= 55].max() <= 20
+
+
+def test_a_log_of_an_agent_that_was_still_learning_is_not_copied(public_data):
+    """The mean of its controllers swings up far worse than the log's -424."""
+    policy = ft.fit(ft.read_log(public_data / "reagent/pendulum.csv"), discount=0.99, seed=21)
+    assert ft.evaluate(policy, "Pendulum-v1", discount=1, episodes=10).value > -300

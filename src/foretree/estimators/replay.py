@@ -17,6 +17,7 @@ from foretree.data.split import FOLDS, LEAST_BLOCKS, some_rows
 from foretree.models.outcomes import steps_of
 from foretree.models.plant import Plant
 from foretree.models.selection import MEMBERS
+from foretree.models.validation import GUESS
 from foretree.planning.objective import Objective
 
 #: From each loop's features, and the encoded action that the log took before the loop's start (NaN
@@ -114,6 +115,13 @@ class Replay:
     def _steps(self) -> np.ndarray:
         return steps_of(self.plant.held_out.series, self.plant.signals.width)
 
+    @cached_property
+    def reach(self) -> float:
+        """The steps over which free runs beat a guess in every column; at least those to settle."""
+        validation = self.plant.dynamics.validation
+        lost = validation.leads[validation.errors.max(axis=1) >= GUESS]
+        return max(lost[0] // 2, self.plant.settling(1.0)) if len(lost) else np.inf
+
     def logged(self, stretches: Stretches) -> Course:
         steps, rewards = self._steps[stretches.rows], self.plant.data.rewards[stretches.rows]
         return Course(stretches, steps, rewards, self._worth(steps, stretches.members)[1])
@@ -148,9 +156,14 @@ class Replay:
         return Course(stretches, steps, rewards, penalties)
 
     def uncovered(self, course: Course) -> float:
-        """The share of steps with an observation or an action that the log does not cover."""
+        """The share of steps with an observation or an action that the log does not cover.
+
+        Late in an episode, where held-out free runs have lost the state, that is the model's drift.
+        """
         rows, (low, high) = course.steps[..., : len(self.plant.signals)], self.plant.covered
         counted = (course.stretches.weights > 0) & (course.stretches.members < FOLDS)[:, None]
+        if not self.plant.runs_on:
+            counted &= np.arange(counted.shape[1]) < self.reach
         return float(((rows < low) | (rows > high)).any(axis=-1)[counted].mean())
 
     def _worth(self, steps: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

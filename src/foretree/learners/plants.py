@@ -28,6 +28,10 @@ from foretree.policy.predictive import PredictiveCore
 
 CONFIDENCE = 0.95  #: one-sided, that a policy which departs from practice gains on it
 PRACTICE, _NOT_SHOWN = "cloned practice", "no other policy was shown to gain on it"
+_POOR_COPY = (
+    "No policy was shown to gain on the log, but a copy of logged practice could not be relied on "
+    "either. Replayed on held-out episodes, this policy did better than the copy."
+)
 _MOST_WORK = 3_000_000  # multiplications in one decision
 _STEPS = 3_000  # replayed for each candidate, in each member
 
@@ -60,6 +64,17 @@ class Contest:
         gains = course.totals(penalised=True) - replay.logged(every).totals(penalised=True)
         covered = replay.uncovered(course) <= UNCOVERED
         return Trial(policy, Mean.of(gains, self.stretches), course, covered)
+
+    def beats_a_poor_copy(self, trial: Trial, practice: Policy) -> bool:
+        """Whether the clone is no safe fallback, and the trial did better than it.
+
+        A log of several controllers has no one copy: their mean can be worse than any of them. A
+        model that cannot be followed to an episode's end cannot rule that out.
+        """
+        copy = self.trial(practice)
+        is_poor = copy.gain.bound(CONFIDENCE) < 0 or not copy.covered
+        is_poor |= trial.covered and self.replay.reach < self.stretches.rows.shape[1]
+        return is_poor and trial.gain.value > copy.gain.value
 
     def value(self, policy: Policy, forgetting: bool = False) -> float:
         """`forgetting` asks the policy afresh at each step, as `Policy.act` does."""
@@ -104,6 +119,10 @@ def fit_plant(
     settled = plant.runs_on and dynamics.remembers and any(each.shown for each in trials)
     if not (settled or keep) and (usable or is_random):
         trials.append(contest.trial(replace(rival(), limits=limits)))
+        plain = not (plant.runs_on or plant.needs_memory or is_random)
+        unshown = plain and not any(each.shown for each in trials)
+        if unshown and contest.beats_a_poor_copy(trials[-1], practice):
+            return replace(trials[-1].policy, notes=(*trials[-1].policy.notes, _POOR_COPY))
     best = max(trials, key=lambda each: (each.shown, each.gain.value), default=None)
     if best and not best.shown and is_random and trials[-1].gain.bound(CONFIDENCE) >= 0:
         best = trials[-1]

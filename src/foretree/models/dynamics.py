@@ -14,7 +14,7 @@ from foretree.features.signals import Signals
 from foretree.models.autoregression import Autoregression
 from foretree.models.causality import dead_time, helps, is_stepped, moved_signals, setpoints
 from foretree.models.selection import NO_MEMORY, Design, Selection, Span, affordable_spans
-from foretree.models.validation import HeldOut, Validation
+from foretree.models.validation import GUESS, HeldOut, Validation
 from foretree.support.errors import InputError
 
 _STEP = 0.25  # of the action's spread in the log
@@ -142,12 +142,9 @@ class Dynamics:
         )
 
     def unsupported(self, horizon: int) -> str | None:
-        """Why held-out free runs do not bear the model out over so many steps, if they do not.
-
-        Two logged rows drawn at random differ by the root of 2 times their spread.
-        """
+        """Why held-out free runs do not bear the model out over so many steps, if they do not."""
         errors = self.validation.errors[self.validation.octave(horizon)]
-        if errors.min(initial=np.inf) < np.sqrt(2):
+        if errors.min(initial=np.inf) < GUESS:
             return None
         return (
             f"Over the {horizon} steps that an action takes to work, held-out free runs of a model "

@@ -14,6 +14,7 @@ from foretree.models.autoregression import Autoregression
 GROUPS = 6 * FOLDS
 #: In standard errors: what a candidate must gain to replace a simpler one.
 SIGNIFICANT = 2.0
+GUESS = np.sqrt(2)  #: in spreads, how much two logged rows drawn at random differ
 BAND = 0.9  #: the share of rows that a band should hold
 _GAP = 8  # rows after a border between blocks, whose latest memory lies across it
 _MOST_ROWS, _STRETCH = 60_000, 500  # a longer log is learned from stretches spread over it
