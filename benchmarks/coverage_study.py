@@ -51,7 +51,9 @@ def summary(title, results):
     line = f"{title:28} {len(results):4} answers, {len(told) / len(results):4.0%} reliable"
     if not told:
         return line
-    c = {key: np.array([each[key] for each in told]) for key in told[0] if key != "notes"}
+    c = {
+        key: np.array([each[key] for each in told]) for key in told[0] if np.isscalar(told[0][key])
+    }
     held = np.mean((c["low"] <= c["truth"]) & (c["truth"] <= c["high"]))
     gains = np.mean((c["gain_low"] <= c["true_gain"]) & (c["true_gain"] <= c["gain_high"]))
     errors, half = c["value"] - c["truth"], (c["high"] - c["low"]).mean() / 2

@@ -15,7 +15,7 @@ from scipy.special import stdtrit
 
 from foretree.data.split import FOLDS, LEAST_BLOCKS, some_rows
 from foretree.models.outcomes import steps_of
-from foretree.models.plant import Plant
+from foretree.models.plant import FEWEST_STEPS, Plant
 from foretree.models.selection import MEMBERS
 from foretree.models.validation import GUESS
 from foretree.planning.objective import Objective
@@ -117,10 +117,12 @@ class Replay:
 
     @cached_property
     def reach(self) -> float:
-        """The steps over which free runs beat a guess in every column; at least those to settle."""
+        """The steps over which free runs beat a guess in every column; at least a few."""
         validation = self.plant.dynamics.validation
         lost = validation.leads[validation.errors.max(axis=1) >= GUESS]
-        return max(lost[0] // 2, self.plant.settling(1.0)) if len(lost) else np.inf
+        return (
+            max(lost[0] // 2, FEWEST_STEPS + self.plant.dynamics.dead_time) if len(lost) else np.inf
+        )
 
     def logged(self, stretches: Stretches) -> Course:
         steps, rewards = self._steps[stretches.rows], self.plant.data.rewards[stretches.rows]

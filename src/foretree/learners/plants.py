@@ -117,12 +117,15 @@ def fit_plant(
             plain = min(clones, key=lambda each: each.model.memory.signals.max(initial=0)).model
             trials.append(contest.trial(replanned(first.policy, plain, objective=confined)))
     settled = plant.runs_on and dynamics.remembers and any(each.shown for each in trials)
-    if not (settled or keep) and (usable or is_random):
-        trials.append(contest.trial(replace(rival(), limits=limits)))
-        plain = not (plant.runs_on or plant.needs_memory or is_random)
-        unshown = plain and not any(each.shown for each in trials)
-        if unshown and contest.beats_a_poor_copy(trials[-1], practice):
-            return replace(trials[-1].policy, notes=(*trials[-1].policy.notes, _POOR_COPY))
+    # Fully observed episodes suit the rival, which needs its model for only a few steps.
+    episodic = dynamics.shown and not (plant.runs_on or plant.needs_memory or is_random)
+    episodic = episodic and not dynamics.unsupported(FEWEST_STEPS)
+    if not (settled or keep) and (usable or is_random or episodic):
+        last = contest.trial(replace(rival(), limits=limits))
+        trials += [last] * (usable or is_random)
+        unshown = episodic and not any(each.shown for each in trials)
+        if unshown and contest.beats_a_poor_copy(last, practice):
+            return replace(last.policy, notes=(*last.policy.notes, _POOR_COPY))
     best = max(trials, key=lambda each: (each.shown, each.gain.value), default=None)
     if best and not best.shown and is_random and trials[-1].gain.bound(CONFIDENCE) >= 0:
         best = trials[-1]
