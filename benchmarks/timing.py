@@ -48,7 +48,7 @@ FUNCTIONS = {
 COMMANDS = {
     "check": "log.csv",
     "identify": "log.csv --output m.foretree --report m.html",
-    "collect": "Acrobot-v1 --steps {rows} --output copy.csv",
+    "collect": "Acrobot-v1 --steps {rows} --output copy.csv --force",
     "fit --no-evaluate": "log.csv --discount 0.95 --output q.foretree",
     "fit --report": "r.html log.csv --discount 0.95 --output q.foretree",
     "train": "FrozenLake-v1 --steps {steps} --output t.foretree",
