@@ -11,6 +11,7 @@ from foretree.planning.lookahead import (
     selection_probabilities,
     with_random,
 )
+from foretree.planning.rollout import free_runs, in_turn, rollout
 
 both = pytest.mark.parametrize("xp", [np, jnp])
 
@@ -80,3 +81,28 @@ def test_selection_rules():
     assert selection_probabilities(np.full(2, np.nan), "gibbs").tolist() == [1, 0]
     with pytest.raises(ValueError, match="selection"):
         selection_probabilities(scores, "softmax")
+
+
+@pytest.mark.parametrize("scan", [in_turn, jax.lax.scan])
+def test_a_rollout_gives_each_step_its_own_time_and_noise(scan):
+    def sample(states, actions, noise):
+        return 2 * states + actions + noise, states
+
+    noise = [jnp.array([100.0, 0.0, 1000.0])]
+    last, (seen,) = rollout(sample, lambda _, time: time, jnp.ones(1), 3, noise, scan)
+    assert np.ravel(seen).tolist() == [1, 102, 205]
+    assert last.tolist() == [1412]
+
+
+def test_a_rollout_stops_once_every_run_is_dropped():
+    def sample(states, actions):
+        return (states + actions)[states < 2], len(states)
+
+    assert rollout(sample, lambda *_: 1, np.arange(3), 1000)[1] == [(3, 2, 1)]
+
+
+def test_a_free_run_is_fed_its_own_predictions_until_its_record_stops():
+    states, actions, successors = np.c_[[0.0, 50, 60]], np.c_[[1.0, 2, 4]], np.array([2, -1, 1])
+    rows, arrivals = free_runs(lambda s, a: (s + a,), states, actions, successors, np.r_[0, 1], 3)
+    assert rows.tolist() == [[0, 1], [2, -1], [1, -1]]
+    assert arrivals[rows >= 0, 0].tolist() == [1, 52, 5, 7]

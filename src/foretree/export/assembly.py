@@ -17,11 +17,11 @@ from foretree.export.control import declared, given_or, in_blocks, refusing, row
 from foretree.export.graph import Graph
 from foretree.export.tensor import ROWS, Tensor, take
 from foretree.export.trees import ML_DOMAIN, GraphForest
-from foretree.planning.lookahead import Array
 from foretree.policy.allowed import ASK
 from foretree.policy.controller import NONE_LEFT
 from foretree.policy.networks import NetworkCore
 from foretree.policy.policy import Policy
+from foretree.regressors.networks import Array
 from foretree.support.errors import InputError
 
 #: The oldest versions that have trees in double precision.

@@ -14,8 +14,8 @@ from functools import cache
 import numpy as np
 
 from foretree.data.cells import label_key
-from foretree.planning.lookahead import Array
 from foretree.policy.explanation import UNSEEN
+from foretree.regressors.networks import Array
 
 _SPACE = r"[\pZ\t-\r\x1c-\x1f\x85]"  # what `str.split` splits at
 _NOTHING = r"[^\s\S]"  # for a column that the log left blank

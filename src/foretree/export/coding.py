@@ -10,7 +10,7 @@ from foretree.data.schema import Field, Schema, category_features
 from foretree.export.categories import category_codes
 from foretree.export.control import refusing, row_count
 from foretree.export.tensor import take
-from foretree.planning.lookahead import Array
+from foretree.regressors.networks import Array
 
 
 def input_type(schema: Schema, field: Field) -> np.dtype:

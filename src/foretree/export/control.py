@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from onnx import ValueInfoProto, helper
 
 from foretree.export.graph import Graph
 from foretree.export.tensor import ROWS, Tensor, lifted, onnx_type, take
-from foretree.planning.lookahead import Array
+from foretree.planning.rollout import Step
+from foretree.regressors.networks import Array
 
 _BLOCK = 256  # rows decided together, which bounds the memory that a large batch takes
 _WHOLE = np.dtype(np.int64)
@@ -41,6 +43,18 @@ def loop(
         replace(each, name=name, shape=(front, *each.shape))
         for each, name in zip(outputs[1 + len(carried) :], names[len(carried) :], strict=True)
     ]
+
+
+def scan(step: Step, states: Any, times: np.ndarray) -> tuple[None, list[Array]]:
+    """`loop` for a rollout, of a tensor or a tuple of them. Only the outcomes come back."""
+    is_one = isinstance(states, Tensor)
+
+    def body(time: Array, *carried: Array) -> Sequence[Array]:
+        following, outcomes = step(carried[0] if is_one else carried, time)
+        return *([following] if is_one else following), *outcomes
+
+    carried = [states] if is_one else states
+    return None, loop(carried[0].graph, len(times), body, *carried)
 
 
 def in_blocks(function: Callable[..., Sequence[Array]], *inputs: Array) -> list[Array]:

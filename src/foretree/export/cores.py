@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from foretree.export.control import loop, refusing
+from foretree.export.control import refusing, scan
 from foretree.export.stacks import stage_values
 from foretree.export.tensor import take
 from foretree.export.trees import GraphForest
 from foretree.features.scaling import Scaler, View
 from foretree.models.episodic.expected import ExpectedStep, bounded, mixed
-from foretree.planning.lookahead import Array, best, look_ahead, scenario_score, with_random
+from foretree.planning.lookahead import best, look_ahead, scenario_score, with_random
+from foretree.planning.rollout import rollout
 from foretree.policy.anticipating import AnticipatingCore, Caution
 from foretree.policy.budgeted import BudgetedCore
 from foretree.policy.core import Core
@@ -24,6 +25,7 @@ from foretree.policy.networks import TOO_FAR, DuelingCore, NetworkCore
 from foretree.policy.predictive import PredictiveCore
 from foretree.policy.remembering import RememberingCore
 from foretree.policy.stacked import StackedCore
+from foretree.regressors.networks import Array
 from foretree.support.errors import InputError
 
 
@@ -165,15 +167,17 @@ def _anticipated(core: AnticipatingCore, states: Array) -> Array:
     }
     model, count = _GraphStep(**vars(core.model) | parts), core.q_forest.values.shape[1]
 
-    def advance(step: Array, states: Array) -> tuple[Array, ...]:
+    def actor(states: Array, time: Array) -> tuple[Array, Array]:
         values = _estimated(core, states)
-        actions = np.where(step == 0, np.arange(count), values.argmax(axis=-1))
-        states, reward, ending = model(states, actions)
-        return states, values, reward, core.discount * (1.0 - ending)
+        return np.where(time == 0, np.arange(count), values.argmax(axis=-1)), values
+
+    def sample(states: Array, decision: tuple[Array, Array]) -> tuple[Array, ...]:
+        states, reward, ending = model.sample(states, decision[0])
+        return states, decision[1], reward, core.discount * (1.0 - ending)
 
     starts = states.clip(*model.limits[:2])[:, None]
     starts = np.broadcast_to(starts, (len(states), count, states.shape[1]))
-    values, *steps = loop(states.graph, core.horizon + 1, advance, starts)
+    values, *steps = rollout(sample, actor, starts, core.horizon + 1, scan=scan)[1]
     rewards, discounts = (each[:-1].transpose(1, 2, 0) for each in steps)
     scores = scenario_score(rewards, discounts, values[-1].max(axis=-1))
     return np.where((~np.isfinite(scores)).any(axis=1, keepdims=True), values[0, :, 0], scores)

@@ -4,9 +4,9 @@ import numpy as np
 
 from foretree.data.schema import Schema
 from foretree.export.tensor import take
-from foretree.planning.lookahead import Array
 from foretree.policy.explanation import UNSEEN
 from foretree.policy.familiar import Familiar
+from foretree.regressors.networks import Array
 
 
 def failed(schema: Schema, rows: Array) -> Array:

@@ -4,8 +4,8 @@ import numpy as np
 
 from foretree.export.tensor import take
 from foretree.export.trees import GraphForest
-from foretree.planning.lookahead import Array
 from foretree.policy.stacked import Stage
+from foretree.regressors.networks import Array
 from foretree.regressors.stack import Stack
 
 

@@ -16,7 +16,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from onnx import helper
 
 from foretree.export.graph import Graph
-from foretree.planning.lookahead import Array
+from foretree.regressors.networks import Array
 
 #: Stands for the number of rows. As a large prime, it is still recognised in a product of axes.
 ROWS = 2**31 - 1

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import numpy_helper
 
 from foretree.export.tensor import take
-from foretree.planning.lookahead import Array
+from foretree.regressors.networks import Array
 from foretree.regressors.trees.forest import Forest
 
 ML_DOMAIN = "ai.onnx.ml"

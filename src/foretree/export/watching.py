@@ -9,8 +9,8 @@ from foretree.export import loops
 from foretree.export.categories import category_codes
 from foretree.export.control import refusing, row_count
 from foretree.features.camera import acted
-from foretree.planning.lookahead import Array
 from foretree.policy.policy import Policy
+from foretree.regressors.networks import Array
 
 
 def size(policy: Policy) -> int:

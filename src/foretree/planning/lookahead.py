@@ -4,31 +4,28 @@ Everything here takes NumPy or JAX arrays, with any leading batch axes.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from foretree.planning.rollout import Dynamics, rollout
+from foretree.regressors.networks import Array
 from foretree.support.errors import InputError
 
-Array = Any
 #: States (..., features) to actions (..., numbers).
 Actor = Callable[[Array], Array]
 #: States (..., features) to values (...).
 Critic = Callable[[Array], Array]
-#: States and actions to next states, rewards (...), and the chance (...) that the step is terminal.
-Model = Callable[[Array, Array], tuple[Array, Array, Array]]
-#: States to the next states, rewards and discounts under the actor.
-Step = Callable[[Array], tuple[Array, Array, Array]]
 
 SELECTIONS = ("greedy", "epsilon-greedy", "gibbs")
 
 
 class Scenarios(NamedTuple):
-    """What would follow each candidate. The last axis of `rewards` and `discounts` is time."""
+    """What would follow each candidate. The last axis of `rewards` and `endings` is time."""
 
     scores: Array  #: (..., candidates); -inf where the score was not a finite number
     rewards: Array  #: (..., candidates, horizon)
-    discounts: Array  #: (..., candidates, horizon); 0 at a terminal step
+    endings: Array  #: (..., candidates, horizon): the chance that the step is terminal
     last_states: Array  #: (..., candidates, features)
 
 
@@ -53,43 +50,25 @@ def with_random(proposal: Array, random: Array) -> Array:
     return xp.concat([proposal[..., None, :], others], axis=-2)
 
 
-def _repeat(step: Step, states: Array, count: int) -> tuple[Array, list[Array], list[Array]]:
-    rewards, discounts = [], []
-    for _ in range(count):
-        states, reward, discount = step(states)
-        rewards.append(reward)
-        discounts.append(discount)
-    return states, rewards, discounts
-
-
 def look_ahead(
     states: Array,
     candidates: Array,
     *,
     actor: Actor,
     critic: Critic,
-    model: Model,
+    model: Dynamics,
     horizon: int,
     discount: float,
-    repeat: Callable[[Step, Array, int], tuple[Array, Any, Any]] = _repeat,
 ) -> Scenarios:
-    """Take each candidate (..., candidates, numbers) in the model, then follow the actor.
-
-    `repeat` runs the steps after the first. JAX compiles a scan much sooner than a Python loop.
-    """
+    """Take each candidate (..., candidates, numbers) in the model, then follow the actor."""
     xp = states.__array_namespace__()
-
-    def step(states: Array, actions: Array = None) -> tuple[Array, Array, Array]:
-        states, reward, ending = model(states, actor(states) if actions is None else actions)
-        return states, reward, discount * (1.0 - ending)
-
     states = xp.broadcast_to(states[..., None, :], (*candidates.shape[:-1], states.shape[-1]))
-    states, first_reward, first_discount = step(states, candidates)
-    states, later_rewards, later_discounts = repeat(step, states, horizon - 1)
-    rewards = xp.concat([each[..., None] for each in (first_reward, *later_rewards)], axis=-1)
-    discounts = xp.concat([each[..., None] for each in (first_discount, *later_discounts)], axis=-1)
-    scores = scenario_score(rewards, discounts, critic(states))
-    return Scenarios(xp.where(xp.isfinite(scores), scores, -xp.inf), rewards, discounts, states)
+    states, outcomes = rollout(
+        model, lambda states, time: actor(states) if time else candidates, states, horizon
+    )
+    rewards, endings = (xp.concat([x[..., None] for x in each], axis=-1) for each in outcomes)
+    scores = scenario_score(rewards, discount * (1.0 - endings), critic(states))
+    return Scenarios(xp.where(xp.isfinite(scores), scores, -xp.inf), rewards, endings, states)
 
 
 def best(candidates: Array, scores: Array) -> Array:

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from foretree.planning.lookahead import Array, Scenarios, look_ahead
-from foretree.regressors.networks import Network, forward, new_network
+from foretree.planning.lookahead import Scenarios, look_ahead
+from foretree.regressors.networks import Array, Network, forward, new_network
 
 #: A model's outputs are the change of state, and then these.
 REWARD, FINAL_REWARD, ENDING = -3, -2, -1

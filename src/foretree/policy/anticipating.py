@@ -10,7 +10,7 @@ from foretree.features.scaling import Scaler, View
 from foretree.models.episodic.expected import ExpectedStep
 from foretree.models.episodic.motion import BATCH, FourierRidge
 from foretree.planning import lookahead
-from foretree.policy.core import Core, Foresight, first_best, noting_endings
+from foretree.policy.core import Core, Foresight, first_best
 from foretree.policy.decision_kernel import scores_of_one
 from foretree.policy.files import under
 from foretree.policy.forests import spread
@@ -88,15 +88,12 @@ class AnticipatingCore(Core):
     def foresee(self, features: np.ndarray) -> Foresight | None:
         if self.model is None or not self.horizon:
             return None
-        endings: list[np.ndarray] = []
-        seen = self._scenarios(
-            self.view(features).astype(float), noting_endings(self.model, endings)
-        )
+        seen = self._scenarios(self.view(features).astype(float))
         return Foresight(
             np.flatnonzero(self.tried),
             seen.scores[0],
             seen.rewards[0],
-            np.stack(endings, axis=-1)[0],
+            seen.endings[0],
             self.view.undone(seen.last_states[0]),
         )
 
@@ -123,12 +120,12 @@ class AnticipatingCore(Core):
             one = scores_of_one(states[0], self.q_forest, self.model, self.horizon, self.discount)
             if np.isfinite(one).all():
                 return one
-        scores = self._scenarios(states, self.model).scores
+        scores = self._scenarios(states).scores
         if (unscored := ~np.isfinite(scores).all(axis=1)).any():
             scores[unscored] = self.estimated(states[unscored].clip(*self.model.limits[:2]))
         return np.asarray(scores)
 
-    def _scenarios(self, states: np.ndarray, model: lookahead.Model) -> lookahead.Scenarios:
+    def _scenarios(self, states: np.ndarray) -> lookahead.Scenarios:
         assert self.model is not None
         # A start outside the logged range would be lost whatever it did: take the nearest inside.
         states, count = states.clip(*self.model.limits[:2]), self.q_forest.values.shape[1]
@@ -137,7 +134,7 @@ class AnticipatingCore(Core):
             np.broadcast_to(np.arange(count)[:, None], (len(states), count, 1)),
             actor=lambda each: self.estimated(each).argmax(axis=-1)[..., None],
             critic=lambda each: self.estimated(each).max(axis=-1),
-            model=model,
+            model=self.model.sample,
             horizon=self.horizon,
             discount=self.discount,
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from foretree.data.actions import ActionSpace
 from foretree.data.schema import Schema
-from foretree.planning.lookahead import Array, Model
+from foretree.regressors.networks import Array
 from foretree.support.errors import InputError
 
 #: Each kind of core that a file may hold, and its class. Files name a kind, never code.
@@ -137,17 +137,6 @@ def first_best(values: Array, allowed: Array | None) -> Array:
         return values.argmax(axis=1)
     values = np.where(allowed, values, -np.inf)
     return np.where(values.max(axis=1) > -np.inf, values.argmax(axis=1), -1)
-
-
-def noting_endings(model: Model, endings: list[np.ndarray]) -> Model:
-    """`model`, which also appends each step's chances of ending to `endings`."""
-
-    def step(states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        outcome = model(states, actions)
-        endings.append(outcome[2])
-        return outcome
-
-    return step
 
 
 def core_class(kind: str) -> type[Core]:

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from foretree.features.scaling import Scaler
-from foretree.planning.lookahead import Array, Model, Scenarios, best, look_ahead, with_random
+from foretree.planning.lookahead import Scenarios, best, look_ahead, with_random
 from foretree.policy.agent import REWARD, Agent
-from foretree.policy.core import Core, Foresight, noting_endings
-from foretree.regressors.networks import Layer, Network, forward
+from foretree.policy.core import Core, Foresight
+from foretree.regressors.networks import Array, Layer, Network, forward
 from foretree.support.errors import InputError
 
 MAX_HORIZON = 1_000
@@ -55,13 +55,12 @@ class NetworkCore(Core):
         return self._encoded(candidates[0]), np.where(np.isnan(gains), -np.inf, gains)
 
     def foresee(self, features: np.ndarray) -> Foresight:
-        endings: list[np.ndarray] = []
-        scale, model = self.encoder.scale, noting_endings(self.agent.predict_each, endings)
+        scale = self.encoder.scale
         with np.errstate(all="ignore"):
             states = self.encoder(features)
             candidates = with_random(self.agent.act(states), self.candidates)
-            seen = self._scenarios(states, candidates, model)
-            parts = seen.scores, seen.rewards, np.stack(endings, axis=-1), seen.last_states - states
+            seen = self._scenarios(states, candidates)
+            parts = seen.scores, seen.rewards, seen.endings, seen.last_states - states
             scores, rewards, chances, change = (x[:, 0].mean(axis=0, dtype=float) for x in parts)
             change = change / scale if scale.ndim == 1 else change @ np.linalg.pinv(scale)
         return Foresight(np.arange(len(scores)), scores, rewards, chances, features + change)
@@ -73,8 +72,8 @@ class NetworkCore(Core):
         if self.reach is not None:
             actions = within_reach(actions, self.reach)
         blocks = zip(_blocks(features), _blocks(actions[:, None].astype(np.float32)), strict=True)
-        scores = np.concatenate([self._scores(self.encoder(x), a) for x, a in blocks], axis=1)
-        values = scores[..., 0].mean(axis=0, dtype=float)
+        scores = [self._scenarios(self.encoder(x), a).scores for x, a in blocks]
+        values = np.concatenate(scores, axis=1)[..., 0].mean(axis=0, dtype=float)
         return np.asarray(values if self.value_bounds is None else values.clip(*self.value_bounds))
 
     def _encoded(self, actions: np.ndarray) -> np.ndarray:
@@ -84,23 +83,20 @@ class NetworkCore(Core):
 
     def _gains(self, states: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         """(rows, candidates): the least gain over the actor's action, which gets `margin`."""
-        scores = self._scores(states, candidates)
+        scores = self._scenarios(states, candidates).scores
         gains = (scores - scores[..., :1]).min(axis=0)
         gains[:, 0] = self.margin
         return np.asarray(gains)
 
-    def _scores(self, states: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        """(members, rows, candidates): each member of the model looks ahead by itself."""
-        return np.asarray(self._scenarios(states, candidates, self.agent.predict_each).scores)
-
-    def _scenarios(self, states: np.ndarray, candidates: np.ndarray, model: Model) -> Scenarios:
+    def _scenarios(self, states: np.ndarray, candidates: np.ndarray) -> Scenarios:
+        """(members, rows, candidates, ...): each member of the model looks ahead by itself."""
         agent = self.agent
         return look_ahead(
             states,
             candidates[None].repeat(len(agent.model[0].weights), axis=0),
             actor=agent.act,
             critic=agent.value,
-            model=model,
+            model=agent.predict_each,
             horizon=self.horizon,
             discount=self.discount,
         )

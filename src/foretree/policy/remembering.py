@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from foretree.features.memory import Memory
-from foretree.planning.lookahead import Array
 from foretree.policy.core import Recurrent
 from foretree.policy.files import under
 from foretree.policy.networks import DuelingCore, NetworkCore
+from foretree.regressors.networks import Array
 
 
 class Past(NamedTuple):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from foretree.planning.lookahead import Array
+from foretree.regressors.networks import Array
 
 #: The range of the noise before the tanh, as logarithms of its deviation.
 _LEAST_NOISE, _MOST_NOISE = -4.5, 0.5

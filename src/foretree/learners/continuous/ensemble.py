@@ -17,9 +17,8 @@ from foretree.learners.continuous.fitting import (
     output_errors,
     weighted_mean,
 )
-from foretree.planning.lookahead import Array
 from foretree.policy.agent import ENDING, REWARD, outcome
-from foretree.regressors.networks import Layer, Network, forward, last_hidden
+from foretree.regressors.networks import Array, Layer, Network, forward, last_hidden
 from foretree.support.jitted import jit
 
 LEARNING_RATE, WEIGHT_DECAY = 3e-3, 0.03

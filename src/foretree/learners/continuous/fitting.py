@@ -8,9 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from foretree.planning.lookahead import Array
 from foretree.policy.agent import ENDING, FINAL_REWARD, REWARD
-from foretree.regressors.networks import Network, forward
+from foretree.regressors.networks import Array, Network, forward
 
 Tree = TypeVar("Tree")
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from foretree.learners.continuous.replay import ReplayBuffer
+from foretree.planning.rollout import free_runs
 from foretree.policy.agent import Agent
 
 #: The look-ahead stops before the model's squared error passes this share of the states' variance.
@@ -18,18 +19,16 @@ def drift(agent: Agent, replay: ReplayBuffer, rows: np.ndarray, longest: int) ->
     """
     rows = rows[~replay.ended[rows]]
     rows = rows[:: 1 + len(rows) // _MOST_ROWS]
-    states = replay.states[rows]
-    variance = float(replay.states.var(axis=0).sum()) or 1.0
-    errors = np.zeros(longest)
-    for step in range(longest):
-        if not len(rows):
-            errors[step] = errors[step - 1] + errors[0]
-            continue
-        states = agent.predict(states, replay.actions[rows])[0]
-        misses = states - replay.next_states[rows]
-        errors[step] = (misses**2).sum(axis=1).mean() / variance
-        more = replay.linked[rows] & ~replay.ended[rows + replay.linked[rows]]
-        rows, states = rows[more] + 1, states[more]
+    successors = np.where(
+        replay.linked & ~np.roll(replay.ended, -1), np.arange(len(replay)) + 1, -1
+    )
+    errors, variance = np.zeros(longest), float(replay.states.var(axis=0).sum()) or 1.0
+    if not len(rows):
+        return errors
+    runs = free_runs(agent.predict, replay.states, replay.actions, successors, rows, longest)
+    for step, (passed, arrivals) in enumerate(zip(*runs, strict=True)):
+        squares = np.square(arrivals - replay.next_states[passed]).sum(axis=1)[passed >= 0]
+        errors[step] = squares.mean() / variance if len(squares) else errors[step - 1] + errors[0]
     # Twice the variance is the error of a random guess; beyond that, size means nothing.
     return np.maximum.accumulate(np.fmin(errors, 2.0))
 

@@ -18,8 +18,9 @@ from jax.lax import stop_gradient
 from foretree.learners.continuous.actors import Distribution
 from foretree.learners.continuous.ensemble import LearnedEnvironment
 from foretree.learners.continuous.fitting import adam, clipped, descend
-from foretree.planning.lookahead import Array, scenario_score
-from foretree.regressors.networks import Network, forward, rescaled
+from foretree.planning.lookahead import scenario_score
+from foretree.planning.rollout import rollout
+from foretree.regressors.networks import Array, Network, forward, rescaled
 from foretree.support.jitted import jit
 
 #: The learning rate is this over the networks' width (Yang et al., 2022).
@@ -193,15 +194,17 @@ def _loss(
         returns = real.returns + real.discounts * target_values(real.last_states)
         return (returns - now.shift) / now.scale
 
-    def step(states: Array, noise: tuple[Array, Array]) -> tuple[Array, Any]:
-        actions, entropy = distribution.sample(_applied(actor, states), noise[0])
-        following, reward, ending = model.sample(states, actions, noise[1], curious)
-        return following, (actions, entropy, reward, objective.discount * (1 - ending), following)
+    def decided(states: Array, time: Array) -> tuple[Array, Array]:
+        return distribution.sample(_applied(actor, states), batch.action_noise[time])
 
-    ends, (actions, entropies, rewards, discounts, reached) = jax.lax.scan(
-        step, batch.starts, (batch.action_noise, batch.state_noise)
+    def sample(states: Array, decision: tuple[Array, Array], noise: Array) -> tuple[Array, ...]:
+        following, reward, ending = model.sample(states, decision[0], noise, curious)
+        return following, *decision, reward, objective.discount * (1 - ending), following
+
+    horizon = len(batch.state_noise)
+    ends, (actions, entropies, rewards, discounts, reached) = rollout(
+        sample, decided, batch.starts, horizon, [batch.state_noise], jax.lax.scan
     )
-    horizon = len(rewards)
     if batch.steps is None:
         values = jnp.broadcast_to(target_values(ends), rewards.shape)
     else:

@@ -12,6 +12,7 @@ from foretree.learners.discrete.problem import Problem, Round, schedule
 from foretree.models.episodic.expected import ExpectedStep
 from foretree.models.episodic.motion import spread_rows
 from foretree.planning.bellman import backup, best_values
+from foretree.planning.rollout import rollout
 from foretree.policy.anticipating import Caution
 from foretree.regressors.trees.averaging import jittered
 from foretree.regressors.trees.forest import Forest
@@ -63,17 +64,19 @@ def _visited(
         states
         + rng.uniform(0, 1.5, (_WALKS, 1)) * logged.std(axis=0) * rng.normal(size=states.shape)
     ).clip(*model.limits[:2])
-    found = [states[:0]]
-    for step in range(_WALK_STEPS):
+
+    def actor(states: np.ndarray, _: int) -> np.ndarray:
         q_values = q_forest.predict(states)[:, 0]
         random = rng.integers(q_values.shape[1], size=len(states))
-        states, _, ending = model(
-            states, np.where(rng.random(len(states)) < 0.2, random, q_values.argmax(axis=1))
-        )
-        if not len(states := states[rng.random(len(states)) >= ending]):
-            break
-        found.append(states[rng.random(len(states)) < (0.25 if step else 1)])
-    return np.concatenate(found)
+        return np.where(rng.random(len(states)) < 0.2, random, q_values.argmax(axis=1))
+
+    def sample(states: np.ndarray, actions: np.ndarray, kept: float) -> tuple[np.ndarray, ...]:
+        states, _, ending = model.sample(states, actions)
+        states = states[rng.random(len(states)) >= ending]
+        return states, states[rng.random(len(states)) < kept]
+
+    shares = np.where(np.arange(_WALK_STEPS), 0.25, 1)
+    return np.concatenate(rollout(sample, actor, states, _WALK_STEPS, [shares])[1][0])
 
 
 def _solve(
@@ -89,7 +92,7 @@ def _solve(
 ) -> tuple[Forest, Solution]:
     """Grow trees for the values that `earlier` implies, and iterate on them."""
     count = problem.n_actions
-    following, rewards, ending = model(
+    following, rewards, ending = model.sample(
         np.tile(states, (count, 1)), np.arange(count).repeat(len(states))
     )
     shares = None if practice is None else practice.predict(states)[:, 0]

@@ -111,7 +111,7 @@ def _imagined_return(core: AnticipatingCore, starts: np.ndarray) -> float:
         actor(starts[:, None]),
         actor=actor,
         critic=lambda states: core.estimated(states).max(axis=-1),
-        model=core.model,
+        model=core.model.sample,
         horizon=min(_TRIAL_STEPS, int(4 / max(1 - core.discount, 1e-9))),
         discount=core.discount,
     )

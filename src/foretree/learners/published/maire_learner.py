@@ -11,9 +11,9 @@ import optax
 from foretree.data.transitions import Transitions
 from foretree.features.scaling import Scaler
 from foretree.learners.continuous.fitting import ModelBatch, minimize, model_errors, to_numpy
-from foretree.planning.lookahead import Array, with_random
+from foretree.planning.lookahead import with_random
 from foretree.policy.agent import ENDING, FINAL_REWARD, REWARD, Agent
-from foretree.regressors.networks import rescaled
+from foretree.regressors.networks import Array, rescaled
 from foretree.support.errors import DivergenceError
 
 OPTIMIZERS = {"sgd": optax.sgd, "adam": optax.adam}

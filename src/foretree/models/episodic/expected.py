@@ -81,7 +81,7 @@ class ExpectedStep:
     def inputs(states: np.ndarray, following: np.ndarray, actions: np.ndarray) -> np.ndarray:
         return np.concatenate([states, following, actions[:, None]], axis=1)
 
-    def __call__(
+    def sample(
         self, states: np.ndarray, actions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The next states, expected rewards and chances of ending. The ONNX export traces this."""
