@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from foretree.data.transitions import Transitions, require_transitions
 from foretree.envs.experience import Env, opened
 from foretree.logs.findings import LogWarning, findings
 from foretree.models.encoders.choice import choose_camera
-from foretree.models.plant import Plant, can_be_modelled, obstacle
+from foretree.models.plant import Plant, can_be_modelled, may_need_memory, obstacle
 from foretree.planning.bellman import check_discount
 from foretree.planning.limits import MoveLimits
 from foretree.planning.objective import Band, bands_to_json, checked_bands
@@ -129,8 +130,10 @@ def _best(
         rng = np.random.default_rng([seed, 3])
         if reason:
             return fit_episodes(data, partial(learner, data), limits, rng)
-        plant = Plant.of(data, discount, rng, disturbances)
-        if not (keep or amounts or plant.needs_memory):
+        plans, plant = keep or amounts, None
+        if plans or may_need_memory(data, discount, deepcopy(rng), disturbances):
+            plant = Plant.of(data, discount, rng, disturbances)
+        if plant is None or not (plans or plant.needs_memory):
             return replace(learner(data), limits=limits)
         rival, horizon = partial(learner, without_history(data)), choices.get("horizon")
         return fit_plant(

@@ -13,7 +13,7 @@ from foretree.features.memory import Memory
 from foretree.features.signals import Signals
 from foretree.models.autoregression import Autoregression
 from foretree.models.causality import dead_time, helps, is_stepped, moved_signals, setpoints
-from foretree.models.selection import NO_MEMORY, Design, Selection, Span, affordable_spans
+from foretree.models.selection import FAMILIES, NO_MEMORY, Design, Selection, Span, affordable_spans
 from foretree.models.validation import GUESS, HeldOut, Validation
 from foretree.support.errors import InputError
 
@@ -43,6 +43,7 @@ class Dynamics:
         held_out: HeldOut,
         rng: np.random.Generator,
         disturbances: Sequence[str] | None = None,
+        families: Sequence[str] = FAMILIES,
     ) -> Self:
         """`disturbances` are all the columns that the action does not move, if they are known."""
         width, varies = signals.width, signals.varies
@@ -83,7 +84,7 @@ class Dynamics:
         low, high = signals.limits[:, moved]
         design = Design(held_out, memory, np.flatnonzero(moved))
         selection = Selection(design, used, np.array([2 * low - high, 2 * high - low]), rng)
-        fitted = selection.winner(spans, causal=True)
+        fitted = selection.winner(spans, families, causal=True)
         return cls(
             signals,
             *fitted[:4],

@@ -74,11 +74,7 @@ class Plant:
         disturbances: Sequence[str] | None = None,
     ) -> Self:
         """Learn a log's dynamics and, unless it has a formula, its reward."""
-        data = in_order(without_history(data))[0]
-        signals = Signals.of(data)
-        series = signals.series(data)
-        series = series.joined(_continued(series, signals.width))
-        held_out = HeldOut.of(series, _reach(discount) + LONGEST_DELAY, rng)
+        data, signals, held_out = _prepared(data, discount, rng)
         dynamics = Dynamics.of(signals, held_out, rng, disturbances)
         if data.formula is not None:
             return cls(data, held_out, dynamics, data.formula, None)
@@ -133,6 +129,25 @@ class Plant:
         sizes = np.abs(dynamics.step_responses(longest)[0]).max(axis=2, initial=0)
         settled = (sizes >= _SETTLED * sizes.max(axis=1, keepdims=True)).argmax(axis=1).max()
         return int(min(max(settled + 1, delay + FEWEST_STEPS), longest))
+
+
+def may_need_memory(
+    data: Transitions, discount: float, rng: np.random.Generator, disturbances: Sequence[str] | None
+) -> bool:
+    """A quick screen for `Plant.needs_memory`: linear fits alone choose memory and dead time."""
+    _, signals, held_out = _prepared(data, discount, rng)
+    dynamics = Dynamics.of(signals, held_out, rng, disturbances, ("linear",))
+    return dynamics.shown and dynamics.remembers
+
+
+def _prepared(
+    data: Transitions, discount: float, rng: np.random.Generator
+) -> tuple[Transitions, Signals, HeldOut]:
+    data = in_order(without_history(data))[0]
+    signals = Signals.of(data)
+    series = signals.series(data)
+    series = series.joined(_continued(series, signals.width))
+    return data, signals, HeldOut.of(series, _reach(discount) + LONGEST_DELAY, rng)
 
 
 def _continued(series: Series, width: int) -> np.ndarray:
