@@ -10,9 +10,10 @@ import zipfile
 import numpy as np
 import polars as pl
 import pytest
+from typer.main import get_command
 
 import foretree as ft
-from foretree.cli.logs import LOG_OPTIONS
+from foretree.cli import app
 
 LOG = (
     "grade;temp;valve;gain\n" + "A;1,5;=open();1\nA;1,5;shut;0\nB;2,5;=open();0\nB;2,5;shut;3\n" * 2
@@ -33,7 +34,9 @@ def policy(run):
 
 
 def test_every_keyword_of_read_log_is_an_option():
-    assert list(LOG_OPTIONS) == list(inspect.signature(ft.read_log).parameters)[1:]
+    options = [each.name for each in get_command(app).commands["check"].params]
+    assert options[2:] == list(inspect.signature(ft.read_log).parameters)[1:]
+    assert all(f"\n    {name}: " in ft.read_log.__doc__ for name in options[2:])
 
 
 def test_check(run):

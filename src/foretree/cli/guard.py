@@ -80,12 +80,12 @@ def kind_of(path: Path) -> str | None:
 def _column_names(path: Path) -> list[str]:
     """Those of a table in a format that foretree writes; none for any other file."""
     from foretree.logs.formats import read_file
-    from foretree.logs.table import Dialect
+    from foretree.logs.options import Options
     from foretree.logs.write import SUFFIXES
 
     if path.suffix.lower() in SUFFIXES:
         with suppress(InputError):
-            part = read_file(path, Dialect(expected=_LAST_COLUMNS))
+            part = read_file(path, Options(observation=_LAST_COLUMNS))
             if part.name == str(path) and not part.notes:  # a second sheet is somebody's work
                 return part.frame.columns
     return []

@@ -5,11 +5,13 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable
+from dataclasses import fields
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from foretree.cli.output import Json, emit
+from foretree.logs.options import Options
 from foretree.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,43 +20,8 @@ if TYPE_CHECKING:
 Logs = Annotated[
     list[str], typer.Argument(metavar="LOG...", help="Files, folders, patterns or a Minari id.")
 ]
-_Text = str | None
-_Several = list[str] | None
-
-#: The keywords of `read_log`, with their type and help.
-LOG_OPTIONS: dict[str, tuple[Any, str]] = {
-    "action": (_Several, "One or more columns of labels, or of numbers."),
-    "reward": (_Text, "A column, or SQL such as '-abs(T1 - 45)'; 0 if there is none."),
-    "observation": (_Several, "Columns: repeat the option, or use commas or a * pattern."),
-    "episode": (_Several, "A column, per-row or per-file."),
-    "time": (_Several, "The column that orders an episode's rows, or row-order."),
-    "terminated": (_Text, "A flag for rows after which nothing follows."),
-    "truncated": (_Text, "A flag for rows where only the record stops."),
-    "propensity": (_Text, "The probability of the logged action."),
-    "episode_end": (_Text, "How episodes without a flag ended: terminal or cutoff."),
-    "time_limit": (int | None, "Episodes of this length were cut off; shorter ones ended."),
-    "action_space": (_Text, "Labels (a,b,c), bounds (0:100,-1:1), discrete or continuous."),
-    "clip_actions": (bool, "Move actions outside the bounds onto them."),
-    "allowed": (_Several, "A flag column for each action, or one that lists those allowed."),
-    "next_allowed": (_Several, "The same for the next state."),
-    "history": (int | None, "Earlier rows to add to each observation."),
-    "ignore": (_Several, "Columns to leave out of the default observation."),
-    "categorical": (_Several, "Columns of labels, to be kept exactly as written."),
-    "max_gap": (float | None, "Rows further apart in time are not joined."),
-    "measured": (_Text, "Whether a row's readings came before or after its action."),
-    "stages": (_Several, "For one row per person: the action's column at each stage."),
-    "dropouts": (bool | None, "Whether episodes that stop without an outcome were lost to view."),
-    "pivot": (_Several, "For one row per reading: the column of names, and that of values."),
-    "interval": (_Text, "The time between decisions, such as 5min. Readings are held forward."),
-    "time_discount": (_Text, "For uneven steps: a discount per unit of time, such as 0.99/d."),
-    "names": (_Several, "The columns' names, for a file with no header."),
-    "footer": (int | None, "How many last rows of each file are no data, such as totals."),
-    "decimal": (_Text, "The decimal mark, if the file does not make it clear."),
-    "missing": (_Several, "What stands for a blank, in place of the usual spellings."),
-    "time_format": (_Text, "For dates that are not clear, such as '%d/%m/%Y %H:%M'."),
-    "encoding": (_Text, "A text file's encoding, if it is not recognised."),
-    "sheet": (_Text, "The sheet of a workbook."),
-}
+_OPTIONS = {each.name: each for each in fields(Options)}
+_SPACES = "Labels (a,b,c), bounds (0:100,-1:1), discrete or continuous."
 
 
 def flag(name: str) -> str:
@@ -62,24 +29,30 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _spelt(name: str, kind: Any) -> str:
-    return f"{flag(name)}/--no-{name}" if kind == bool | None else flag(name)
+def _parameter(name: str) -> inspect.Parameter:
+    """A keyword of `read_log` as an option. One that takes several values may be repeated."""
+    option, spelling = _OPTIONS[name], flag(name)
+    kind: Any = option.type if option.type in (bool, bool | None, float | None) else str | None
+    if option.type in (int, int | None):
+        kind = int | None
+    elif "Sequence" in str(option.type):
+        kind = list[str] | None
+    elif kind == bool | None:
+        spelling += f"/--no-{name}"
+    meaning = _SPACES if name == "action_space" else option.metadata["help"]
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=False if kind is bool else None,
+        annotation=Annotated[kind, typer.Option(spelling, help=meaning)],
+    )
 
 
 def with_log_options(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command these of `LOG_OPTIONS` (by default all). Those set arrive as `**options`."""
+    """Give a command these of `Options` (by default all). Those set arrive as `**options`."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        shared = [
-            inspect.Parameter(
-                name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=False if kind is bool else None,
-                annotation=Annotated[kind, typer.Option(_spelt(name, kind), help=text)],
-            )
-            for name, (kind, text) in LOG_OPTIONS.items()
-            if name in names or not names
-        ]
+        shared = list(map(_parameter, names or _OPTIONS))
 
         @functools.wraps(command)
         def run(**given: Any) -> None:
@@ -109,7 +82,7 @@ def read(logs: list[str], options: dict[str, Any], reward_needed: bool = True) -
         if not reward_needed and "reward" not in options and "reward" in str(error):
             return read(logs, options | {"reward": "0"})
         words = set(re.findall(r"\w+_\w+|(?:(?<=[Ss]et )|(?<= in )|(?<=, and ))\w+", str(error)))
-        if flags := [flag(name) for name in LOG_OPTIONS if name in words]:
+        if flags := [flag(name) for name in _OPTIONS if name in words]:
             raise InputError(f"{error} (Options: {', '.join(flags)})") from None
         raise
 

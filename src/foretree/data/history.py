@@ -16,8 +16,6 @@ from foretree.data.schema import Field, Schema
 from foretree.data.transitions import Transitions, sealed
 from foretree.support.errors import InputError
 
-MAX_HISTORY = 1_000
-
 
 def extended(schema: Schema, actions: tuple[Field, ...], length: int) -> Schema:
     """`schema` with fields such as `angle[-1]` for `length` earlier rows."""

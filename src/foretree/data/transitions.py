@@ -24,6 +24,9 @@ from foretree.support.errors import InputError
 
 CLOSING = "final observations, with no action"
 CUT_OFF = "last rows of cut-off episodes, with no next observation"
+UNKNOWN = "rows whose outcome is not known"
+EMPTY = "rows left empty"
+BEFORE_GAP = "rows before a gap, with no next observation"
 _OBSERVED = {"observations", "next_observations"}
 
 
@@ -39,17 +42,16 @@ class Reading:
     left_out: dict[str, str] = field(default_factory=dict)  #: columns not observed, and why
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
-
-    def drop(self, count: int, reason: str, place: str) -> None:
-        self.unused[reason] = count, place
+    #: The reasons in `unused` that are just how a record ends, or that an option has accepted.
+    harmless: tuple[str, ...] = (CLOSING, CUT_OFF, UNKNOWN)
 
     def unused_lines(self) -> list[str]:
         return [f"{n:,} {why} (the first at {at})" for why, (n, at) in self.unused.items()]
 
     def unused_messages(self, harmless: bool) -> list[str]:
-        """A sentence on each reason that is, or is not, just how a record ends."""
+        """A sentence on each reason that is, or is not, harmless."""
         lines = zip(self.unused, self.unused_lines(), strict=True)
-        return [f"Not used: {x}." for why, x in lines if (why in (CLOSING, CUT_OFF)) == harmless]
+        return [f"Not used: {x}." for why, x in lines if (why in self.harmless) == harmless]
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)

@@ -20,7 +20,7 @@ from foretree.data.actions import (
 from foretree.data.cells import CellError, Coded, all_finite
 from foretree.data.names import NOTHING
 from foretree.data.schema import Field, Schema
-from foretree.data.transitions import Reading, Transitions, sealed
+from foretree.data.transitions import Transitions, sealed
 from foretree.logs import observations
 from foretree.logs.choice import Timing, sampled
 from foretree.logs.decisions import Mask, holds_amounts, read_actions, read_allowed
@@ -50,20 +50,20 @@ class Log:
         twins: dict[str, str],
         carried: bool,
         unknown: np.ndarray,
-        reading: Reading,
     ) -> None:
         """`unknown` marks the rows that may lack an action or a reward, and are no transitions."""
-        self.episodes, self.roles, self.twins, self.reading = episodes, roles, twins, reading
+        self.episodes, self.roles, self.twins = episodes, roles, twins
         self.table, self.breaks, self.rewards = episodes.table, episodes.breaks, rewards
         self.terminated, self.closing, self.unknown = endings.terminated, endings.closing, unknown
+        self.reading = self.table.reading
         has_next = ~(self._blank_ends() if carried else self.breaks)
-        self.usable, self.truncated = usable_rows(episodes, endings, has_next, unknown, reading)
+        self.usable, self.truncated = usable_rows(episodes, endings, has_next, unknown)
         self.places = None if self.usable.all() else np.flatnonzero(self.usable)
         self.rows = slice(None) if self.places is None else self.usable
 
-    def actions(self, declared: Any, clip: bool) -> tuple[Any, Any]:
+    def actions(self) -> tuple[Any, Any]:
         """The usable rows' actions, and their space."""
-        names = self.roles.action
+        names, declared = self.roles.action, self.table.options.action_space
         table = self.table.only(*names)
         for name in names:
             if table.raw(name).has_nulls():
@@ -78,7 +78,11 @@ class Log:
             space = infer_space(actions, declared, tuple(names))
         except InputError as error:
             raise InputError(f"{table.title}, column {', '.join(names)}: {error}") from None
-        if clip and isinstance(space, ContinuousActions) and actions.shape[1] == len(space):
+        if (
+            table.options.clip_actions
+            and isinstance(space, ContinuousActions)
+            and actions.shape[1] == len(space)
+        ):
             clipped = actions.clip(space.low, space.high)
             count = (clipped != actions).any(axis=1).sum()
             self.reading.notes.append(f"{count:,} action(s) were clipped to action_space.")
@@ -95,7 +99,7 @@ class Log:
             rewards = np.nan_to_num(rewards)
         self.reading.returns = np.add.reduceat(rewards, np.flatnonzero(self.episodes.first))
 
-    def timing(self, observed: list[str], actions: Any, space: Any, asks: bool) -> Timing:
+    def timing(self, observed: list[str], actions: Any, space: Any) -> Timing:
         picks = sample_rows(len(actions))
         rows = picks if self.places is None else self.places[picks]
         acted = (
@@ -104,9 +108,7 @@ class Log:
         if isinstance(space, DiscreteActions):
             acted = np.unique(acted, axis=0, return_inverse=True)[1]
         outcomes = Outcomes.of(rows, acted, self.rewards, self.episodes.first)
-        return Timing(
-            self.table, rows, sampled(self.table, observed, rows), self.roles, outcomes, asks
-        )
+        return Timing(self.table, rows, sampled(self.table, observed, rows), self.roles, outcomes)
 
     def transitions(
         self, observed: list[str], actions: Any, space: Any, layout: LogLayout | None

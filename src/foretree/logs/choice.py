@@ -13,12 +13,11 @@ import numpy as np
 import polars as pl
 
 from foretree.data.cells import name_key
-from foretree.data.transitions import Reading
 from foretree.logs.endings import FLAG_NAMES
 from foretree.logs.header import NAMELESS
 from foretree.logs.images import holds_images
-from foretree.logs.layout import CONVENTIONAL
 from foretree.logs.leaks import ENOUGH_ROWS, Outcomes, sample_rows
+from foretree.logs.options import CONVENTIONAL
 from foretree.logs.rewards import RewardFormula
 from foretree.logs.roles import Roles
 from foretree.logs.table import Table, coded
@@ -54,32 +53,32 @@ def twinned(table: Table, roles: Roles) -> list[str]:
     return [name for name in twins if not is_clock(table, name)]
 
 
-def observable(
-    table: Table, roles: Roles, twins: list[str], last: np.ndarray, reading: Reading
-) -> list[str]:
+def observable(table: Table, used: set[str], twins: list[str], last: np.ndarray) -> list[str]:
     """The twinned columns; without any, all that can describe a state. `last` ends episodes."""
-    taken = roles.columns.union(twins, map(table.twins.get, twins))
+    taken = used.union(twins, map(table.twins.get, twins))
     free = [name for name in table.names if name not in taken]
-    reasons = {name: NO_TWIN if twins else _no_state(table, name, last) for name in free}
+    reasons = {name: NO_TWIN if twins else no_state(table, name, last) for name in free}
     if not twins and all(reasons.values()):  # then what numbers the rows may be a position
         reasons |= {name: None for name in free if reasons[name] == "row number"}
     if twins and not any(name_key(table.twins[name]).startswith("next_") for name in twins):
-        for name in (name for name in free if not _no_state(table, name, last)):
+        for name in (name for name in free if not no_state(table, name, last)):
             raise InputError(
                 f"{table.title}: {table.twins[twins[0]]!r} looks like the next value of "
                 f"{twins[0]!r}, but {name!r} has no such twin. Set observation to the columns that "
                 "were known before the action."
             )
-    reading.left_out |= {name: why for name, why in reasons.items() if why}
+    table.reading.left_out |= {name: why for name, why in reasons.items() if why}
     kept = twins or [name for name in free if not reasons[name]]
     for name in kept:
         named = _IDENTIFIER.fullmatch(name_key(name)) and table.values(name).dtype.is_numeric()
         if named and table.raw(name).n_unique() >= max(last.sum(), ENOUGH_ROWS):
-            reading.notes.append(f"{name!r} is observed. If it is only an id, list it in ignore.")
+            table.reading.notes.append(
+                f"{name!r} is observed. If it is only an id, list it in ignore."
+            )
     return kept
 
 
-def _no_state(table: Table, name: str, last: np.ndarray) -> str | None:
+def no_state(table: Table, name: str, last: np.ndarray) -> str | None:
     """Why a column cannot be part of the state, if it cannot."""
     stored, key = table.raw(name), name_key(name)
     if name in table.twins.values():
@@ -136,9 +135,13 @@ class Timing:
     numbers: dict[str, np.ndarray]  #: the candidates in `rows`, as `sampled` gives them
     roles: Roles
     outcomes: Outcomes  #: of `rows`
-    asks: bool  #: false once the user has said when the readings were taken
 
-    def known_before(self, names: list[str], reading: Reading) -> list[str]:
+    @property
+    def asks(self) -> bool:
+        """False once the user has said when the readings were taken."""
+        return self.table.options.measured is None
+
+    def known_before(self, names: list[str]) -> list[str]:
         """`names` without those that must be results. Asks about those that may be."""
         results, places = (
             dict.fromkeys(self._result_in_formula(names), LEAK),
@@ -161,8 +164,8 @@ class Timing:
                     continue
                 if self.outcomes.goes_with_action(column):
                     self._doubt(name, problem)
-                reading.problems.append(f"Column {name!r} is observed, but {problem}")
-        reading.left_out |= results
+                self.table.reading.problems.append(f"Column {name!r} is observed, but {problem}")
+        self.table.reading.left_out |= results
         return [name for name in names if name not in results]
 
     def check_row_order(self, names: list[str]) -> None:

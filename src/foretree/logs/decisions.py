@@ -106,8 +106,9 @@ def _labels(table: Table, name: str, declared: ActionSpace | str | None) -> Code
     return None
 
 
-def mask_columns(table: Table, allowed: Any, next_allowed: Any) -> list[Mask]:
+def mask_columns(table: Table) -> list[Mask]:
     """The columns for `allowed` and `next_allowed`, if any; the second by default the twins."""
+    allowed, next_allowed = table.options.allowed, table.options.next_allowed
     if allowed is None:
         if next_allowed is not None:
             raise InputError("next_allowed needs allowed too.")

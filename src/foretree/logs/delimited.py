@@ -11,7 +11,8 @@ from foretree.data.cells import name_key
 from foretree.logs import numerals
 from foretree.logs.header import NAMELESS, SEARCHED_ROWS, Header, find_header
 from foretree.logs.layout import LAYOUT, LogLayout
-from foretree.logs.table import Dialect, Part
+from foretree.logs.options import Options
+from foretree.logs.table import Part
 from foretree.logs.times import is_timestamp
 from foretree.support.errors import InputError
 
@@ -22,18 +23,18 @@ _QUOTE, _END = ord('"'), ord("\n")
 _MOST_EXTRA = 64  # fields beyond the header's that are checked to be blank
 
 
-def read_delimited(path: Path, data: bytes, dialect: Dialect) -> Part:
+def read_delimited(path: Path, data: bytes, options: Options) -> Part:
     if not re.search(rb"[^\s,;]", data):
         raise InputError(f"{path} is empty.")
     top = data[: data.find(b"\n", max(_SAMPLE, data.find(b"\n") * 8)) + 1 or None]
-    separator, header = _find_form(top, dialect)
+    separator, header = _find_form(top, options)
     names, first_row = header.names(str(path)), header.data_row + 1
     data, mark = _regular(data, separator)
     if b'"' in data and data.count(b'"') % 2:
         raise InputError(f"{path}, row {len(_records(data, mark)[0])} has a quote left open.")
     ends = _records(top := data[: 2 * len(top)], mark)[0]
     start = int(ends[min(header.data_row, len(ends)) - 1]) + 1 if header.data_row else 0
-    options: dict[str, Any] = {"skip_lines": top.count(b"\n", 0, start)}
+    settings: dict[str, Any] = {"skip_lines": top.count(b"\n", 0, start)}
     if (
         separator != ","
         and top.startswith(b'"1"', start)
@@ -41,21 +42,21 @@ def read_delimited(path: Path, data: bytes, dialect: Dialect) -> Part:
     ):
         names.insert(0, f"{NAMELESS}0")  # R gives its row names no header
     sample = _parsed(top[start : top.rfind(b"\n") + 1], mark, dict.fromkeys(names, pl.String))
-    types = _types(sample, dialect, str(path))
-    if dialect.missing is None and LAYOUT not in names and b"NA" in top[start:]:
+    types = _types(sample, options, str(path))
+    if options.missing is None and LAYOUT not in names and b"NA" in top[start:]:
         numbers = [name for name in names if types[name] != pl.String]
-        options["null_values"] = dict.fromkeys(numbers, "NA")  # as R writes a blank
-    frame = _parsed(data, mark, types, strict=True, **options)
+        settings["null_values"] = dict.fromkeys(numbers, "NA")  # as R writes a blank
+    frame = _parsed(data, mark, types, strict=True, **settings)
     # Polars fills a short row with blanks, which hides a row that was cut off.
     if frame is None or frame[:, -1].has_nulls():
         counts = _records(data, mark)[1][header.data_row :]
         extra = min(int(counts.max(initial=0)) - len(names), _MOST_EXTRA)
         more = {f"{NAMELESS}{len(names) + i}": pl.String for i in range(extra)}
         for kinds in (types | more, dict.fromkeys(types | more, pl.String)):
-            frame = _parsed(data, mark, kinds, **options) if frame is None else frame
+            frame = _parsed(data, mark, kinds, **settings) if frame is None else frame
         if frame is None:
             raise InputError(f"{path} cannot be split into rows and columns.")
-        _check_fields(frame, counts, len(names), dialect.footer or 0, f"{path}, row", first_row)
+        _check_fields(frame, counts, len(names), options.footer or 0, f"{path}, row", first_row)
         frame = frame.select(frame.columns[: len(names)])
     if b"'" in data:
         frame = frame.with_columns(_undefused(column) for column in frame.select(pl.col(pl.String)))
@@ -64,7 +65,7 @@ def read_delimited(path: Path, data: bytes, dialect: Dialect) -> Part:
     return Part(str(path), frame, first_row, path.parent, False, notes=notes, separator=separator)
 
 
-def _find_form(top: bytes, dialect: Dialect) -> tuple[str, Header]:
+def _find_form(top: bytes, options: Options) -> tuple[str, Header]:
     """The separator that splits the rows and shows the best header."""
     found: dict[str, tuple[bool, Header]] = {}
     for separator in SEPARATORS:
@@ -77,7 +78,7 @@ def _find_form(top: bytes, dialect: Dialect) -> tuple[str, Header]:
         columns = dict.fromkeys(map(str, range(counts.max())), pl.String)
         cells = _parsed(text[: ends[-1] + 1], mark, columns)
         rows = [] if cells is None else cells.fill_null("").rows()
-        header = find_header([row[:n] for row, n in zip(rows, counts, strict=False)], dialect)
+        header = find_header([row[:n] for row, n in zip(rows, counts, strict=False)], options)
         found[separator] = bool((counts[header.data_row :] > 1).any()), header
 
     def merit(separator: str) -> tuple[Any, ...]:
@@ -125,7 +126,7 @@ def _records(data: bytes, separator: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _parsed(
-    data: bytes, separator: str, types: dict[str, Any], strict: bool = False, **options: Any
+    data: bytes, separator: str, types: dict[str, Any], strict: bool = False, **settings: Any
 ) -> pl.DataFrame | None:
     """The rows, or None if Polars refuses them. Unless `strict`, each is cut to fit."""
     try:
@@ -138,17 +139,17 @@ def _parsed(
             missing_columns="insert",
             extra_columns="raise" if strict else "ignore",
             truncate_ragged_lines=not strict,
-            **options,
+            **settings,
         )
     except pl.exceptions.PolarsError:
         return None
 
 
-def _types(sample: Any, dialect: Dialect, source: str) -> dict[str, Any]:
+def _types(sample: Any, options: Options, source: str) -> dict[str, Any]:
     """A type for each column that starts plainly, unless the decimal mark is in doubt."""
     types: dict[str, Any] = dict(sample.schema)
     cells = sample.unpivot(variable_name="column", value_name="cell").drop_nulls()
-    if dialect.decimal == "," or numerals.mark_in_doubt(cells["cell"].str.strip_chars()):
+    if options.decimal == "," or numerals.mark_in_doubt(cells["cell"].str.strip_chars()):
         return types
     cell, verbatim = pl.col("cell"), set[str]()
     if LAYOUT in sample.columns and (layout := sample[LAYOUT].drop_nulls().first()):
@@ -162,7 +163,7 @@ def _types(sample: Any, dialect: Dialect, source: str) -> dict[str, Any]:
         )
     )
     for name, number, flag in kinds.iter_rows():
-        if (number or flag) and not (name_key(name) in verbatim or dialect.is_verbatim(name)):
+        if (number or flag) and not (name_key(name) in verbatim or options.is_verbatim(name)):
             types[name] = pl.Float64 if number else pl.Boolean
     return types
 

@@ -18,10 +18,11 @@ ELAPSED = "elapsed"
 
 
 def with_elapsed(
-    episodes: Episodes, time: list[str], terminated: np.ndarray, given: float | str
+    episodes: Episodes, time: list[str], terminated: np.ndarray
 ) -> tuple[Episodes, np.ndarray]:
     """The table with a column `ELAPSED`, and the factor on each row's reward."""
-    table, (rate, _, unit) = episodes.table, str(given).partition("/")
+    table, given = episodes.table, episodes.table.options.time_discount
+    rate, _, unit = str(given).partition("/")
     if not 0 < (discount := pl.Series([rate.strip()]).cast(float, strict=False)[0] or 0) <= 1:
         raise InputError(f"time_discount must be above 0 and at most 1, not {given!r}.")
     if not time or (ELAPSED in table.names and time != [ELAPSED]):
@@ -39,7 +40,7 @@ def with_elapsed(
     starts = np.arange(len(times)) - rows_since(episodes.first)
     elapsed = (times - times[starts]) / duration(unit or 1, "time_discount's unit")
     elapsed /= SECOND if stamped else 1
-    table.notes.append(
+    table.reading.notes.append(
         f"Rewards are discounted by {ELAPSED!r}, the time since their episode's start, which the "
         "policy observes too. Set discount to 1."
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from foretree.data.cells import name_key
-from foretree.data.transitions import CLOSING, CUT_OFF, Reading
+from foretree.data.transitions import BEFORE_GAP, CLOSING, CUT_OFF, UNKNOWN
 from foretree.logs.episodes import Episodes
 from foretree.logs.roles import Roles
 from foretree.support.errors import InputError
@@ -24,20 +24,14 @@ class Endings:
     closing: np.ndarray  #: rows that only hold an episode's final observation
 
 
-def find_endings(
-    episodes: Episodes,
-    roles: Roles,
-    carried: bool,
-    episode_end: str | None,
-    time_limit: int | None,
-    closed: bool,
-) -> Endings:
+def find_endings(episodes: Episodes, roles: Roles, carried: bool) -> Endings:
     """Flags come first, then `time_limit`, then `episode_end`.
 
-    `carried` says whether rows hold their own next observation, and `closed` that each episode's
-    last row is known to hold only its final observation.
+    `carried` says whether rows hold their own next observation.
     """
     table, last = episodes.table, episodes.last
+    episode_end, time_limit = table.options.episode_end, table.options.time_limit
+    closed = table.options.measured == "after"  # the actions have moved up from the last rows
     if roles.keys.per_row and not carried:
         return Endings(last, ~last, ~last)
     terminated, truncated = (
@@ -66,11 +60,7 @@ def find_endings(
 
 
 def usable_rows(
-    episodes: Episodes,
-    endings: Endings,
-    has_next: np.ndarray,
-    unknown: np.ndarray,
-    reading: Reading,
+    episodes: Episodes, endings: Endings, has_next: np.ndarray, unknown: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which rows are transitions, and the truncation flags once the others are gone.
 
@@ -80,12 +70,12 @@ def usable_rows(
     lost, last = ~(usable | endings.closing | unknown), episodes.last
     for rows, reason in (
         (endings.closing, CLOSING),
-        (unknown & ~endings.closing, "rows whose outcome is not known"),
+        (unknown & ~endings.closing, UNKNOWN),
         (lost & last, CUT_OFF),
-        (lost & ~last, "rows before a gap, with no next observation"),
+        (lost & ~last, BEFORE_GAP),
     ):
         if rows.any():
-            reading.drop(int(rows.sum()), reason, episodes.table.place(int(rows.argmax())))
+            episodes.table.note_unused(rows, reason)
     if not usable.any():
         raise InputError(
             f"{episodes.table.title} holds no transition: no row has a next observation or ends "

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from foretree.data.cells import name_key
-from foretree.data.transitions import Reading
+from foretree.data.transitions import EMPTY
 from foretree.logs.gaps import missed_rows
 from foretree.logs.order import find_order
 from foretree.logs.roles import ROW_ORDER, Keys
@@ -63,12 +63,10 @@ def rows_since(starts: np.ndarray) -> np.ndarray:
 def arrange(
     table: Table,
     keys: Keys,
-    reading: Reading,
     *,
     flags: tuple[str, ...] = (),
     pairing: bool,
     twins: dict[str, str] | None = None,
-    max_gap: float | None = None,
     offline: np.ndarray | None = None,
 ) -> Episodes:
     """Sort the rows, and find where episodes start and where rows are missing.
@@ -80,7 +78,7 @@ def arrange(
         offline: Marks rows that were left empty. They are removed, and leave a gap.
     """
     if offline is not None:
-        reading.drop(int(offline.sum()), "rows left empty", table.place(int(offline.argmax())))
+        table.note_unused(offline, EMPTY)
     if keys.per_row:
         table = table if offline is None else table.take(~offline)
         return Episodes(table, np.ones(len(table), bool), np.arange(len(table)))
@@ -93,7 +91,7 @@ def arrange(
             ended |= table.flags(name)
         else:
             ended[~offline] |= table.only(name).take(~offline).flags(name)
-    ranks, names, rows = find_order(table, keys, times, stamped, ended, reading, pairing)
+    ranks, names, rows = find_order(table, keys, times, stamped, ended, pairing)
     if rows is not None:
         table, ranks, ended = table.take(rows), ranks[rows], ended[rows]
         times, offline = (None if each is None else each[rows] for each in (times, offline))
@@ -110,13 +108,13 @@ def arrange(
     else:
         ids = np.cumsum(first) - 1
         if keys.grouped:
-            reading.notes.append(
+            table.reading.notes.append(
                 f"{first.sum() - given:,} end flag(s) have more rows after them, which start new "
                 "episodes. Episodes are numbered from 0."
             )
     missed = None
     if times is not None:
-        missed = missed_rows(table, keys, times, stamped, first, max_gap, reading)
+        missed = missed_rows(table, keys, times, stamped, first)
     episodes = Episodes(table, first, ids, missed, _step_seconds(table, keys, first))
     return episodes if offline is None else _without(episodes, offline)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from foretree.data.actions import DiscreteActions, JointActions
 from foretree.data.cells import label_key, listing
+from foretree.data.history import without_history
 from foretree.data.transitions import Transitions
 from foretree.logs.leaks import Outcomes, sample_rows
 from foretree.logs.overlap import overlap
@@ -20,7 +21,8 @@ class LogWarning(UserWarning):
 
 def findings(data: Transitions) -> tuple[str, list[str]]:
     """A line on the overlap of actions, and the faults that show in the transitions themselves."""
-    varied, summary = overlap(data)
+    # Earlier actions foretell a test signal, which says nothing of how it was chosen.
+    varied, summary = overlap(without_history(data))
     problems = [] if varied else [f"No policy can be learned with confidence: {summary}."]
     if np.ptp(data.rewards) == 0 and (data.terminated.all() or not data.terminated.any()):
         problems.append(f"Every reward is {data.rewards[0]:g}, so all actions are equally good.")

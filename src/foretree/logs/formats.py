@@ -13,28 +13,29 @@ import polars as pl
 
 from foretree.data.cells import name_key
 from foretree.data.names import flattened
+from foretree.logs.arrays import brief, frame_of_pandas, leaves, part_of_arrays
 from foretree.logs.delimited import read_delimited
-from foretree.logs.frames import brief, frame_of_pandas, leaves, part_of_arrays
 from foretree.logs.layout import LAYOUT
+from foretree.logs.options import Options
 from foretree.logs.streams import COMPRESSED, check_archive, check_expansion, file_text
-from foretree.logs.table import Dialect, Part
+from foretree.logs.table import Part
 from foretree.logs.workbooks import read_workbook
 from foretree.support.errors import ForetreeError, InputError, import_extra
 
 MAX_CELLS = 4_000_000_000
 
 
-def read_file(path: Path, dialect: Dialect) -> Part:
+def read_file(path: Path, options: Options) -> Part:
     kind, reader = READERS.get(path.suffix.lower(), ("a table", _text))
     try:
-        return reader(path, dialect)
+        return reader(path, options)
     except (ForetreeError, MemoryError, PermissionError):
         raise
     except (Exception, pl.exceptions.PanicException) as error:  # each library has its own
         raise InputError(f"Cannot read {path} as {kind}: {brief(error)}") from error
 
 
-def _parquet(path: Path, dialect: Dialect) -> Part:
+def _parquet(path: Path, options: Options) -> Part:
     scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
     cells = scan.select(pl.len()).collect().item() * len(scan.collect_schema())
     if cells > MAX_CELLS:
@@ -44,21 +45,21 @@ def _parquet(path: Path, dialect: Dialect) -> Part:
     return Part(str(path), scan.collect(), folder=path.parent, layout=layout)
 
 
-def _arrow(path: Path, dialect: Dialect) -> Part:
+def _arrow(path: Path, options: Options) -> Part:
     return Part(str(path), pl.read_ipc(path.read_bytes()), folder=path.parent)
 
 
-def _numpy(path: Path, dialect: Dialect) -> Part:
+def _numpy(path: Path, options: Options) -> Part:
     if path.suffix.lower() == ".npy":
         arrays = {path.stem: np.load(path, allow_pickle=False)}
     else:
         check_archive(path)
         with np.load(path, allow_pickle=False) as stored:
             arrays = dict(stored)
-    return part_of_arrays(_by_field(arrays), str(path), dialect, path.parent)
+    return part_of_arrays(_by_field(arrays), str(path), options, path.parent)
 
 
-def _hdf5(path: Path, dialect: Dialect) -> Part:
+def _hdf5(path: Path, options: Options) -> Part:
     h5py = import_extra("h5py", "formats")
     with h5py.File(path) as file:
         names: list[str] = []
@@ -78,10 +79,10 @@ def _hdf5(path: Path, dialect: Dialect) -> Part:
         }
     if "observations" not in arrays:  # MATLAB and LabVIEW write a signal as one row or column
         arrays = {name: np.squeeze(each) for name, each in arrays.items()}
-    return part_of_arrays(_by_field(arrays), str(path), dialect, path.parent)
+    return part_of_arrays(_by_field(arrays), str(path), options, path.parent)
 
 
-def _matlab(path: Path, dialect: Dialect) -> Part:
+def _matlab(path: Path, options: Options) -> Part:
     with warnings.catch_warnings(record=True, action="always") as caught:
         stored = import_extra("pymatreader", "formats").read_mat(path)
     arrays = {name: x for name, x in stored.items() if not name.startswith("__")}
@@ -94,24 +95,24 @@ def _matlab(path: Path, dialect: Dialect) -> Part:
         arrays = only  # one struct of columns
     if "__header__" not in stored:  # version 7.3's come in another order each time
         arrays = dict(sorted(flattened(arrays).items()))
-    return part_of_arrays(arrays, str(path), dialect, path.parent)
+    return part_of_arrays(arrays, str(path), options, path.parent)
 
 
-def _statistical(path: Path, dialect: Dialect) -> Part:
+def _statistical(path: Path, options: Options) -> Part:
     """Stata, SAS and SPSS. A column whose every value has a label is read as those labels."""
     readstat, suffix = import_extra("pyreadstat", "formats"), path.suffix.lower()[1:]
     reader = getattr(readstat, "read_" + {"zsav": "sav", "xpt": "xport"}.get(suffix, suffix))
     frame, details = reader(str(path), output_format="polars")
     for name, labels in details.variable_value_labels.items():
         values = frame[name].drop_nulls().unique().to_list()
-        numeric = name_key(name) in map(name_key, dialect.numeric)
+        numeric = name_key(name) in options.numeric
         if not numeric and len({labels.get(value) for value in values} - {None}) == len(values):
             texts = frame[name].replace_strict(values, [labels[x] for x in values], default=None)
             frame = frame.with_columns(texts.cast(pl.String))
     return Part(str(path), frame, 1, path.parent)
 
 
-def _r_data(path: Path, dialect: Dialect) -> Part:
+def _r_data(path: Path, options: Options) -> Part:
     rdata = import_extra("rdata", "formats")
     parsed = rdata.parser.parse_file(path, extension=path.suffix.lower().replace(".rdata", ".rda"))
     clocks = {"Date": 86_400e6, "POSIXct": 1e6}  # microseconds in their units
@@ -124,8 +125,8 @@ def _r_data(path: Path, dialect: Dialect) -> Part:
     objects = stored if isinstance(stored, dict) else {path.stem: stored}
     frames = {str(name): each for name, each in objects.items() if hasattr(each, "columns")}
     if not frames:
-        return part_of_arrays(objects, str(path), dialect, path.parent)
-    if len(chosen := [name for name in frames if dialect.sheet in (None, name)]) != 1:
+        return part_of_arrays(objects, str(path), options, path.parent)
+    if len(chosen := [name for name in frames if options.sheet in (None, name)]) != 1:
         raise InputError(f"{path} holds the data frames {list(frames)}. Set sheet to one.")
     return Part(str(path), frame_of_pandas(frames[chosen[0]], str(path)), 1, path.parent)
 
@@ -139,15 +140,15 @@ def _by_field(arrays: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _text(path: Path, dialect: Dialect) -> Part:
+def _text(path: Path, options: Options) -> Part:
     """JSON Lines, a JSON list of records, or a table with separators."""
-    data = file_text(path, dialect.encoding)
+    data = file_text(path, options.encoding)
     start = b"".join(data[:1000].split())
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
     if not start or not (
         start.startswith((b"{", b"[{")) or suffixes & {".json", ".jsonl", ".ndjson"}
     ):
-        return read_delimited(path, data, dialect)
+        return read_delimited(path, data, options)
     frame = like = None
     if not (whole := start.startswith(b"[")):
         with suppress(pl.exceptions.PolarsError):
@@ -180,7 +181,7 @@ def _json_lines(path: Path, text: str, whole: bool) -> Iterator[str]:
 
 
 #: By suffix: what a file should be, and its reader. A file with any other suffix is text.
-READERS: dict[str, tuple[str, Callable[[Path, Dialect], Part]]] = {
+READERS: dict[str, tuple[str, Callable[[Path, Options], Part]]] = {
     suffix: (kind, reader)
     for kind, reader, suffixes in (
         ("a table", _text, " ".join((".csv .tsv .lvm .jsonl .ndjson", *COMPRESSED))),

@@ -3,23 +3,16 @@
 import numpy as np
 
 from foretree.data.cells import name_key
-from foretree.data.transitions import Reading
 from foretree.logs.roles import ROW_ORDER, Keys
 from foretree.logs.table import Table
 from foretree.logs.times import DAY, SECOND
 
 
 def missed_rows(
-    table: Table,
-    keys: Keys,
-    times: np.ndarray,
-    stamped: bool,
-    first: np.ndarray,
-    max_gap: float | None,
-    reading: Reading,
+    table: Table, keys: Keys, times: np.ndarray, stamped: bool, first: np.ndarray
 ) -> np.ndarray | None:
     """How many rows are missing after each. Only a regular clock, or `max_gap`, can tell."""
-    waits, inner = np.diff(times), ~first[1:]
+    waits, inner, max_gap = np.diff(times), ~first[1:], table.options.max_gap
     sample = waits[:100_000][inner[:100_000]]
     if not len(sample := sample[sample > 0]):
         return None
@@ -39,7 +32,7 @@ def missed_rows(
         usual % 1 == 0 and (sample % 1 == 0).all() and (sample == usual).mean() >= 0.75
     )
     cut, seconds = regular or max_gap is not None, " s" * stamped
-    reading.problems.append(
+    (table.reading.problems if max_gap is None else table.reading.notes).append(
         f"{long.sum():,} gap(s) in time, of up to {waits[long].max() / unit:g}{seconds} where "
         f"{usual / unit:g}{seconds} is usual; "
         f"the first is before {table.place(int(long.argmax()) + 1)}. "

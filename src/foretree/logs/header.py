@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from foretree.data.cells import MISSING_NUMBER, folded, name_key
-from foretree.logs.table import Dialect
+from foretree.logs.options import Options
 from foretree.support.errors import InputError
 
 #: The header must be among this many rows.
@@ -36,11 +36,11 @@ class Header:
         return tuple(f"{source}: {each}" for each in self.skipped)
 
 
-def find_header(rows: Sequence[Sequence[str]], dialect: Dialect) -> Header:
+def find_header(rows: Sequence[Sequence[str]], options: Options) -> Header:
     """The first row that holds the most expected names; failing that, the most words."""
-    if dialect.names:
-        return _named(rows, list(dialect.names))
-    wanted = set(map(name_key, dialect.expected))
+    if options.header:
+        return _named(rows, options.header)
+    wanted = options.expected
     top: list[Sequence[str]] = [*(rows[:SEARCHED_ROWS] or [[]]), []]
     rows = [_uncommented(row, below, wanted) for row, below in pairwise(top)]
     scores = []

@@ -13,12 +13,11 @@ from foretree.data.actions import ActionSpace, space_from_json, space_to_json
 from foretree.data.cells import name_key
 from foretree.data.names import UNNAMED
 from foretree.data.schema import Field, Schema
+from foretree.logs.options import CONVENTIONAL
 from foretree.support.errors import InputError
 
 #: The name of the metadata entry, and of the column.
 LAYOUT = "foretree_layout"
-#: Columns that have a role without being named.
-CONVENTIONAL = ("action", "reward", "episode", "step", "terminated", "truncated", "propensity")
 #: The column of `Transitions.weights`. It has that role only in a file with a layout.
 WEIGHT = "foretree_weight"
 _MAX_NUMBERS = 2**22

@@ -10,9 +10,10 @@ import numpy as np
 from foretree.data.actions import declared_space
 from foretree.data.names import UNNAMED, flattened, spread_names
 from foretree.data.schema import Field, Schema, stacked_type
-from foretree.logs.frames import part_of_arrays
+from foretree.logs.arrays import part_of_arrays
 from foretree.logs.layout import LogLayout
-from foretree.logs.table import Dialect, Part
+from foretree.logs.options import Options
+from foretree.logs.table import Part
 from foretree.support.errors import InputError, MissingExtraError, import_extra
 
 PREFIX = "minari:"
@@ -65,7 +66,7 @@ def read_minari(source: Any) -> Part:
     for key, field in zip(order, layout.fields, strict=True):
         for side, prefix in enumerate(("", "next_")):
             arrays[prefix + field.name] = np.concatenate([seen[key][side] for seen, _ in episodes])
-    part = part_of_arrays(arrays, name, Dialect(expected=tuple(arrays)))
+    part = part_of_arrays(arrays, name, Options(observation=tuple(arrays)))
     return replace(part, layout=layout.to_text())
 
 

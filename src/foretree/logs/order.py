@@ -3,7 +3,6 @@
 import numpy as np
 import polars as pl
 
-from foretree.data.transitions import Reading
 from foretree.logs.roles import ROW_ORDER, Keys
 from foretree.logs.spellings import is_one_label, spelling_groups
 from foretree.logs.table import Table
@@ -17,7 +16,6 @@ def find_order(
     times: np.ndarray | None,
     stamped: bool,
     ended: np.ndarray,
-    reading: Reading,
     pairing: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """Sort by episode and time, and settle what it means where an episode has a time twice.
@@ -38,7 +36,7 @@ def find_order(
     np.minimum.at(starts, ranks, times)
     restarts = (table.part_of[earlier] != table.part_of[later]) & (times == starts[ranks])[later]
     if restarts.any() and not exact[later].all():
-        reading.notes.append("The files use the same episode ids, for episodes of their own.")
+        table.reading.notes.append("The files use the same episode ids, for episodes of their own.")
         ranks, names = _combined(_file_ranks(table), (ranks, names))
         earlier, later = _repeats(ranks, times, rows := _sorted(ranks, times))
     grouped = np.argsort(ranks, kind="stable")
@@ -47,7 +45,7 @@ def find_order(
         return ranks, names, grouped  # the clock restarts after each end flag
     # Where different rows share a time, it is too coarse to show that equal ones are copies.
     if len(later) and exact[later].all() and not keys.row_order:
-        reading.drop(len(later), "exact duplicates", table.place(int(later.min())))
+        table.reading.unused["exact duplicates"] = len(later), table.place(int(later.min()))
         rows = np.arange(len(table)) if rows is None else rows
         rows = rows[~np.isin(rows, later)]
     elif len(later):
@@ -62,7 +60,7 @@ def find_order(
                 f"{message} Remove the duplicates, or add a column to episode, or add "
                 f"{ROW_ORDER!r} to time if such rows follow each other as in the file."
             )
-        reading.problems.append(f"Duplicates: {message}")
+        table.reading.problems.append(f"Duplicates: {message}")
     return ranks, names, rows
 
 
@@ -139,7 +137,7 @@ def _without_case(
                 f"{table.title} has the episodes {group}, which may or may not be one. If they "
                 "differ, list their column in categorical. If not, spell them alike."
             )
-    table.notes.append("Episode ids that differ only in case or spacing were taken as one.")
+    table.reading.notes.append("Episode ids that differ only in case or spacing were taken as one.")
     return np.asarray(joined)
 
 

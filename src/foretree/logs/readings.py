@@ -1,16 +1,15 @@
 """Readings that come when they will, as historians export them, put on a regular clock."""
 
-from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from foretree.data.cells import name_key
+from foretree.logs.options import listed
 from foretree.logs.order import check_clock, episode_ranks
 from foretree.logs.roles import Keys
-from foretree.logs.table import Names, Table, blank_where, listed
+from foretree.logs.table import Table, blank_where
 from foretree.logs.times import SECOND, duration, is_clock, joint_moments
 from foretree.support.errors import InputError
 
@@ -19,8 +18,9 @@ MAX_CELLS = 2**31
 _OFFLINE = r"^(unavailable|unknown|bad([ _].*)?|i/o timeout|no data|comm fail)$"
 
 
-def check_pivot(table: Table, keys: Keys, action: Names | None) -> None:
+def check_pivot(table: Table) -> None:
     """Where the action is no column but a name in one, say how to read the table."""
+    keys, action = Keys.of(table), table.options.action
     wanted = [name_key(name) for name in listed(action or "action") if not table.matching(name)]
     for column in table.frame.select(pl.col(pl.String, pl.Categorical)) if wanted else ():
         if wanted[0] in map(name_key, column.unique().head(100_000)):
@@ -36,14 +36,13 @@ def check_pivot(table: Table, keys: Keys, action: Names | None) -> None:
             )
 
 
-def on_clock(
-    table: Table, keys: Keys, pivot: Names | None, interval: Any, max_gap: float | None
-) -> tuple[Table, Keys]:
+def on_clock(table: Table) -> Table:
     """A row for each tick, in which each column holds its latest reading.
 
     With `pivot`, the columns are the names in its first column. Ticks start once every column has
     a reading. A tick is blank if there has been none at all for `max_gap`.
     """
+    keys, interval, max_gap = Keys.of(table), table.options.interval, table.options.max_gap
     clocks = keys.time or [name for name in table.names if is_clock(table, name)]
     if interval is None or not clocks or (len(clocks) > 1 and not keys.time):
         raise InputError(
@@ -53,7 +52,7 @@ def on_clock(
     times, stamped = joint_moments(table, clocks)
     unit, ranks = SECOND if stamped else 1, episode_ranks(table, keys)[0].astype(np.int64)
     step, rows = duration(interval, "interval") * unit, np.lexsort((times, ranks))
-    sources = _sources(table, rows, pivot, clocks + keys.episode)
+    sources = _sources(table, rows, clocks + keys.episode)
     for own, _ in sources.values() if not keys.row_order else ():
         check_clock(table, clocks[0], times, stamped, ranks, own[np.lexsort((own, ranks[own]))])
     edges = np.flatnonzero(np.diff(ranks[rows], prepend=-1, append=-1))
@@ -84,17 +83,22 @@ def on_clock(
         held = pl.Series(np.concatenate(picks[name]))
         columns.append(values.gather(held.set(held < 0, None)).alias(name))
     base = table.only(*keys.episode, clocks[0]).take(np.concatenate(latest))
-    return replace(base.replacing(columns), whole=table), replace(keys, time=clocks[:1])
+    reading = table.reading
+    reading.notes.append(
+        f"{len(table):,} readings, each held until the next, make {len(base):,} rows."
+    )
+    reading.rows = len(base)
+    return base.replacing(columns).with_options(time=clocks[:1], max_gap=None)
 
 
 def _sources(
-    table: Table, rows: np.ndarray, pivot: Names | None, keys: list[str]
+    table: Table, rows: np.ndarray, keys: list[str]
 ) -> dict[str, tuple[np.ndarray, pl.Series]]:
     """For each column to be, those of `rows` that give it a reading, and where the values are."""
-    if pivot is None:
+    if table.options.pivot is None:
         cells = {name: table.raw(name) for name in table.names if name not in keys}
         return {n: (rows[x.is_not_null().to_numpy()[rows]], x) for n, x in cells.items()}
-    if len(chosen := table.select(pivot, "pivot")) != 2:
+    if len(chosen := table.chosen("pivot")) != 2:
         raise InputError(f"pivot must be the column of names and that of values, not {chosen}.")
     names, values = table.categories(chosen[0]), table.raw(chosen[1])
     table.refuse(table.text(chosen[0]).is_null(), chosen[0], "is blank, but must name a reading.")

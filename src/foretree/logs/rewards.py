@@ -82,7 +82,9 @@ def _meaning(table: Table, name: str, label: str) -> str | float:
         labels = list(filter(None, table.categories(name).values))
         code = LabelCodes(labels).get(label)
         if code is None:
-            table.notes.append(f"The reward looks for {label!r}, which {name!r} never holds.")
+            table.reading.notes.append(
+                f"The reward looks for {label!r}, which {name!r} never holds."
+            )
             return label
         return str(labels[code])
     try:

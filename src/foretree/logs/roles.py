@@ -1,10 +1,14 @@
 """Which column plays which part."""
 
 from dataclasses import dataclass
+from typing import Self
 
 from foretree.data.cells import name_key
-from foretree.logs.rewards import RewardFormula
-from foretree.logs.table import Names, Table, listed
+from foretree.logs.decisions import Mask, columns_of, mask_columns
+from foretree.logs.layout import WEIGHT
+from foretree.logs.options import listed
+from foretree.logs.rewards import RewardFormula, reward_source
+from foretree.logs.table import Table
 from foretree.support.errors import InputError
 
 PER_ROW, PER_FILE, ROW_ORDER = "per-row", "per-file", "row-order"
@@ -21,9 +25,9 @@ class Keys:
     row_order: bool  #: whether the order in the file settles what `time` does not
 
     @classmethod
-    def of(cls, table: Table, episode: Names | None, time: Names | None) -> "Keys":
-        episodes, words = _with_words(table, episode, "episode", "episode", (PER_ROW, PER_FILE))
-        times, order = _with_words(table, time, "time", "step", (ROW_ORDER,))
+    def of(cls, table: Table) -> Self:
+        episodes, words = _with_words(table, "episode", "episode", (PER_ROW, PER_FILE))
+        times, order = _with_words(table, "time", "step", (ROW_ORDER,))
         return cls(episodes, times, PER_ROW in words, PER_FILE in words, bool(order))
 
     @property
@@ -39,12 +43,23 @@ class Roles:
     terminated: str | None
     truncated: str | None
     propensity: str | None
-    allowed: list[str]  #: with `next_allowed`
+    masks: list[Mask]  #: for `allowed`, and for `next_allowed` if it has columns of its own
     ignored: list[str]
 
-    def __post_init__(self) -> None:
-        if self.reward in self.action:
-            raise InputError(f"Column {self.reward!r} cannot be both the action and the reward.")
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        given, keys, masks = table.options, Keys.of(table), mask_columns(table)
+        action = table.select("action" if given.action is None else given.action, "action")
+        reward = reward_source(table, "reward" if given.reward is None else given.reward)
+        if reward in action:
+            raise InputError(f"Column {reward!r} cannot be both the action and the reward.")
+        ended, cut, chance = (_one(table, x) for x in ("terminated", "truncated", "propensity"))
+        ignored = [WEIGHT, *table.chosen("ignore")]
+        return cls(keys, action, reward, ended, cut, chance, masks, ignored)
+
+    @property
+    def allowed(self) -> list[str]:
+        return [name for mask in self.masks for name in columns_of(mask)]
 
     @property
     def reward_name(self) -> str:
@@ -61,20 +76,17 @@ class Roles:
         return {name for name in (*single, *several) if isinstance(name, str)}
 
 
-def one_column(table: Table, given: str | None, option: str) -> str | None:
-    """The column given for `option`, or else the one called so, if there is one."""
-    if given is None:
-        return table.find(option)
-    if len(found := table.select(given, option)) > 1:
+def _one(table: Table, option: str) -> str | None:
+    if len(found := table.chosen(option)) > 1:
         raise InputError(f"{option} must be one column, not {found}.")
-    return found[0]
+    return found[0] if found else None
 
 
 def _with_words(
-    table: Table, given: Names | None, option: str, usual: str, known: tuple[str, ...]
+    table: Table, option: str, usual: str, known: tuple[str, ...]
 ) -> tuple[list[str], list[str]]:
     """An option's columns, and those of its entries that are words with a meaning of their own."""
-    if given is None:
+    if (given := getattr(table.options, option)) is None:
         return listed(table.find(usual)), []
     entries = [
         piece.strip()

@@ -14,19 +14,20 @@ import polars as pl
 
 from foretree.data.cells import name_key
 from foretree.data.transitions import Reading
-from foretree.logs import formats, frames, minari
+from foretree.logs import arrays, formats, minari
 from foretree.logs.footers import blank_rows, without_footer
 from foretree.logs.header import NAMELESS, column_names
 from foretree.logs.layout import LAYOUT
+from foretree.logs.options import Options
 from foretree.logs.printed import as_lists
-from foretree.logs.table import Dialect, Part, Table
+from foretree.logs.table import Part, Table
 from foretree.support.errors import ForetreeError, InputError
 
 #: The processes in which this one, or one that it was forked from, has read a table.
 _readers: set[int] = set()
 
 
-def read_table(source: Any, dialect: Dialect) -> Table:
+def read_table(source: Any, options: Options) -> Table:
     """All of `source`, with nested fields as columns such as `state.angle`."""
     if _readers - {os.getpid()}:
         raise ForetreeError(
@@ -34,7 +35,7 @@ def read_table(source: Any, dialect: Dialect) -> Table:
             "Start workers with multiprocessing.get_context('spawn'), or read the logs first."
         )
     _readers.add(os.getpid())
-    parts = [without_footer(_tidied(part), dialect.footer) for part in _parts(source, dialect)]
+    parts = [without_footer(_tidied(part), options.footer) for part in _parts(source, options)]
     if not parts:
         raise InputError("There is no log to read: the list of files is empty.")
     if len({part.name for part in parts}) < len(parts):  # frames have no names of their own
@@ -46,7 +47,7 @@ def read_table(source: Any, dialect: Dialect) -> Table:
         raise InputError(f"The files' columns differ in kind: {error}") from error
     if not any(part.layout for part in parts):
         texts = frame.select(pl.col(pl.String))
-        frame = frame.with_columns(as_lists(c) for c in texts if not dialect.is_verbatim(c.name))
+        frame = frame.with_columns(as_lists(c) for c in texts if not options.is_verbatim(c.name))
     starts = np.cumsum([0, *(part.frame.height for part in parts[:-1])])
     emptied = tuple(replace(part, frame=part.frame.clear()) for part in parts)
     faults = {
@@ -54,23 +55,21 @@ def read_table(source: Any, dialect: Dialect) -> Table:
         for part in parts
         for name in {*frame.columns} - {*part.frame.columns} | {*part.faults}
     }
-    notes = [note for part in parts for note in part.notes]
-    return Table(frame, emptied, starts, dialect, faults=faults, notes=notes)
+    reading = Reading(frame.height, notes=[note for part in parts for note in part.notes])
+    return Table(frame, emptied, starts, options, reading, faults=faults)
 
 
-def begin_reading(whole: Table, keep_blank_rows: bool = False) -> tuple[Table, Reading]:
-    """The rows of data, and an account of what was skipped to get at them."""
-    blank = np.arange(0) if keep_blank_rows else blank_rows(whole.frame)
-    table = whole.take(np.delete(np.arange(len(whole)), blank)) if len(blank) else whole
-    if not len(table):
+def without_blank_rows(table: Table) -> Table:
+    if not len(blank := blank_rows(table.frame)):
+        return table
+    if len(blank) == len(table):
         raise InputError(f"{table.title} has no rows of data.")
-    reading = Reading(len(table), notes=table.notes)
-    if len(table) < len(whole):
-        reading.notes.append(f"{len(whole) - len(table):,} blank row(s) were skipped.")
-    return table, reading
+    table.reading.rows -= len(blank)
+    table.reading.notes.append(f"{len(blank):,} blank row(s) were skipped.")
+    return table.take(np.delete(np.arange(len(table)), blank))
 
 
-def _parts(source: Any, dialect: Dialect) -> Iterator[Part]:
+def _parts(source: Any, options: Options) -> Iterator[Part]:
     several = isinstance(source, list | tuple | set | Iterator)
     sources = list(source) if several else [source]
     if several and sources and all(_is_record(each) for each in sources):
@@ -82,7 +81,7 @@ def _parts(source: Any, dialect: Dialect) -> Iterator[Part]:
     given = [Path(x).expanduser().absolute() for x in sources if isinstance(x, str | os.PathLike)]
     for each in sources:
         if not isinstance(each, str | os.PathLike):
-            yield _in_memory(each, dialect)
+            yield _in_memory(each, options)
         elif folder := minari.dataset_folder(os.fspath(each)):
             yield minari.read_minari(folder)
         else:
@@ -90,7 +89,7 @@ def _parts(source: Any, dialect: Dialect) -> Iterator[Part]:
                 if path.resolve() in seen:
                     raise InputError(f"{path} is given twice.")
                 seen.add(path.resolve())
-                yield _with_partitions(formats.read_file(path, dialect), path, given)
+                yield _with_partitions(formats.read_file(path, options), path, given)
 
 
 def _with_partitions(part: Part, path: Path, given: list[Path]) -> Part:
@@ -119,14 +118,14 @@ def _is_record(row: Any) -> bool:
     return isinstance(row, Mapping) and any(np.isscalar(cell) for cell in row.values())
 
 
-def _in_memory(source: Any, dialect: Dialect) -> Part:
+def _in_memory(source: Any, options: Options) -> Part:
     name = "the data frame"
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return Part(name, source.lazy().collect())
     if hasattr(source, "iloc") and hasattr(source, "columns"):
-        return Part(name, frames.frame_of_pandas(source, name))
+        return Part(name, arrays.frame_of_pandas(source, name))
     if isinstance(source, Mapping):
-        return frames.part_of_arrays(source, name, dialect)
+        return arrays.part_of_arrays(source, name, options)
     if hasattr(source, "iterate_episodes"):
         return minari.read_minari(source)
     raise InputError(
@@ -165,7 +164,7 @@ def _natural(name: object) -> list[Any]:
 
 
 def _tidied(part: Part) -> Part:
-    columns = list(frames.leaves(part.frame.to_dict()))
+    columns = list(arrays.leaves(part.frame.to_dict()))
     layout = part.layout
     kept = []
     for name, column in zip(

@@ -1,6 +1,5 @@
 """A frame that knows where its rows came from, and reads its text cells only when asked to."""
 
-import fnmatch
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,44 +22,14 @@ from foretree.data.cells import (
     suggestion,
 )
 from foretree.data.schema import MAX_CATEGORIES
+from foretree.data.transitions import Reading
 from foretree.logs import numerals
+from foretree.logs.options import CONVENTIONAL, Names, Options, listed, matches
 from foretree.logs.spellings import is_one_label, spelling_groups, tidy
-from foretree.support.errors import InputError, require_whole
+from foretree.support.errors import InputError
 
-#: One column, or several as a list or separated by commas.
-Names = str | Sequence[str]
 #: The name of a column's next value: `next_x`, `NextX`, `x_next`, `x next (m)`, `s_next.angle`.
 _NEXT = re.compile(r"(?is)next[-_. ]*(.+)|(.+?)[-_. (]*next\)?(\..+|_\d+| ?[(\[].*)?")
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """What the user says about how files are written. `read_log` describes each setting."""
-
-    decimal: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    missing: Sequence[str] | None = None
-    time_format: str | None = None
-    names: Sequence[str] | None = None
-    footer: int | None = None
-    numeric: tuple[str, ...] = ()  #: columns whose numbers count, even if a file labels them
-    expected: tuple[str, ...] = ()  #: column names, by which the header row is found
-    verbatim: tuple[str, ...] = ()  #: columns whose text is never a number: 1.1 is not 1.10
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"decimal must be '.' or ',', not {self.decimal!r}.")
-        if self.footer is not None:
-            require_whole("footer", self.footer, 0)
-        if self.names is not None:
-            names = listed(self.names)
-            vars(self)["names"] = names[0].split(",") if len(names) == 1 else names
-
-    def is_verbatim(self, column: str) -> bool:
-        """Whether `verbatim` names `column`, in any of the ways that an option can."""
-        names = (piece for name in self.verbatim for piece in (name, *name.split(",")))
-        return any(re.match(_pattern(name), name_key(column)) for name in names)
 
 
 @dataclass(frozen=True)
@@ -86,12 +55,12 @@ class Table:
     frame: pl.DataFrame
     parts: tuple[Part, ...]  #: with their columns, but not their rows
     starts: np.ndarray  #: where each part's rows began
-    dialect: Dialect
+    options: Options
+    reading: Reading  #: the account so far, which the tables made from this one share
     origins: np.ndarray | None = None  #: each row's first position, once rows have been moved
     #: Columns of labels, whatever they look like, each with those that were declared for it.
     labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     faults: Mapping[str, str] = field(default_factory=dict)  #: why a column cannot be used
-    notes: list[str] = field(default_factory=list)  #: shared by the tables made from this one
     whole: "Table | None" = None  #: the table that these columns were picked from
     _read: dict[str, pl.Series] = field(default_factory=dict)
 
@@ -126,6 +95,9 @@ class Table:
         frame = pl.DataFrame([self.raw(name) for name in names])
         return replace(self, frame=frame, _read={}, whole=self.whole or self)
 
+    def with_options(self, **changes: Any) -> Self:
+        return replace(self, options=replace(self.options, **changes))
+
     def with_labels(self, labels: Mapping[str, tuple[str, ...]]) -> Self:
         return replace(self, labels={**self.labels, **labels})
 
@@ -140,6 +112,10 @@ class Table:
         index = int(np.searchsorted(self.starts, origin, "right")) - 1
         part = self.parts[index]
         return f"{part.name}, row {origin - self.starts[index] + part.first_row}"
+
+    def note_unused(self, rows: np.ndarray, reason: str) -> None:
+        """Count the rows that a mask marks as no transitions."""
+        self.reading.unused[reason] = int(rows.sum()), self.place(int(rows.argmax()))
 
     def fault(self, row: int, name: str, problem: str) -> InputError:
         return InputError(f"{self.place(row)}, column {name!r} {problem}")
@@ -186,8 +162,7 @@ class Table:
         """The column of this name; else its parts (`name.x`, `name_0`); else a pattern's."""
         if found := self.find(name):
             return [found]
-        pattern = _pattern(name)
-        return [each for each in self.names if re.match(pattern, name_key(each))]
+        return [each for each in self.names if matches(name, each)]
 
     def select(self, names: Names, option: str) -> list[str]:
         """The columns that the user gave for `option`."""
@@ -202,6 +177,12 @@ class Table:
         if not chosen:
             raise InputError(f"{option} must name at least one column.")
         return list(dict.fromkeys(chosen))
+
+    def chosen(self, option: str) -> list[str]:
+        """The columns that an option names; or else the one that is called as it is, if any."""
+        if (given := getattr(self.options, option)) is not None:
+            return self.select(given, option)
+        return listed(self.find(option)) if option in CONVENTIONAL else []
 
     def lacks(self, name: str, option: str) -> InputError:
         hint = suggestion(name, self.names)
@@ -253,7 +234,7 @@ class Table:
                 )
             spelling |= dict.fromkeys(group, group[0])
             note = f"In column {name!r}, the spellings {group} were taken as {group[0]!r}."
-            self.notes.extend({note} - set(self.notes))
+            self.reading.notes.extend({note} - set(self.reading.notes))
         return [spelling.get(label, label) for label in column.values]
 
     def blanks(self, name: str) -> np.ndarray:
@@ -278,7 +259,7 @@ class Table:
                 column = column.cast(pl.Float64)
             elif column.dtype == pl.Duration:
                 column = column.dt.total_microseconds() / 1e6
-            if self.dialect.missing and column.dtype.is_numeric():
+            if self.options.missing and column.dtype.is_numeric():
                 marks = pl.Series(list(self._missing(MISSING))).cast(pl.Float64, strict=False)
                 column = column.set(column.cast(pl.Float64).is_in(marks.implode()), None)
             self._read[name] = column
@@ -309,7 +290,7 @@ class Table:
         return column.to_numpy()
 
     def _missing(self, usual: frozenset[str]) -> frozenset[str]:
-        given = self.dialect.missing
+        given = self.options.missing
         return usual if given is None else frozenset(map(folded, ["", *listed(given)]))
 
     def _interpreted(self, name: str) -> pl.Series:
@@ -329,7 +310,7 @@ class Table:
         """A column as numbers; or as `labels`, if few of its cells are numbers."""
         text = _blanked(labels, self._missing(MISSING_NUMBER))
         point, comma = numerals.readings(text)
-        value = comma.fill_null(point) if self.dialect.decimal == "," else point.fill_null(comma)
+        value = comma.fill_null(point) if self.options.decimal == "," else point.fill_null(comma)
         if (other := value.is_null() & text.is_not_null()).any():
             if not numerals.is_mostly(value.is_not_null(), text) and not numerals.has_units(text):
                 return labels
@@ -338,7 +319,7 @@ class Table:
         if len(signs := numerals.currencies(text)) > 1:
             raise InputError(f"{self.title}: column {name!r} mixes the currencies {signs}.")
         either = (point != comma).fill_null(False) & point.is_not_nan()
-        if self.dialect.decimal is None and either.any():
+        if self.options.decimal is None and either.any():
             points, commas = (self.whole or self)._decimal_marks[:, self.part_of]
             has_comma = text.str.contains(",", literal=True).fill_null(False)
             # Those who write decimal commas save with semicolons, and put no currency first.
@@ -365,19 +346,6 @@ class Table:
                 for row, only in enumerate((point & ~comma, comma & ~point)):
                     seen[row, self.part_of[only.to_numpy()]] = True
         return seen
-
-
-def _pattern(name: str) -> str:
-    key = name_key(name)
-    return fnmatch.translate(key) if "*" in key else re.escape(key) + r"(\..+|_\d+)?$"
-
-
-def listed(names: Any) -> list[str]:
-    """An option that is one name, several or none, as a list."""
-    if names is None:
-        return []
-    several = isinstance(names, Iterable) and not isinstance(names, str)
-    return [str(name) for name in names] if several else [str(names)]
 
 
 def blank_where(column: pl.Series, rows: np.ndarray) -> pl.Series:

@@ -41,7 +41,7 @@ def is_timestamp(column: pl.Series) -> bool:
 
 def moments(table: Table, name: str) -> tuple[np.ndarray, bool]:
     """Each row's time, and whether it is in microseconds rather than the column's own unit."""
-    column, style = table.raw(name), table.dialect.time_format
+    column, style = table.raw(name), table.options.time_format
     clock = column.dtype == pl.String and re.search(
         r"[:/]|\d-\d|[A-Za-z]{3}", str(column.drop_nulls().first())
     )

@@ -11,28 +11,29 @@ import polars as pl
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from foretree.data.cells import name_key, suggestion
-from foretree.logs.frames import cell_text, series
+from foretree.logs.arrays import cell_text, series
 from foretree.logs.header import SEARCHED_ROWS, find_header
+from foretree.logs.options import Options
 from foretree.logs.streams import check_archive
-from foretree.logs.table import Dialect, Part
+from foretree.logs.table import Part
 from foretree.support.errors import InputError
 
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _ODS_ROW = f"{_ODS}table-row"
 
 
-def read_workbook(path: Path, dialect: Dialect) -> Part:
+def read_workbook(path: Path, options: Options) -> Part:
     if (suffix := path.suffix.lower()) != ".xls":
         check_archive(path)
     with CalamineWorkbook.from_path(path) as book:
         sheets = {
             name: book.get_sheet_by_name(name, load_merged_cells=suffix != ".ods")
-            for name in _sheet_names(book, path, dialect.sheet)
+            for name in _sheet_names(book, path, options.sheet)
         }
         order = book.sheet_names
     tops = {n: x.to_python(skip_empty_area=False, nrows=SEARCHED_ROWS) for n, x in sheets.items()}
     headers = {
-        name: find_header([list(map(cell_text, row)) for row in rows], dialect)
+        name: find_header([list(map(cell_text, row)) for row in rows], options)
         for name, rows in tops.items()
     }
     name = max(headers, key=lambda each: headers[each].score)

@@ -16,9 +16,10 @@ from foretree.logs.decisions import declared_labels, read_actions, read_allowed
 from foretree.logs.episodes import Episodes, arrange
 from foretree.logs.footage import parts_for
 from foretree.logs.observations import stack_for
+from foretree.logs.options import Names, Options, listed
 from foretree.logs.roles import Keys
-from foretree.logs.sources import begin_reading, read_table
-from foretree.logs.table import Dialect, Names, Table, listed
+from foretree.logs.sources import read_table, without_blank_rows
+from foretree.logs.table import Table
 from foretree.logs.write import columns
 from foretree.policy.allowed import ASK
 from foretree.policy.batches import advice, unanswered
@@ -37,10 +38,7 @@ def act_on_table(
     observation: Names | None = None,
     allowed: Names | None = None,
     keep: Names | None = None,
-    episode: Names | None = None,
-    time: Names | None = None,
-    max_gap: float | None = None,
-    **dialect: Any,
+    **options: Any,
 ) -> tuple[pl.DataFrame, list[str], int]:
     """The columns in `keep`, the action, the Q-values and `unusual`, row by row.
 
@@ -59,17 +57,16 @@ def act_on_table(
     )
     expected = [name for field in fields for name in (field.name, *field.columns)]
     labels = [field.name for field in fields if field.categories is not None]
-    given = [piece for name in listed(observation) for piece in (name, *name.split(","))]
-    verbatim = (*labels, *listed(episode or "episode"), *listed(keep))
-    whole = read_table(source, Dialect(**dialect, expected=(*expected, *given), verbatim=verbatim))
+    named, verbatim = [*expected, *listed(observation)], [*labels, *listed(keep)]
+    whole = read_table(source, Options(**options, observation=named, categorical=verbatim))
     # A blank row keeps its place: all its sensors may have failed. Text may end in empty lines.
     typed = len(whole.names) == 1 or all(part.typed for part in whole.parts)
-    table, reading = begin_reading(whole, keep_blank_rows=typed)
+    table, reading = whole if typed else without_blank_rows(whole), whole.reading
     if len(table) < len(whole) and table.origins is not None and not schema.history:
-        table, reading = begin_reading(whole.take(np.arange(table.origins[-1] + 1)), True)
+        table = whole.take(np.arange(table.origins[-1] + 1))
     names = None if observation is None else table.select(observation, "observation")
     if ordered_by_time:
-        episodes, order = _recorded(table, policy, Keys.of(table, episode, time), max_gap, reading)
+        episodes, order = _recorded(table, policy)
         back = order.argsort()
     if camera is not None:
         parts, schema = parts_for(table, schema, names), policy.schema
@@ -133,10 +130,9 @@ def _afresh(
     return policy.action_space.decode(chosen), policy.core.q_values(features, chosen)
 
 
-def _recorded(
-    table: Table, policy: Policy, keys: Keys, max_gap: float | None, reading: Reading
-) -> tuple[Episodes, np.ndarray]:
+def _recorded(table: Table, policy: Policy) -> tuple[Episodes, np.ndarray]:
     """The table in order of time, and the place in `table` of each of those rows."""
+    keys, reading = Keys.of(table), table.reading
     if not keys.grouped and policy.schema.history:
         raise InputError(
             f"This policy looks at earlier rows, and {table.title} has no episode column. "
@@ -149,7 +145,7 @@ def _recorded(
             "is not, set episode to a column or to 'per-row'."
         )
     flags = tuple(filter(None, map(table.find, ("terminated", "truncated"))))
-    episodes = arrange(table, keys, reading, flags=flags, pairing=True, max_gap=max_gap)
+    episodes = arrange(table, keys, flags=flags, pairing=True)
     if reading.unused:
         raise InputError(f"Remove the {reading.unused_lines()[0]}.")
     origins = episodes.table.origins

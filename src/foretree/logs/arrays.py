@@ -10,8 +10,8 @@ import polars as pl
 from foretree.data.cells import listing, name_key
 from foretree.data.names import flattened
 from foretree.logs.header import column_names
-from foretree.logs.layout import CONVENTIONAL
-from foretree.logs.table import Dialect, Part
+from foretree.logs.options import CONVENTIONAL, Options
+from foretree.logs.table import Part
 from foretree.support.errors import InputError
 
 #: The names that D4RL, Minari and Stable-Baselines3 give their arrays.
@@ -33,7 +33,7 @@ _EXTRAS = ("infos.", "metadata.")
 
 
 def part_of_arrays(
-    arrays: Mapping[Any, Any], source: str, dialect: Dialect, folder: Path = Path()
+    arrays: Mapping[Any, Any], source: str, options: Options, folder: Path = Path()
 ) -> Part:
     """Arrays or lists with one entry for each row, by name. Settings beside them are left out."""
     named = flattened({k: list(v) if isinstance(v, tuple) else v for k, v in arrays.items()})
@@ -43,7 +43,7 @@ def part_of_arrays(
         if hasattr(values, "__len__") and not isinstance(values, str | bytes)
         if getattr(values, "ndim", 1)
     }
-    wanted = set(map(name_key, dialect.expected))
+    wanted = options.expected
     # In D4RL's layout, rows follow each other and flags end the episodes.
     d4rl = {"observations", "actions"} <= named.keys() and bool(
         {"terminals", "timeouts"} & {*named}
@@ -72,8 +72,8 @@ def part_of_arrays(
         shape = getattr(values, "shape", ())[1:]
         if name in CONVENTIONAL and shape == (1,):
             values = values[:, 0]
-        if dialect.names and shape == (len(dialect.names),):
-            columns += map(series, dialect.names, values.T, [source] * shape[0])
+        if options.header and shape == (len(options.header),):
+            columns += map(series, options.header, values.T, [source] * shape[0])
         else:
             columns.append(series(name, values, source))
     if len({len(column) for column in columns}) > 1:
