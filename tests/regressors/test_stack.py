@@ -8,9 +8,9 @@ from foretree.regressors import stack
 from foretree.regressors.linear import NormalEquations, ridge, sparse
 
 
-def fitted(x, y, weights=None, seed=0, **more):
-    rng = np.random.default_rng(seed)
-    return stack.fit(x, y, weights, split=Split.of(np.arange(len(y)), rng), rng=rng, **more)
+def fitted(x, y, weights=None):
+    rng = np.random.default_rng(0)
+    return stack.fit(x, y, weights, split=Split.of(np.arange(len(y)), rng), rng=rng)
 
 
 def test_without_noise_both_linear_fits_are_least_squares():
@@ -60,7 +60,8 @@ def test_effects_are_found_although_the_state_drives_the_action():
     taken = (rng.random(3000) < chance) * 1
     y = (taken - chance) * (0.5 + x[:, 1]) + rng.normal(size=3000)
     given = stack.Treatments(taken, np.c_[1 - chance, chance])
-    effects = np.diff(fitted(x, y, treatments=given).model.predict(x))[:, 0]
+    sample = stack.Sample.of(x, Split.of(np.arange(3000), rng))
+    effects = np.diff(stack.Regression(sample, given).fit(y, rng, 40).model.predict(x))[:, 0]
     assert np.sqrt(np.mean((effects - 0.5 - x[:, 1]) ** 2)) < 0.15
 
 

@@ -11,12 +11,12 @@ from foretree.regressors.stack import (
     Stack,
     affordable,
     blocks,
-    contrasts,
     convex_weights,
     evidence,
     usable_folds,
 )
 from foretree.regressors.terms import Terms
+from foretree.regressors.trees.averaging import contrasts
 from foretree.regressors.trees.forest import Forest
 from foretree.regressors.trees.grow import Grower, Limits
 

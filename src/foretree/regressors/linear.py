@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from foretree.support.compiled import kernel
+
 _EFFECTS, _SWEEPS = 16, 12  # budgets of `sparse`
 _ROUNDING = 1e-10  # the share of the targets' squares that counts as noise even in an exact fit
+_LOG_ROUNDING = -25.0  # log odds against the likeliest, below which a term counts for nothing
 
 
 class NormalEquations(NamedTuple):
@@ -18,12 +21,6 @@ class NormalEquations(NamedTuple):
     cross: np.ndarray  #: X'Wy
     square: float  #: y'Wy
     mass: float  #: the sum of the weights, which should average 1
-
-    def plus(self, other: "NormalEquations", sign: int = 1) -> "NormalEquations":
-        """Those with some more rows or, if `sign` is -1, without them."""
-        return NormalEquations._make(
-            a + sign * b for a, b in zip(*map(list[Any], (self, other)), strict=True)
-        )
 
     def only(self, kept: np.ndarray) -> "NormalEquations":
         """Those of some terms, given by index."""
@@ -68,29 +65,62 @@ def sparse(moments: NormalEquations, prior: np.ndarray) -> np.ndarray:
     inverse = usable / np.where(usable, sizes, 1)
     log_prior = np.log(prior / prior[usable].sum())
     # The share of the targets' variance that an effect may explain: from four rows' worth to all.
-    shares = np.geomspace(min(4 / count, 1), 1, 6)[:, None]
-    effects, explained = np.zeros((2, _EFFECTS, len(cross)))
+    shares = np.geomspace(min(4 / count, 1), 1, 6)
+    state = effects, _ = np.zeros((2, _EFFECTS, len(cross)))
     noise, left = square / count, cross.copy()
     for _ in range(_SWEEPS):
         ratios = shares * square / noise
-        kept, offsets = (
-            ratios / (1 + ratios),
-            log_prior - np.log1p(ratios) / 2 - np.log(len(shares)),
-        )
-        for number in range(_EFFECTS):
-            left += explained[number]
-            factors = offsets + kept * (left**2 * inverse / (2 * noise))
-            chances = softmax(np.append(factors, 0.0))
-            effects[number] = (chances[:-1].reshape(factors.shape) * kept).sum(0) * left * inverse
-            explained[number] = gram @ effects[number]
-            left -= explained[number]
-            if chances[-1] > 0.5 and not effects[number + 1 :].any():
-                break
+        offsets = log_prior - np.log1p(ratios)[:, None] / 2 - np.log(len(shares))
+        count_used = _sweep(gram, inverse, offsets, ratios / (1 + ratios), noise, left, *state)
         residual = square - effects.sum(axis=0) @ (cross + left)
-        before, noise = noise, max(residual, _ROUNDING * square) / max(count - number, 1)
+        before, noise = noise, max(residual, _ROUNDING * square) / max(count - count_used, 1)
         if abs(np.log(noise / before)) * count < 0.2:  # the log-likelihood has settled
             break
     return np.asarray(effects.sum(axis=0))
+
+
+@kernel
+def _sweep(
+    gram: Any, inverse: Any, offsets: Any, kept: Any, noise: float,
+    left: Any, effects: Any, explained: Any,
+) -> int:  # fmt: skip
+    """Refit each effect in turn to what the others have `left` of X'Wy, until one finds nothing.
+
+    `offsets` are the prior log odds by size and term, and `kept` each size's shrinkage. It returns
+    the number of effects before the last.
+    """
+    (n_sizes, n_terms), last = offsets.shape, 0
+    factors = np.empty((n_sizes, n_terms))
+    for number in range(len(effects)):
+        for j in range(n_terms):
+            last = number if effects[number, j] else last
+    for number in range(len(effects)):
+        effect, own, top = effects[number], explained[number], 0.0
+        for j in range(n_terms):
+            left[j] += own[j]
+            effect[j] = own[j] = 0
+            for size in range(n_sizes):
+                factors[size, j] = offsets[size, j] + kept[size] * left[j] ** 2 * inverse[j] / (
+                    2 * noise
+                )
+                top = max(top, factors[size, j])
+        total = none = np.exp(-top)
+        for size in range(n_sizes):
+            for j in range(n_terms):
+                if factors[size, j] - top > _LOG_ROUNDING:
+                    odds = np.exp(factors[size, j] - top)
+                    effect[j] += odds * kept[size]
+                    total += odds
+        for j in range(n_terms):
+            if effect[j]:
+                effect[j] = value = effect[j] / total * left[j] * inverse[j]
+                for k in range(n_terms):
+                    own[k] += gram[j, k] * value
+        for j in range(n_terms):
+            left[j] -= own[j]
+        if none > total / 2 and number >= last:
+            break
+    return number
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:

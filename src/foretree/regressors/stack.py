@@ -5,9 +5,8 @@ Wager, 2021): the square of `y - (effect of the action taken - effect of the usu
 is what the state alone leaves unexplained. A mean is the case of one action that is never expected.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from foretree.data.split import Split, some_rows
 from foretree.regressors.linear import NormalEquations, ridge, sparse
 from foretree.regressors.terms import Terms
-from foretree.regressors.trees.averaging import Averager, Smoothing, least_node_size
+from foretree.regressors.trees.averaging import Averager, Smoothing, contrasts, least_node_size
 from foretree.regressors.trees.forest import Forest
 from foretree.regressors.trees.grow import Grower, Limits, distinct_rows
 
@@ -39,8 +38,8 @@ _SMALL_EFFECT = 0.2
 SIGNIFICANT = 1.645
 # Budgets: the terms of the linear fits, multiplications for their sums, and numbers in a block.
 _TERMS, _LINEAR_TERMS, _SMOOTH_TERMS, _PRODUCTS, _CELLS = 600, 1024, 120, 1.5e9, 2**18
-# Budgets of the trees: their outputs and leaves, the rows of one, and of all of a fold's together.
-_CONTRASTS, _LEAVES, _GROWING_ROWS, _FOREST_ROWS = 4, 1000, 100_000, 150_000
+# Budgets of the trees: the leaves and rows of one, and the rows of all of a fold's together.
+_LEAVES, _GROWING_ROWS, _FOREST_ROWS = 1000, 100_000, 150_000
 _NEGLIGIBLE = 0.02  # of its standard error: a smaller coefficient is dropped
 _WEIGHT_SPREAD = 0.3  # the prior deviation of a candidate's weight, if all are alike
 
@@ -75,6 +74,31 @@ class Stack:
         if not np.isfinite(coefficients).all() or (forest and forest.values.shape[1] != n_outputs):
             raise ValueError("a regressor does not match its actions")
         return cls(terms, coefficients, forest)
+
+
+class Sample(NamedTuple):
+    """Weighted rows in folds. Row i is in `states[places[i]]`."""
+
+    states: np.ndarray  #: distinct
+    places: np.ndarray
+    weights: np.ndarray  #: positive, and 1 on average
+    split: Split
+
+    @classmethod
+    def of(cls, x: np.ndarray, split: Split, weights: np.ndarray | None = None) -> Self:
+        first, places = distinct_rows(x)
+        weights = np.ones(len(x)) if weights is None else weights / weights.mean()
+        return cls(x[first], places, weights, split)
+
+    def at(
+        self, function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray | slice
+    ) -> np.ndarray:
+        """`function` of these rows' states. Where those repeat, it sees each one once."""
+        places = self.places[rows]
+        if 2 * len(self.states) > len(self.places):
+            return function(self.states[places])
+        distinct, places = np.unique(places, return_inverse=True)
+        return np.asarray(function(self.states[distinct])[places])
 
 
 class Treatments(NamedTuple):
@@ -113,7 +137,7 @@ class CrossFit(NamedTuple):
 
     model: Stack  #: from all rows
     held_out: np.ndarray  #: (rows,) each row's prediction; of effects, its `Treatments.contrast`
-    by_fold: dict[int, Stack]  #: for each fold, a model that has not seen it
+    without: Callable[[int], Stack]  #: for any of the `usable_folds`, a model that has not seen it
     weights: dict[str, float]  #: of `CANDIDATES`
     constant: Stack  #: the first candidate alone
     held_out_constant: np.ndarray
@@ -127,76 +151,108 @@ def fit(
     *,
     split: Split,
     rng: np.random.Generator,
-    treatments: Treatments | None = None,
-    relevance: np.ndarray | None = None,
     n_trees: int = 40,
 ) -> CrossFit:
-    """The mean of `y` (rows,) given `x` (rows, features), or with `treatments` their effects.
+    """The mean of `y` (rows,) given `x` (rows, features)."""
+    return Regression(Sample.of(x, split, weights)).fit(y, rng, n_trees)
 
-    `weights` must be positive. Where too few rows can be held out, only the constant counts.
-    The `relevance` of another fit, such as the mean's, gives its features half of the prior.
+
+class Regression:
+    """Fits any targets of one sample: their mean or, with `treatments`, the effects on them.
+
+    Where too few rows can be held out, only the constant counts. The `relevance` of another fit,
+    such as the mean's, gives its features half of the prior.
     """
-    weights = np.ones(len(y)) if weights is None else weights / weights.mean()
-    mean = 0.0 if treatments is not None else float(np.average(y, weights=weights))
-    unit = float(np.abs(y - mean).max()) or 1.0
-    y, folds = (y - mean) / unit, usable_folds(split)
-    treatments = treatments or Treatments(np.zeros(len(y), int), np.zeros((len(y), 1)))
-    design = _Design(x, treatments, relevance)
-    parts = {k: design.moments(split.held_out(k), y, weights) for k in np.unique(split.folds)}
-    total = reduce(NormalEquations.plus, parts.values())
-    lines, forests, predicted = {}, {}, np.zeros((len(y), len(CANDIDATES)))
-    for fold in folds:
-        held, inside = split.held_out(fold), split.training(fold)
-        gap = design.moments(~(held | inside), y, weights)
-        lines[fold] = design.candidates(total.plus(parts[fold], -1).plus(gap, -1))
-    linear = design.predictions(np.vstack([np.zeros((0, design.size)), *lines.values()]))
-    kinds = distinct_rows(x)[1]
-    for fold, own in zip(folds, np.split(linear, len(folds) or 1, axis=1), strict=False):
-        outside, rest = np.flatnonzero(split.held_out(fold)), y - own @ _BASE
-        inside = np.flatnonzero(split.training(fold))
-        forests[fold] = _forests(
-            x, kinds, rest, weights, treatments, inside, -(-n_trees // len(folds)), rng
-        )
-        for part in blocks(len(outside), treatments.chances.shape[1]):
-            rows = outside[part]
-            trees = np.split(forests[fold].predict(x[rows])[:, 0], _TREES, axis=1)
-            added = [treatments.contrast(each, rows) + (y - rest)[rows] for each in trees]
-            predicted[rows] = np.column_stack([own[rows], *added])
 
-    def blend(shares: np.ndarray, line: np.ndarray, trees: list[Forest]) -> Stack:
-        of_lines, of_trees = np.split(unit * shares, [-_TREES])
-        model = design.model((of_lines + of_trees.sum() * _BASE) @ line)
-        model.coefficients[0] += mean
-        if not of_trees.any():
-            return model
-        forest = Forest.join(trees)
-        values = of_trees @ forest.values.reshape(len(forest.nodes), _TREES, -1)
-        return replace(
-            model, forest=replace(forest, values=values, roots=forest.roots.reshape(1, -1))
+    def __init__(
+        self,
+        sample: Sample,
+        treatments: Treatments | None = None,
+        relevance: np.ndarray | None = None,
+    ) -> None:
+        count, self._is_mean = len(sample.places), treatments is None
+        self._sample, self._folds = sample, usable_folds(sample.split)
+        self._treatments = treatments or Treatments(np.zeros(count, int), np.zeros((count, 1)))
+        self._design = _Design(sample, self._treatments, relevance)
+
+    def fit(self, y: np.ndarray, rng: np.random.Generator, n_trees: int) -> CrossFit:
+        (_, _, weights, split), design, folds = self._sample, self._design, self._folds
+        mean = float(np.average(y, weights=weights)) if self._is_mean else 0.0
+        unit = float(np.abs(y - mean).max()) or 1.0
+        y = (y - mean) / unit
+        *by_fold, total = design.moments(y)
+        lines = dict(zip(folds, map(design.candidates, by_fold), strict=True))
+        linear = design.predictions(np.reshape(list(lines.values()), (-1, design.size)))
+        forests, predicted = {}, np.zeros((len(y), len(CANDIDATES)))
+        for fold, own in zip(folds, np.split(linear, len(folds) or 1, axis=1), strict=False):
+            base, outside = own @ _BASE, np.flatnonzero(split.held_out(fold))
+            forests[fold] = self._forest(y - base, fold, -(-n_trees // len(folds)), rng)
+            for part in blocks(len(outside), self._treatments.chances.shape[1]):
+                trees = self._sample.at(forests[fold].predict, rows := outside[part])[:, 0]
+                added = [self._treatments.contrast(x, rows) for x in np.hsplit(trees, _TREES)]
+                predicted[rows] = np.column_stack([own[rows], *(added + base[rows])])
+
+        def blend(shares: np.ndarray, line: np.ndarray, trees: list[Forest]) -> Stack:
+            of_lines, of_trees = np.split(unit * shares, [-_TREES])
+            model = design.model((of_lines + of_trees.sum() * _BASE) @ line)
+            model.coefficients[0] += mean
+            if not of_trees.any():
+                return model
+            forest = Forest.join(
+                [
+                    replace(
+                        each, values=of_trees @ each.values.reshape(len(each.nodes), _TREES, -1)
+                    )
+                    for each in trees
+                ]
+            )
+            return replace(model, forest=replace(forest, roots=forest.roots.reshape(1, -1)))
+
+        def weighed(rows: np.ndarray | slice) -> np.ndarray:
+            root = np.sqrt(weights[rows])
+            return convex_weights(predicted[rows] * root[:, None], y[rows] * root, _PRIOR)
+
+        only_constant, line = np.eye(len(CANDIDATES))[0], design.candidates(total)
+        shares = weighed(slice(None)) if folds else only_constant
+        fold_shares, held_out = {k: weighed(~split.held_out(k)) for k in folds}, np.zeros(len(y))
+        for fold, own in fold_shares.items():
+            held_out[split.held_out(fold)] = predicted[split.held_out(fold)] @ own
+        return CrossFit(
+            blend(shares, line, list(forests.values())),
+            mean + unit * held_out,
+            lambda fold: blend(fold_shares[fold], lines[fold], [forests[fold]]),
+            dict(zip(CANDIDATES, shares.tolist(), strict=True)),
+            blend(only_constant, line, []),
+            mean + unit * predicted[:, 0],
+            1 - np.exp(-design.strengths(total, line[2]) / 2),
         )
 
-    def weighed(rows: np.ndarray | slice) -> np.ndarray:
-        root = np.sqrt(weights[rows])
-        return convex_weights(predicted[rows] * root[:, None], y[rows] * root, _PRIOR)
-
-    only_constant, line = np.eye(len(CANDIDATES))[0], design.candidates(total)
-    shares = weighed(slice(None)) if folds else only_constant
-    held_out, by_fold = np.zeros(len(y)), {}
-    for fold in folds:
-        held, own = split.held_out(fold), weighed(~split.held_out(fold))
-        held_out[held], by_fold[fold] = (
-            predicted[held] @ own,
-            blend(own, lines[fold], [forests[fold]]),
+    def _forest(self, y: np.ndarray, fold: int, n_trees: int, rng: np.random.Generator) -> Forest:
+        """Extra-Trees without a fold, with each action's value at each smoothing side by side."""
+        (states, places, weights, split), treatments = self._sample, self._treatments
+        rows, count = np.flatnonzero(split.training(fold)), treatments.chances.shape[1]
+        kinds, own = np.unique(places[rows], return_inverse=True)
+        used = (
+            rows[some_rows(len(rows), _GROWING_ROWS, rng)] if len(kinds) > _GROWING_ROWS else rows
         )
-    return CrossFit(
-        blend(shares, line, list(forests.values())),
-        mean + unit * held_out,
-        by_fold,
-        dict(zip(CANDIDATES, shares.tolist(), strict=True)),
-        blend(only_constant, line, []),
-        mean + unit * predicted[:, 0],
-        1 - np.exp(-design.strengths(total, line[2]) / 2),
-    )
+        signs = treatments.centred(contrasts(count, treatments.doses, rng), used)
+        least = len(used) // _LEAVES if len(kinds) > _LEAVES else 0
+        trees = Grower(states, places[used]).grow(
+            y[used, None] * signs,
+            n_trees=affordable(n_trees, len(kinds)),
+            rng=rng,
+            limits=Limits(
+                min_samples_split=max(least, least_node_size(len(kinds), len(used), count))
+            ),
+            weights=weights[used] if np.ptp(weights) else None,
+        )[0]
+        # Overlap weights (Li et al., 2018) make the rows of different actions in a node comparable.
+        states, taken = states[kinds], treatments.taken[rows]
+        overlap = weights[rows] * np.maximum(1 - treatments.chances[rows, taken], 1e-3)
+        averager = Averager(trees, states, own, taken, count, states, overlap / overlap.mean())
+        root = np.sqrt(len(rows))
+        smoothings = [Smoothing(int(size), size / 4) for size in (4 * root, root, 2)]
+        return averager.forest(y[rows], *smoothings, Smoothing(2, 1.0, _SMALL_EFFECT**-2))
 
 
 def usable_folds(split: Split) -> list[int]:
@@ -253,22 +309,14 @@ def blocks(count: int, width: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, count, size))
 
 
-def contrasts(count: int, doses: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-    """Orthogonal contrasts (actions, a few) for trees to split on. Those of doses are smooth."""
-    if count == 1:
-        return np.ones((1, 1))
-    directions = np.column_stack([np.ones(count), rng.normal(size=(count, _CONTRASTS))])
-    if doses is not None:
-        places = (doses.argsort().argsort()[:, None] + 0.5) / count
-        directions = np.cos(np.pi * places * np.arange(_CONTRASTS + 1))
-    return np.asarray(np.sqrt(count) * np.linalg.qr(directions)[0][:, 1:])
-
-
 class _Design:
     """The linear candidates' terms: the likeliest products of a state's term and an action's."""
 
-    def __init__(self, x: np.ndarray, treatments: Treatments, relevance: np.ndarray | None) -> None:
-        self._x, self._treatments = x, treatments
+    def __init__(
+        self, sample: Sample, treatments: Treatments, relevance: np.ndarray | None
+    ) -> None:
+        self._sample, self._treatments, x = sample, treatments, sample.states[sample.places]
+        self._grams: np.ndarray | None = None
         self._basis, by_action = treatments.basis()
         most = min(_TERMS, int(np.sqrt(_PRODUCTS / len(x))))
         odds = (
@@ -296,28 +344,37 @@ class _Design:
 
     def _at(self, rows: np.ndarray) -> np.ndarray:
         """(terms, rows)."""
-        terms, actions = self._terms(self._x[rows]).T, self._treatments.centred(self._basis, rows).T
+        terms = self._sample.at(self._terms, rows).T
+        actions = self._treatments.centred(self._basis, rows).T
         if len(actions) > 1:
             terms, actions = terms[self._of_state], np.ascontiguousarray(actions)[self._of_action]
         terms *= actions
         return terms
 
-    def moments(self, mask: np.ndarray, y: np.ndarray, weights: np.ndarray) -> NormalEquations:
-        gram, cross, rows = (
-            np.zeros((self.size, self.size)),
-            np.zeros(self.size),
-            np.flatnonzero(mask),
+    def moments(self, y: np.ndarray) -> list[NormalEquations]:
+        """Those of each usable fold's training rows, then of all. Grams are summed only once."""
+        _, _, weights, split = self._sample
+        masks = np.array([*map(split.training, usable_folds(split)), np.ones(len(y), bool)])
+        if is_first := self._grams is None:
+            self._grams = np.zeros((len(masks), self.size, self.size))
+        crosses, groups = np.zeros((len(masks), self.size)), 2 ** np.arange(len(masks)) @ masks
+        for group in np.unique(groups):  # rows that train the same fits
+            rows, gram = np.flatnonzero(groups == group), 0
+            for part in blocks(len(rows), self.size):
+                terms = self._at(own := rows[part])
+                crosses[masks[:, rows[0]]] += terms @ (weights[own] * y[own])
+                if is_first:
+                    terms *= np.sqrt(weights[own])
+                    gram += terms @ terms.T
+            for place in np.flatnonzero(masks[:, rows[0]] & is_first):
+                self._grams[place] += gram
+        return list(
+            map(NormalEquations, self._grams, crosses, masks @ (weights * y**2), masks @ weights)
         )
-        for part in blocks(len(rows), self.size):
-            root, terms = np.sqrt(weights[rows[part]]), self._at(rows[part])
-            terms *= root
-            gram += terms @ terms.T
-            cross += terms @ (root * y[rows[part]])
-        return NormalEquations(gram, cross, weights[rows] @ y[rows] ** 2, weights[rows].sum())
 
     def predictions(self, coefficients: np.ndarray) -> np.ndarray:
         """(rows, fits), from coefficients (fits, terms)."""
-        rows = np.arange(len(self._x))
+        rows = np.arange(len(self._sample.places))
         return np.vstack(
             [(coefficients @ self._at(rows[p])).T for p in blocks(len(rows), self.size)]
         )
@@ -345,7 +402,7 @@ class _Design:
         """(features,) the sum of the squared t statistics of the terms that use each."""
         noise = moments.less(coefficients).square / moments.mass or 1.0
         squares = np.bincount(self._of_state, coefficients**2 * np.diag(moments.gram) / noise)
-        return self._terms.by_column(squares, self._x.shape[1])
+        return self._terms.by_column(squares, self._sample.states.shape[1])
 
     def model(self, coefficients: np.ndarray) -> Stack:
         """With the constant first, and without the terms that do not count."""
@@ -353,43 +410,3 @@ class _Design:
         table[self._of_state, self._of_action] = coefficients
         used = table.any(axis=1) | (np.arange(len(table)) == 0)
         return Stack(self._terms.only(used), table[used] @ self._basis.T)
-
-
-def _forests(
-    x: np.ndarray,
-    kinds: np.ndarray,
-    y: np.ndarray,
-    weights: np.ndarray,
-    treatments: Treatments,
-    rows: np.ndarray,
-    n_trees: int,
-    rng: np.random.Generator,
-) -> Forest:
-    """Extra-Trees on these rows, with each action's value at each smoothing side by side.
-
-    Equal rows of `x` have the same number in `kinds`.
-    """
-    count, taken = treatments.chances.shape[1], treatments.taken[rows]
-    _, first, places = np.unique(kinds[rows], True, True)
-    used = rows if len(first) <= _GROWING_ROWS else rows[some_rows(len(rows), _GROWING_ROWS, rng)]
-    signs = treatments.centred(contrasts(count, treatments.doses, rng), slice(None))[used]
-    least = max(
-        len(used) // _LEAVES * (len(first) > _LEAVES), least_node_size(len(first), len(used), count)
-    )
-    trees = Grower(x[used]).grow(
-        y[used, None] * signs,
-        n_trees=affordable(n_trees, len(first)),
-        rng=rng,
-        limits=Limits(min_samples_split=least),
-        weights=weights[used] if np.ptp(weights) else None,
-    )[0]
-    # Overlap weights (Li et al., 2018) make the rows of different actions in a node comparable.
-    overlap = weights[rows] * np.maximum(1 - treatments.chances[rows, taken], 1e-3)
-    states = x[rows[first]]
-    averager = Averager(trees, states, places, taken, count, states, overlap / overlap.mean())
-    root = np.sqrt(len(rows))
-    smoothings = [Smoothing(int(size), size / 4) for size in (4 * root, root, 2)]
-    smoothings.append(Smoothing(2, 1.0, _SMALL_EFFECT**-2))
-    return replace(
-        trees, values=np.hstack([averager.forest(y[rows], s).values for s in smoothings])
-    )

@@ -1,7 +1,7 @@
 """One regression of the stacked learner: a level, the actions' effects, and their evidence."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from foretree.learners.discrete.problem import Problem
 from foretree.models.practice import Practice, Support
 from foretree.policy.stacked import Margins, Stage, rarity
 from foretree.regressors import stack
-from foretree.regressors.stack import SIGNIFICANT, CrossFit, Treatments, blocks
+from foretree.regressors.stack import SIGNIFICANT, CrossFit, Regression, Sample, Treatments, blocks
 
 _TIE_BREAK = 1e-6  # effects that have not been shown count this little
 _ROUNDING = 1e-10
@@ -34,11 +34,10 @@ class StageFit(NamedTuple):
 class Decisions:
     """The rows that one `Stage` is fitted to, with what does not depend on their targets."""
 
-    states: np.ndarray
+    sample: Sample
     tried: np.ndarray  #: (actions,) booleans
     treatments: Treatments
-    weights: np.ndarray
-    split: Split
+    level: Regression
     practice: Practice
     support: Support | None
     must_rank: bool
@@ -57,25 +56,16 @@ class Decisions:
             states, taken, count, split, rng, allowed=allowed, stated=stated, doses=doses
         )
         support = None if practice.randomised else Support.of(states, taken, count, rng, doses)
-        weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
-        given, weights = Treatments(taken, practice.chances, doses), weights / weights.mean()
-        return cls(states, tried, given, weights, split, practice, support, problem.must_rank)
+        sample = Sample.of(states, split, None if data.weights is None else data.weights[rows])
+        given = Treatments(taken, practice.chances, doses)
+        return cls(sample, tried, given, Regression(sample), practice, support, problem.must_rank)
 
     def fit(self, targets: np.ndarray, choices: Choices, rng: np.random.Generator) -> StageFit:
         """The R-learner (Nie and Wager, 2021)."""
-
-        def regressed(y: np.ndarray, **more: Any) -> CrossFit:
-            return stack.fit(
-                *(self.states, y, self.weights),
-                split=self.split,
-                rng=rng,
-                n_trees=choices.trees,
-                **more,
-            )
-
-        level = regressed(targets)
-        effects = regressed(
-            rest := targets - level.held_out, treatments=self.treatments, relevance=level.relevance
+        level = self.level.fit(targets, rng, choices.trees)
+        rest = targets - level.held_out
+        effects = Regression(self.sample, self.treatments, level.relevance).fit(
+            rest, rng, choices.trees
         )
         needed, randomised = choices.caution * SIGNIFICANT, self.practice.randomised
         if randomised:
@@ -97,37 +87,31 @@ class Decisions:
         # The first level was that of practice. This one goes with the effects, whatever is done.
         own, best = np.empty(len(targets)), np.empty(len(targets), int)
         for rows in blocks(*chances.shape):
-            values = margins.applied(chosen.predict(self.states[rows]), chances[rows])
+            values = margins.applied(self.sample.at(chosen.predict, rows), chances[rows])
             own[rows] = values[np.arange(len(values)), taken[rows]]
             best[rows] = values.argmax(axis=1)
-        level = regressed(targets - own)
+        level = self.level.fit(targets - own, rng, choices.trees)
         stage = Stage(self.tried, level.model, chosen, self.practice.model, self.support, margins)
         single = None if np.ptp(best) else int(best[0])
         return StageFit(stage, effects.weights, evidence, departs, randomised, residuals, single)
 
     def has_effect_on(self, residuals: np.ndarray, rng: np.random.Generator) -> bool:
         """Whether held-out rows give a sign that the action bears on these residuals."""
-        centred = residuals - np.average(residuals, weights=self.weights)
-        effects = stack.fit(
-            self.states,
-            centred,
-            self.weights,
-            split=self.split,
-            rng=rng,
-            treatments=self.treatments,
-            n_trees=FOLDS,
-        )
-        return stack.standard_errors(self.weights * centred * effects.held_out, self.split) > 1
+        _, _, weights, split = self.sample
+        centred = residuals - np.average(residuals, weights=weights)
+        effects = Regression(self.sample, self.treatments).fit(centred, rng, FOLDS)
+        return stack.standard_errors(weights * centred * effects.held_out, split) > 1
 
     def _against_constant(self, rest: np.ndarray, effects: CrossFit) -> float:
         """The evidence that an action's effect differs between states."""
-        cells = np.unique(self.treatments.taken * FOLDS + self.split.folds, False, True)[1]
+        _, _, weights, split = self.sample
+        cells = np.unique(self.treatments.taken * FOLDS + split.folds, return_inverse=True)[1]
         gap = effects.held_out - effects.held_out_constant
         gap -= (np.bincount(cells, gap) / np.bincount(cells))[cells]
         if gap.std() <= _TIE_BREAK * rest.std():
             return 0.0
         left = rest - effects.held_out_constant
-        return stack.standard_errors(self.weights * gap * left, self.split)
+        return stack.standard_errors(weights * gap * left, split)
 
     def _against_practice(
         self, rest: np.ndarray, effects: np.ndarray, needed: float, noise: float
@@ -136,7 +120,7 @@ class Decisions:
 
         If it is enough they count, and that guess explains only what they leave.
         """
-        chances, weights = self.treatments.chances, self.weights
+        chances, weights = self.treatments.chances, self.sample.weights
         usual = -np.concatenate(
             [
                 self.treatments.contrast(rarity(chances[rows]), rows)
@@ -150,7 +134,7 @@ class Decisions:
         gap, left = effects, rest
         if slope(rest) > 0:
             gap, left = effects - slope(effects) * usual, rest - slope(rest) * usual
-        evidence = stack.evidence(weights * gap * left, self.split)
+        evidence = stack.evidence(weights * gap * left, self.sample.split)
         trust = 1.0 if evidence > needed or not needed else _TIE_BREAK
         rare = max(slope(rest - trust * effects), noise / np.sqrt(len(rest))) if needed else 0.0
         return evidence, Margins(trust, float(rare), noise)
@@ -161,13 +145,13 @@ class Decisions:
         Those have little say in a fit, yet among many of them one will always look good.
         """
         chances, of_rare = self.treatments.chances, np.zeros(len(rest))
-        for fold, model in effects.by_fold.items():
-            held = np.flatnonzero(self.split.held_out(fold))
+        for fold in stack.usable_folds(split := self.sample.split):
+            model, held = effects.without(fold), np.flatnonzero(split.held_out(fold))
             for rows in (held[part] for part in blocks(len(held), chances.shape[1])):
-                values = model.predict(self.states[rows])
+                values = self.sample.at(model.predict, rows)
                 values -= (values * chances[rows]).sum(axis=1, keepdims=True)
                 of_rare[rows] = self.treatments.contrast(values * rarity(chances[rows]), rows)
-        root = np.sqrt(self.weights)
+        root = np.sqrt(self.sample.weights)
         columns = np.column_stack([effects.held_out, of_rare]) * root[:, None]
         solver = np.linalg.pinv(columns)
         slope, change = solver @ (rest * root)

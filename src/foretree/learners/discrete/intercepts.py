@@ -8,6 +8,7 @@ from foretree.learners.discrete.problem import Problem
 from foretree.regressors import stack
 from foretree.regressors.linear import NormalEquations, ridge
 from foretree.regressors.terms import Terms
+from foretree.regressors.trees.averaging import contrasts
 
 _TERMS, _ROWS, _REFITS = 64, 100_000, 3  # budgets
 _DIFFERENT = 2.33  # standard errors: one log in a hundred seems to have differences that it lacks
@@ -24,7 +25,7 @@ def without_intercepts(problem: Problem, rng: np.random.Generator) -> Problem:
     if np.count_nonzero(sizes > 1) < 2 or not np.ptp(rewards) or len(rewards) > _ROWS:
         return problem
     states = problem.states[problem.here]
-    signs = stack.contrasts(problem.n_actions, None, rng)[problem.actions]
+    signs = contrasts(problem.n_actions, None, rng)[problem.actions]
     terms, prior = Terms.of(states, _TERMS)
     columns = np.column_stack([terms(states), signs, rewards - rewards.mean()])
     prior = np.append(prior, np.full(signs.shape[1], prior.max()))

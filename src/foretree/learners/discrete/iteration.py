@@ -11,7 +11,8 @@ from foretree.learners.discrete.effects import Decisions, StageFit
 from foretree.learners.discrete.problem import Problem, Round
 from foretree.learners.discrete.smoothing import ChosenSmoothing, choose_smoothing
 from foretree.planning.bellman import best_values
-from foretree.regressors.stack import blocks, contrasts, standard_errors
+from foretree.regressors.stack import blocks, standard_errors
+from foretree.regressors.trees.averaging import contrasts
 
 # Budgets: fits, their rows times actions in all, and the Q-values computed between two of them.
 _MOST_FITS, _FIT_CELLS, _BACKUP_CELLS = 6, 3 * 10**8, 10**9
@@ -39,7 +40,7 @@ def challenge(
 
     def gains(rival: np.ndarray | None, own: Iterate) -> np.ndarray:
         assert rival is not None
-        return np.asarray(np.nan_to_num(rival**2 - own.fit.residuals**2) * decisions.weights)
+        return np.asarray(np.nan_to_num(rival**2 - own.fit.residuals**2) * decisions.sample.weights)
 
     targets, residuals = trees.held_out
     iterates = iterated_fits(problem, decisions, targets, choices, rng)
@@ -65,13 +66,19 @@ def iterated_fits(
 ) -> Iterator[Iterate]:
     """Each fit, starting with that to `targets`."""
     seed, settled = rng.integers(2**63), False
-    for number in range(np.clip(_FIT_CELLS // decisions.treatments.chances.size, 2, _MOST_FITS)):
+    most = np.clip(_FIT_CELLS // decisions.treatments.chances.size, 2, _MOST_FITS)
+    for number in range(1, most + 1):
         fit = decisions.fit(targets, choices, np.random.default_rng(seed))
-        yield Iterate(fit, targets, number + 1, settled)
+        yield Iterate(fit, targets, number, settled)
         if settled:
             return
-        before, targets = targets, _solved(problem, decisions, fit, choices, rng)
-        settled = bool(number and np.std(targets - before) <= _SETTLED * np.std(fit.residuals))
+        following = _solved(problem, decisions, fit, choices, rng)
+        settled = number > 1 and bool(np.std(following - targets) <= _SETTLED * fit.residuals.std())
+        # The second fit's targets still rest on the terms of the first, so it is never the last.
+        if settled and number > 2:
+            yield Iterate(fit, targets, number, settled)
+            return
+        targets = following
 
 
 def _solved(
@@ -98,9 +105,13 @@ def _solved(
     owners = np.append(np.arange(len(stage.effects.terms)), np.zeros(len(shapes), int))
     states, here, there = problem.states, problem.here, problem.there
     levels, effects = stage.level.terms(states) * sizes, stage.effects.terms(states)[:, owners]
-    design = np.hstack([levels[here], effects[here] * profiles.T[taken]]) / noise
-    weighted = design.T * decisions.weights
-    solver = np.linalg.solve(weighted @ design + np.eye(len(weighted)), weighted) / noise
+    # Rows of one state and action share a row of the design.
+    cells, of_row = np.unique(here * problem.n_actions + taken, return_inverse=True)
+    (at, acted), weights = np.divmod(cells, problem.n_actions), decisions.sample.weights
+    root = np.sqrt(np.bincount(of_row, weights))
+    design = np.hstack([levels[at], effects[at] * profiles.T[acted]])
+    design *= root[:, None] / noise
+    inverse = np.linalg.inv(design.T @ design + np.eye(design.shape[1])) / noise
     # Each state's best Q-value, and in single precision how far below it the others are.
     tops, gaps = np.empty(len(states)), np.empty((len(states), problem.n_actions), np.float32)
     for rows in blocks(*gaps.shape):
@@ -112,7 +123,8 @@ def _solved(
     asked, places = np.unique(there, False, True) if allowed is None else (there, slice(None))
 
     def step(values: np.ndarray) -> np.ndarray:
-        of_level, of_effects = np.split(solver @ (problem.targets(values) - own), [len(sizes)])
+        errors = np.bincount(of_row, weights * (problem.targets(values) - own)) / root
+        of_level, of_effects = np.split(inverse @ (errors @ design), [len(sizes)])
         values = (tops + levels @ of_level)[asked]
         for part in blocks(len(asked), problem.n_actions):
             changed = gaps[asked[part]] + effects[asked[part]] @ (of_effects * profiles.T / noise).T

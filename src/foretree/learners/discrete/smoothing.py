@@ -1,6 +1,6 @@
 """Choosing from held-out rows how much the trees that actions share should smooth."""
 
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -40,7 +40,7 @@ class ChosenSmoothing(NamedTuple):
     def first(cls, problem: Problem, fixed: dict[str, float], shown: bool) -> Self:
         """No smoothing but what is `fixed`."""
         rewards = problem.data.rewards
-        return cls(Smoothing().changed(**fixed), 0.0, np.full(len(rewards), rewards.mean()), shown)
+        return cls(Smoothing(**fixed), 0.0, np.full(len(rewards), rewards.mean()), shown)
 
 
 def face_value_stands(problem: Problem, rng: np.random.Generator) -> bool:
@@ -78,7 +78,7 @@ def choose_smoothing(
     """
     start, baseline, shown = earlier.smoothing, earlier.baseline, earlier.shown
     least = least_node_size(len(problem.states), len(problem.here), problem.n_actions)
-    folds, held = [], list[np.ndarray]()
+    folds, held, first = [], list[np.ndarray](), None
     weights = np.ones(len(targets)) if problem.data.weights is None else problem.data.weights
     for fold in usable_folds(problem.split):
         if min(sum(map(len, held)), len(problem.states)) > _JUDGING_STATES:
@@ -105,14 +105,16 @@ def choose_smoothing(
             problem.states[queries],
             weights[inside],
         )
-        folds.append((averager, targets[inside], asked, problem.actions[outside]))
+        folds.append((averager.predictor(targets[inside]), (asked, problem.actions[outside])))
+        first = first or partial(averager.forest, targets[inside])
         held.append(outside)
     if not held:
         return earlier
     rows = np.concatenate(held)
 
+    @cache
     def predicted(smoothing: Smoothing) -> np.ndarray:
-        return np.concatenate([each.predict(y, smoothing)[asked, a] for each, y, asked, a in folds])
+        return np.concatenate([predict(smoothing)[cells] for predict, cells in folds])
 
     @cache
     def loss(smoothing: Smoothing) -> float:
@@ -126,7 +128,7 @@ def choose_smoothing(
                 grid = [least, *grid] if name == "node_size" else grid
                 at = int(np.searchsorted(grid, getattr(best, name)))
                 nearby += [
-                    best.changed(**{name: grid[i]})
+                    best._replace(**{name: grid[i]})
                     for i in (at - 2, at - 1, at + 1, at + 2)
                     if 0 <= i < len(grid)
                 ]
@@ -138,7 +140,7 @@ def choose_smoothing(
     start = start._replace(
         node_size=max(start.node_size, least), shrinkage=min(start.shrinkage, MOST_SHRINKAGE)
     )
-    best = descend(start.changed(**fixed), free)
+    best = descend(start._replace(**fixed), free)
     # Held-out rows say little about rarely tried actions, so take shrinkage where it is free.
     affordable = loss(best) * (1 + 2 / len(rows))
     for value in _GRID["shrinkage"][:5] if "shrinkage" in free else ():
@@ -160,8 +162,7 @@ def choose_smoothing(
     baseline = baseline.copy()
     baseline[rows] = from_state
     if len(rows) < len(baseline):
-        averager, known, *_ = folds[0]
-        baseline = averager.forest(known, plain).predict(problem.states)[problem.here, 0, 0]
+        baseline = first(plain).predict(problem.states)[problem.here, 0, 0]
     residuals, gains = np.full(len(targets), np.nan), np.zeros(len(targets))
     residuals[rows] = targets[rows] - predicted(best)
     gains[rows] = np.square(targets[rows] - predicted(Smoothing())) - residuals[rows] ** 2

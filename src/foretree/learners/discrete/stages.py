@@ -67,7 +67,7 @@ class Stages(NamedTuple):
             outcomes[rows] = targets + discount * left_out
             noise[rows] = fits[0].residuals / 2 + discount * left_out
             for part in blocks(len(rows) * (number > 0), len(problem.tried)):
-                values = fits[0].stage.q_values(decisions.states[part])
+                values = decisions.sample.at(fits[0].stage.q_values, part)
                 taken = values[np.arange(len(values)), data.encoded_actions[rows[part]]]
                 outcomes[rows[part]] += best_values(values, _part(data.allowed, rows[part])) - taken
         return fits

@@ -8,7 +8,9 @@ From the root down, with n rows and target sum s in a node, n_a and s_a of them 
 Every value is a weighted average of targets, so the backup stays a contraction.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +25,7 @@ from foretree.support.parallel import map_threads, thread_count
 NO_POOLING = 1e-15
 #: So much shrinkage leaves no difference between actions.
 NO_EFFECT = 1e12
-_CONTRASTS = 4  # random contrasts between actions that guide the splits
+_CONTRASTS = 4  # a budget: the contrasts between actions that guide the splits
 _GROWING_STATES = 150_000  # with more distinct states, trees are grown on so many rows
 _LEAF_VALUES = 100_000  # per tree
 _PARTS = 4  # trees are summed in this many fixed parts, whatever the number of threads
@@ -36,9 +38,6 @@ class Smoothing(NamedTuple):
     pooling: float = NO_POOLING  #: the weight of the same action in the parent node
     shrinkage: float = 0.0  #: the weight of the node's average over actions
 
-    def changed(self, **values: Any) -> "Smoothing":
-        return self._replace(**values)
-
 
 def least_node_size(n_states: int, n_rows: int, n_actions: int) -> int:
     """The node size that keeps a tree's table of Q-values, and so time and memory, bounded."""
@@ -50,6 +49,17 @@ def least_node_size(n_states: int, n_rows: int, n_actions: int) -> int:
 def jittered(targets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A trace of noise, which makes trees go on splitting where values have yet to arrive."""
     return np.asarray(targets + 1e-4 * (targets.std() or 1.0) * rng.normal(size=len(targets)))
+
+
+def contrasts(count: int, doses: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """Orthogonal contrasts (actions, a few) for trees to split on. Those of doses are smooth."""
+    if count == 1:
+        return np.ones((1, 1))
+    directions = np.column_stack([np.ones(count), rng.normal(size=(count, _CONTRASTS))])
+    if doses is not None:
+        places = (doses.argsort().argsort()[:, None] + 0.5) / count
+        directions = np.cos(np.pi * places * np.arange(_CONTRASTS + 1))
+    return np.asarray(np.sqrt(count) * np.linalg.qr(directions)[0][:, 1:])
 
 
 def shared_trees(
@@ -72,50 +82,48 @@ def shared_trees(
     """
     count = len(places)
     used = some_rows(count, count if len(states) <= _GROWING_STATES else _GROWING_STATES, rng)
-    directions = np.column_stack([np.ones(n_actions), rng.normal(size=(n_actions, _CONTRASTS))])
-    signs = np.sqrt(n_actions) * np.linalg.qr(directions)[0][:, 1:]
-    effects = (targets - baseline)[used, None] * signs[actions[used]]
+    effects = (targets - baseline)[used, None] * contrasts(n_actions, None, rng)[actions[used]]
     outputs = np.column_stack([jittered(targets[used], rng), effects])
     node_size = max(node_size, least_node_size(len(states), count, n_actions))
     limits = Limits(min_samples_split=max(2, node_size * len(used) // count))
-    return Grower(states[places[used]]).grow(outputs, n_trees=n_trees, rng=rng, limits=limits)[0]
+    return Grower(states, places[used]).grow(outputs, n_trees=n_trees, rng=rng, limits=limits)[0]
 
 
 @kernel
-def _sum_up(jumps: Any, leaves: Any, states: Any, actions: Any, terms: Any, sums: Any) -> None:
-    """Set `sums[node, action]` to the sum of the terms in each node of one tree."""
-    sums[:] = 0
+def _sum_up(splits: Any, leaves: Any, states: Any, actions: Any, terms: Any, sums: Any) -> None:
+    """Add to `sums[node, action]` the terms in each node of one tree."""
     for cell in range(len(terms)):
         sums[leaves[states[cell]], actions[cell]] += terms[cell]
-    for node in range(len(jumps) - 1, -1, -1):
-        if jumps[node] > 0:
-            for a in range(sums.shape[1]):
-                sums[node, a] = sums[node + jumps[node], a] + sums[node + jumps[node] + 1, a]
+    for split in range(len(splits) - 1, -1, -1):
+        parent, left, right = splits[split, 0], splits[split, 1], splits[split, 2]
+        for a in range(sums.shape[1]):
+            sums[parent, a] = sums[left, a] + sums[right, a]
 
 
 @kernel
-def _pass_down(jumps: Any, counts: Any, sums: Any, smoothing: Any, q: Any) -> None:
+def _pass_down(splits: Any, counts: Any, sums: Any, smoothing: Any, q: Any) -> None:
     """Set `q[node, action]` by the equations above, for one tree."""
     node_size, pooling, shrinkage = smoothing
     n_actions = q.shape[1]
-    means, sizes = np.empty(len(jumps)), np.empty(len(jumps))
-    means[0], sizes[0] = sums[0].sum() / counts[0].sum(), counts[0].sum()
+    means, sizes = np.empty(len(q)), np.empty(len(q))
+    total, size = 0.0, 0.0
+    for a in range(n_actions):
+        total, size = total + sums[0, a], size + counts[0, a]
+    means[0], sizes[0] = total / size, size
     for a in range(n_actions):
         weight = counts[0, a] + shrinkage
         q[0, a] = (sums[0, a] + shrinkage * means[0]) / weight if weight else means[0]
-    for parent in range(len(jumps)):
-        if jumps[parent] < 0:
+    for split in range(len(splits)):
+        parent, left, right = splits[split, 0], splits[split, 1], splits[split, 2]
+        if sizes[parent] < node_size:
+            sizes[left] = sizes[right] = 0
+            for a in range(n_actions):
+                q[left, a] = q[right, a] = q[parent, a]
             continue
-        for node in range(parent + jumps[parent], parent + jumps[parent] + 2):
-            if sizes[parent] < node_size:
-                means[node], sizes[node] = means[parent], 0
-                for a in range(n_actions):
-                    q[node, a] = q[parent, a]
-                continue
+        for node in (left, right):
             total, size = 0.0, 0.0
             for a in range(n_actions):
-                total += sums[node, a]
-                size += counts[node, a]
+                total, size = total + sums[node, a], size + counts[node, a]
             mean = (total + pooling * means[parent]) / (size + pooling)
             means[node], sizes[node] = mean, size
             for a in range(n_actions):
@@ -128,6 +136,15 @@ def _add_leaves(q: Any, leaves: Any, out: Any) -> None:
     for row in range(len(leaves)):
         for a in range(q.shape[1]):
             out[row, a] += q[leaves[row], a]
+
+
+def _splits(jumps: np.ndarray) -> np.ndarray:
+    """(splits, 3): a tree's parents, from the root down, each with its two children.
+
+    A loop over these has no branch on leaves, which no processor could foresee.
+    """
+    left = (parents := np.flatnonzero(jumps > 0)) + jumps[parents]
+    return np.column_stack([parents, left, left + 1]).astype(np.uint32)
 
 
 class Averager:
@@ -153,48 +170,56 @@ class Averager:
         self._weights = 1.0 if weights is None else weights
         cells, self._cells = np.unique(places * n_actions + actions, return_inverse=True)
         self._cell_states, self._cell_actions = (
-            c.astype(np.int32) for c in divmod(cells, n_actions)
+            c.astype(np.uint32) for c in divmod(cells, n_actions)
         )
-        self._leaves = forest.apply(states)
-        self._query_leaves = self._leaves if queries is states else forest.apply(queries)
-        self._jumps = np.split(np.array(forest.nodes["jump"]), forest.roots[0, 1:])
-        counts = np.bincount(self._cells, weights).astype(float)
-        self._counts = [self._sums(tree, counts) for tree in range(len(self._jumps))]
+        self._leaves = forest.apply(states).view(np.uint32)
+        self._query_leaves = (
+            self._leaves if queries is states else forest.apply(queries).view(np.uint32)
+        )
+        self._splits = list(map(_splits, np.split(forest.nodes["jump"], forest.roots[0, 1:])))
+        self._counts = list(map(self._sums(np.ones(len(places))), range(len(self._splits))))
         work = (len(forest.nodes) + self._query_leaves.size) * n_actions
         self._threads = thread_count(None) if work > 2_000_000 else 0
 
     def predict(self, targets: np.ndarray, smoothing: Smoothing) -> np.ndarray:
         """Q-values at the queries, as (queries, actions)."""
-        terms = np.bincount(self._cells, targets * self._weights)
+        return self._predict(self._sums(targets), smoothing)
 
-        def part(first: int) -> np.ndarray:
-            total = np.zeros((self._query_leaves.shape[1], self._n_actions))
-            for tree in range(first, len(self._jumps), _PARTS):
-                _add_leaves(self._values(tree, terms, smoothing), self._query_leaves[tree], total)
-            return total
+    def predictor(self, targets: np.ndarray) -> Callable[[Smoothing], np.ndarray]:
+        """`predict` for any number of smoothings, with the targets summed only once."""
+        return partial(self._predict, cache(self._sums(targets)))
 
-        return np.asarray(sum(map_threads(part, range(_PARTS), self._threads)) / len(self._jumps))
-
-    def forest(self, targets: np.ndarray, smoothing: Smoothing) -> Forest:
-        """The trees, with each action's Q-value in their leaves."""
-        terms = np.bincount(self._cells, targets * self._weights)
-        values = [self._values(tree, terms, smoothing) for tree in range(len(self._jumps))]
+    def forest(self, targets: np.ndarray, *smoothings: Smoothing) -> Forest:
+        """The trees, with each action's Q-value in their leaves, for each smoothing in turn."""
+        sums, values = self._sums(targets), []
+        for tree in range(len(self._splits)):
+            own = sums(tree)
+            values.append(np.hstack([self._values(tree, own, each) for each in smoothings]))
         return replace(self._forest, values=np.concatenate(values))
 
-    def _sums(self, tree: int, terms: np.ndarray) -> np.ndarray:
-        sums = np.empty((len(self._jumps[tree]), self._n_actions))
-        _sum_up(
-            self._jumps[tree],
-            self._leaves[tree],
-            self._cell_states,
-            self._cell_actions,
-            terms,
-            sums,
-        )
-        return sums
+    def _sums(self, targets: np.ndarray) -> Callable[[int], np.ndarray]:
+        """A function from a tree's number to its weighted sums of targets (nodes, actions)."""
+        cells = self._cell_states, self._cell_actions
+        terms = np.bincount(self._cells, targets * self._weights)
 
-    def _values(self, tree: int, terms: np.ndarray, smoothing: Smoothing) -> np.ndarray:
-        sums = self._sums(tree, terms)
+        def of_tree(tree: int) -> np.ndarray:
+            sums = np.zeros((2 * len(self._splits[tree]) + 1, self._n_actions))
+            _sum_up(self._splits[tree], self._leaves[tree], *cells, terms, sums)
+            return sums
+
+        return of_tree
+
+    def _values(self, tree: int, sums: np.ndarray, smoothing: Smoothing) -> np.ndarray:
         q = np.empty_like(sums)
-        _pass_down(self._jumps[tree], self._counts[tree], sums, tuple(map(float, smoothing)), q)
+        _pass_down(self._splits[tree], self._counts[tree], sums, tuple(map(float, smoothing)), q)
         return q
+
+    def _predict(self, sums: Callable[[int], np.ndarray], smoothing: Smoothing) -> np.ndarray:
+        def part(first: int) -> np.ndarray:
+            total = np.zeros((self._query_leaves.shape[1], self._n_actions))
+            for tree in range(first, len(self._splits), _PARTS):
+                q_values = self._values(tree, sums(tree), smoothing)
+                _add_leaves(q_values, self._query_leaves[tree], total)
+            return total
+
+        return np.asarray(sum(map_threads(part, range(_PARTS), self._threads)) / len(self._splits))

@@ -48,7 +48,7 @@ class Forest:
         """One forest with the groups of all of `forests`."""
         starts = np.cumsum([0] + [len(forest.nodes) for forest in forests[:-1]])
         return cls(
-            np.concatenate([forest.nodes for forest in forests]),
+            np.concatenate([forest.nodes.view(np.int64) for forest in forests]).view(NODE),
             np.concatenate([forest.values for forest in forests]),
             np.concatenate([f.roots + start for f, start in zip(forests, starts, strict=True)]),
             forests[0].n_features,

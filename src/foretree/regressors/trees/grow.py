@@ -35,13 +35,13 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     Distinct rows are ordered by their contents, so shuffling `rows` changes nothing built on them.
     """
-    raw = np.ascontiguousarray(rows).view(np.uint8)
+    raw = np.ascontiguousarray(rows).view(f"u{rows.itemsize}")
     hashes = row_hashes(raw)
     order = np.argsort(hashes)
     hashes = hashes[order]
     is_new = np.append(True, hashes[1:] != hashes[:-1])
     repeats = np.flatnonzero(~is_new)
-    for part in np.array_split(repeats, 1 + repeats.size * raw.shape[1] // 2**22):
+    for part in np.array_split(repeats, 1 + repeats.size * raw[0].nbytes // 2**22):
         is_new[part] = (raw[order[part]] != raw[order[part - 1]]).any(axis=1)
     places = np.empty(len(raw), np.int64)
     places[order] = np.cumsum(is_new) - 1
@@ -67,14 +67,21 @@ class Grower(Lasting):
     """Features laid out for the grower, once, for any number of forests.
 
     Equal rows always share a leaf, so they are merged into one that carries their count and weight.
+    Given `places`, the rows are `rows[places]`, which need not be written out.
     """
 
-    def __init__(self, rows: np.ndarray) -> None:
+    def __init__(self, rows: np.ndarray, places: np.ndarray | None = None) -> None:
         if not 0 < len(rows) <= MAX_ROWS or rows.ndim != 2 or not rows.shape[1]:
             raise InputError(f"Trees need 1 to {MAX_ROWS:,} rows of features, not {rows.shape}.")
         rows = np.ascontiguousarray(rows, rows.dtype if rows.dtype in FEATURE_TYPES else np.float64)
         self.n_features = rows.shape[1]
-        self._first, self._places = distinct_rows(rows)
+        if places is not None:
+            used, places = np.unique(places, return_inverse=True)
+            rows = rows[used]
+        distinct, kinds = distinct_rows(rows)
+        self._places = kinds if places is None else kinds[places]
+        self._first = np.empty_like(distinct)  # a row of each kind
+        self._first[self._places] = np.arange(len(self._places))
         self._counts = np.bincount(self._places).astype(np.float64)
         width = (
             64
@@ -85,7 +92,7 @@ class Grower(Lasting):
         self._blocks = aligned(shape, rows.dtype)
         step = max(2**20 // rows[0].nbytes, 64)  # so many rows are rearranged within the cache
         for start in range(0, len(self._first), step):
-            some = rows.take(self._first[start : start + step], axis=0)
+            some = rows.take(distinct[start : start + step], axis=0)
             for b, block in enumerate(self._blocks):
                 part = some[:, b * width : (b + 1) * width]
                 block[start : start + step, : part.shape[1]] = part
