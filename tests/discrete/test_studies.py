@@ -178,3 +178,17 @@ def test_feedback_does_not_make_a_fully_observed_stock_seem_to_need_memory():
     plants = [Plant.of(stock(seed), 0.95, np.random.default_rng(seed)) for seed in range(4)]
     assert any(each.dynamics.remembers for each in plants)  # free runs do gain by it
     assert not any(each.needs_memory for each in plants)
+
+
+@pytest.mark.parametrize("caution", [0, 1])
+def test_one_row_has_the_q_values_that_it_has_in_a_batch(caution):
+    """Practice is logistic, never gives 3 where x is low, and is wrong where z is high."""
+    rng = np.random.default_rng(0)
+    x, z = (states := rng.normal(size=(3000, 2))).T
+    actions = (np.outer(x, [-1, 0, 1, 0]) + rng.gumbel(size=(3000, 4))).argmax(axis=1)
+    actions[(actions == 3) & (x < 0)] = 0
+    rewards = np.sin(3 * x * z) + (actions == 1) * z + 0.3 * rng.normal(size=3000)
+    data = ft.Transitions(states, np.array([*"abcd"])[actions], rewards, states, np.ones(3000))
+    policy, fresh = ft.fit(data, discount=1, caution=caution), 2 * rng.normal(size=(200, 2))
+    one_by_one = [policy.q_values(row) for row in fresh]
+    assert np.abs(one_by_one - policy.q_values(fresh)).max() < 1e-12

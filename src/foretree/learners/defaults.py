@@ -101,6 +101,10 @@ def fit(
     recipe = {"learner": "fit", "seed": int(seed), **choices} | {
         k: v for k, v in given.items() if v
     }
+    found = policy.settings
+    if found.get("needs_memory") is found.get("model") is False and not (leaves or disturbances):
+        # Tests of prediction ruled both out, and judged no policy. So refits need not repeat them.
+        recipe["model"] = False
     policy = replace(policy, camera=camera, notes=(note,) * bool(note) + policy.notes)
     return policy.trained_on(data if policy.schema.history else without_history(data), recipe)
 
@@ -134,7 +138,10 @@ def _best(
         if plans or may_need_memory(data, discount, deepcopy(rng), disturbances):
             plant = Plant.of(data, discount, rng, disturbances)
         if plant is None or not (plans or plant.needs_memory):
-            return replace(learner(data), limits=limits)
+            policy = learner(data)
+            return replace(
+                policy, limits=limits, settings={**policy.settings, "needs_memory": False}
+            )
         rival, horizon = partial(learner, without_history(data)), choices.get("horizon")
         return fit_plant(
             plant, rival, discount=discount, limits=limits, keep=keep, horizon=horizon, rng=rng

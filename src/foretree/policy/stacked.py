@@ -1,6 +1,7 @@
 """The policy of the stacked learner: for each stage, a state's level plus the actions' effects."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,10 +9,11 @@ import numpy as np
 from foretree.features.scaling import View
 from foretree.models.practice import Chances, Support
 from foretree.policy.core import Core
-from foretree.policy.files import under
+from foretree.policy.files import grouped, under
 from foretree.policy.forests import spread
+from foretree.policy.stacked_kernel import unpacked, values_of_one
 from foretree.regressors.stack import Stack, blocks
-from foretree.regressors.trees.forest import Forest
+from foretree.regressors.trees.forest import Forest, kernel_input
 
 #: An action that is at least this share as common as the commonest is as much practice as that.
 USUAL = 2 / 3
@@ -58,6 +60,10 @@ class Stage:
 
     def q_values(self, states: np.ndarray) -> np.ndarray:
         """(rows, actions)."""
+        if len(states) == 1:
+            values = np.empty((1, self.effects.coefficients.shape[1]))
+            values_of_one(kernel_input(states.astype(float, copy=False)), *self._unpacked, values)
+            return spread(values, self.tried)
         supported = None if self.support is None else self.support(states)
         parts = self.level.predict(states), self.effects.predict(states)
         chances = self.practice.exact(states) if self.margins.rare else None
@@ -69,6 +75,20 @@ class Stage:
         return (
             values if supported is None else below_the_rest(values, supported, self.margins.untried)
         )
+
+    @cached_property
+    def _unpacked(self) -> tuple[tuple[Any, ...], tuple[float, ...]]:
+        practice, (forest, least) = self.practice, self.support or (None, -1.0)
+        constant, zeros = practice.rest.terms.only(np.arange(1)), 0 * practice.rest.coefficients[:1]
+        stacks = (
+            self.level,
+            self.effects,
+            practice.scores,
+            practice.rest,
+            Stack(constant, zeros, forest),
+        )
+        settings = *self.margins, practice.weight, least, USUAL
+        return tuple(map(unpacked, stacks)), tuple(map(float, settings))
 
 
 class StageTest(NamedTuple):
@@ -93,13 +113,15 @@ class StackedCore(Core):
 
     def stage_of(self, states: np.ndarray) -> np.ndarray:
         """From 0, for rows that `view` has been given."""
-        places = np.full(len(states), len(self.tests))
-        for place, test in reversed(list(enumerate(self.tests))):
-            places[test(states.astype(float, copy=False))] = place
+        places = np.zeros(len(states), int)
+        for place, test in enumerate(self.tests):
+            places += (places == place) & ~test(states.astype(float, copy=False))
         return places
 
     def q_values(self, features: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
         places = self.stage_of(states := self.view(features))
+        if len(states) == 1:
+            return self.stages[places[0]].q_values(states)
         values = np.empty((len(states), len(self.stages[0].tried)))
         for place, stage in enumerate(self.stages):
             rows = np.flatnonzero(places == place)
@@ -118,8 +140,7 @@ class StackedCore(Core):
             groups[str(place)] = {"tried": stage.tried}
             least = None if support is None else support.least
             stages.append({"margins": stage.margins, "logistic": practice.weight, "least": least})
-        named = {f"{group}/{k}": a for group, parts in groups.items() for k, a in parts.items()}
-        return {"stages": stages, "tests": self.tests}, named
+        return {"stages": stages, "tests": self.tests}, grouped(groups)
 
     @classmethod
     def from_parts(
@@ -137,9 +158,7 @@ class StackedCore(Core):
         if len(tests) != len(stages) - 1:
             raise ValueError("its stages do not match their tests")
         core = cls(View(**under("view", arrays)), stages, tests)
-        for stage in stages:  # so that no decision waits for compiled code
-            stage.q_values(np.zeros((1, n_features)))
-        core.q_values(np.zeros((1, n_features)))
+        core.q_values(np.zeros((1, n_features)))  # so that no decision waits for compiled code
         return core
 
 
@@ -157,6 +176,8 @@ def _stage(
     support = None
     if settings["least"] is not None:
         shares = Forest.from_arrays(under("support", arrays), n_features)
+        if shares.values.shape[1] != tried.sum():
+            raise ValueError("its record of tried actions does not match its actions")
         support = Support(shares, float(settings["least"]))
     practice = Chances(scores, float(settings["logistic"]), rest)
     margins = Margins(*map(float, settings["margins"]))
