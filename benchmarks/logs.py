@@ -3,7 +3,8 @@
     python benchmarks/logs.py --rows 10000000
 
 Each log has 20 columns. Every measurement runs in a process of its own, after the imports. Peak
-memory is the growth of that process, as a multiple of the arrays in the `Transitions`.
+memory is the growth of that process, as a multiple of the arrays in the `Transitions`. Next states
+from the following row are stacked when they are first asked for; "Stacked" is the ratio after that.
 """
 
 import argparse
@@ -63,8 +64,11 @@ def measure(reader: str, path: Path) -> dict[str, float]:
     before, start = peak_bytes(), time.perf_counter()
     result = read_log(path) if reader == "foretree" else bare(path)
     seconds = time.perf_counter() - start
+    peak = peak_bytes() - before
+    getattr(result, "next_observations", None)
+    whole = time.perf_counter() - start
     arrays = sum(each.nbytes for each in vars(result).values() if isinstance(each, np.ndarray))
-    return {"seconds": seconds, "peak": peak_bytes() - before, "arrays": arrays}
+    return {"seconds": seconds, "whole": whole, "peak": peak, "arrays": arrays}
 
 
 def in_process(*arguments: object) -> str:
@@ -87,8 +91,10 @@ def main() -> None:
         print(json.dumps(measure(options.measure[0], Path(options.measure[1]))))
         return
     print(f"{options.rows:,} rows x 20 columns\n")
-    print("| Format | Next state | Polars, s | foretree, s | Ratio | Peak, MB | Peak / arrays |")
-    print("|---|---|---|---|---|---|---|")
+    print(
+        "| Format | Next state | Polars, s | foretree, s | Ratio | Stacked | Peak, MB | / arrays |"
+    )
+    print("|---" * 8 + "|")
     for twins in (True, False):
         with tempfile.TemporaryDirectory() as folder:
             in_process("--rows", options.rows, "--write", folder, twins)
@@ -106,7 +112,8 @@ def main() -> None:
                 print(
                     f"| {name} | {'next_ columns' if twins else 'following row'} "
                     f"| {bare['seconds']:.2f} | {ours['seconds']:.2f} "
-                    f"| {ours['seconds'] / bare['seconds']:.1f} | {ours['peak'] / 1e6:,.0f} "
+                    f"| {ours['seconds'] / bare['seconds']:.1f} "
+                    f"| {ours['whole'] / bare['seconds']:.1f} | {ours['peak'] / 1e6:,.0f} "
                     f"| {ours['peak'] / ours['arrays']:.1f} |",
                     flush=True,
                 )

@@ -169,6 +169,9 @@ class Coded:
     def __len__(self) -> int:
         return len(self.places)
 
+    def __getitem__(self, rows: np.ndarray) -> "Coded":
+        return Coded(self.values, self.places[rows])
+
     def map(self, function: Callable[[Any], Any], dtype: type) -> np.ndarray:
         """`function` of each row's value."""
         return np.array([function(value) for value in self.values], dtype).take(self.places)

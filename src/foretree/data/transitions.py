@@ -43,7 +43,7 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     #: The reasons in `unused` that are just how a record ends, or that an option has accepted.
-    harmless: tuple[str, ...] = (CLOSING, CUT_OFF, UNKNOWN)
+    harmless: tuple[str, ...] = (CLOSING, CUT_OFF)
 
     def unused_lines(self) -> list[str]:
         return [f"{n:,} {why} (the first at {at})" for why, (n, at) in self.unused.items()]
@@ -52,6 +52,21 @@ class Reading:
         """A sentence on each reason that is, or is not, harmless."""
         lines = zip(self.unused, self.unused_lines(), strict=True)
         return [f"Not used: {x}." for why, x in lines if (why in self.harmless) == harmless]
+
+
+@dataclass(frozen=True, eq=False)
+class Successors:
+    """Next observations that are not held twice: each is the next row's own, but in a few rows."""
+
+    observations: np.ndarray
+    rows: np.ndarray  #: those few, the last among them
+    values: np.ndarray  #: their next observations
+
+    @cached_property
+    def stacked(self) -> np.ndarray:
+        following = np.concatenate([self.observations[1:], self.values[-1:]])
+        following[self.rows] = self.values
+        return sealed(following)
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -96,6 +111,8 @@ class Transitions:
     step_seconds: float | None = None  #: the median time between rows, where a clock tells
     #: The observations of a log with frames. They are stacked only if they are asked for.
     footage: Footage | None = None
+    #: The next observations of a log whose rows follow each other, until they are asked for.
+    successors: Successors | None = None
     #: Where a camera has encoded the observations: a hash of what each row's was made from.
     origins: np.ndarray | None = None
 
@@ -136,7 +153,9 @@ class Transitions:
         terminated = _flags("terminated", terminated, n)
         truncated = _flags("truncated", truncated, n) & ~terminated
         observed = {}
-        if footage is None:
+        if isinstance(next_observations, Successors):  # from `read_log`, which has checked them
+            observed, vars(self)["successors"] = {"observations": observations}, next_observations
+        elif footage is None:
             schema.refuse_infinite(observations)
             following = _without_padding(
                 _rows("next_observations", next_observations, n), observations, terminated
@@ -178,6 +197,8 @@ class Transitions:
 
     @cached_property
     def next_observations(self) -> np.ndarray:
+        if self.successors is not None:
+            return self.successors.stacked
         assert self.footage is not None
         return sealed(self.schema.joined(self.footage.take(self.footage.later)))
 
@@ -197,8 +218,10 @@ class Transitions:
         """Some of the rows (a slice, indices or a mask), with the same schema and actions."""
         if not isinstance(rows, slice) and np.ndim(rows) == 0:
             raise TypeError("Select rows of Transitions with a slice, indices or a mask.")
-        columns = {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray)}
-        part = self.replaced(reading=None)
+        part = self.replaced(reading=None, successors=None)
+        if self.successors is not None:
+            vars(part).update(next_observations=self.next_observations)
+        columns = {name: x for name, x in vars(part).items() if isinstance(x, np.ndarray)}
         if self.footage is not None:
             vars(part).update(footage=self.footage[rows])
             for name in columns.keys() & _OBSERVED:
@@ -211,9 +234,9 @@ class Transitions:
     def replaced(self, **parts: Any) -> Self:
         """These rows with some parts exchanged, which the caller has checked."""
         other = object.__new__(type(self))
-        if self.footage is not None and parts.keys() & _OBSERVED:
+        if parts.keys() & _OBSERVED:
             parts |= {name: getattr(self, name) for name in _OBSERVED - parts.keys()}
-            parts["footage"] = None
+            parts |= {"footage": None, "successors": None}
         vars(other).update(vars(self), **parts)
         return other
 

@@ -1,6 +1,9 @@
 """Arrays, Python values and pandas frames as Polars frames with flat columns."""
 
+import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +26,7 @@ _ARRAY_NAMES = {
         "action": "actions",
         "reward": "rewards",
         "terminated": "terminals terminations",
-        "truncated": "timeouts truncations",
+        "truncated": "timeouts truncations episode_terminals",
         "episode": "episodes",
         "propensity": "propensities",
     }.items()
@@ -36,52 +39,108 @@ def part_of_arrays(
     arrays: Mapping[Any, Any], source: str, options: Options, folder: Path = Path()
 ) -> Part:
     """Arrays or lists with one entry for each row, by name. Settings beside them are left out."""
-    named = flattened({k: list(v) if isinstance(v, tuple) else v for k, v in arrays.items()})
-    named = {
-        name: values
-        for name, values in named.items()
-        if hasattr(values, "__len__") and not isinstance(values, str | bytes)
-        if getattr(values, "ndim", 1)
-    }
-    wanted = options.expected
+    named = flattened({key: _by_field(values) for key, values in arrays.items()})
+    whole = {name: values for name, values in named.items() if _length(values) is not None}
+    named = _without_group(whole, options)
     # In D4RL's layout, rows follow each other and flags end the episodes.
-    d4rl = {"observations", "actions"} <= named.keys() and bool(
-        {"terminals", "timeouts"} & {*named}
-    )
-    own = {n for n in named if not wanted.isdisjoint(map(name_key, (n, n.partition(".")[0])))}
-    named = {n: x for n, x in named.items() if n in own or not (d4rl and n.startswith(_EXTRAS))}
-    rows = max((len(named[name]) for name in own or named), default=0)
+    d4rl = {"observations", "actions"} <= {*named} and bool({"terminals", "timeouts"} & {*named})
+    extras = _EXTRAS if d4rl else ()
+    named = {n: x for n, x in named.items() if _is_wanted(n, options) or not n.startswith(extras)}
+    if runs := _runs(whole, options) or _runs(named, options):
+        parts = [part_of_arrays(run, f"{source}, run {i}", options) for i, run in enumerate(runs)]
+        frames = (x.frame.with_columns(episode=i) for i, x in enumerate(parts))
+        frame = pl.concat(frames, how="diagonal_relaxed")
+        return replace(parts[0], name=source, frame=frame, folder=folder)
+    own = [name for name in named if _is_wanted(name, options)]
+    named = {x if x in own else _usual(x, named): values for x, values in named.items()}
+    if _length(named.get("observation")) == (_length(named.get("action")) or -2) + 1:
+        seen = named["observation"]  # with the one that follows the last action
+        named |= {"observation": seen[:-1], "next_observation": seen[1:]}
+    return replace(_part(named, own, source, options), folder=folder, in_order=d4rl)
+
+
+def _part(named: dict[str, Any], own: list[str], source: str, options: Options) -> Part:
+    """The arrays as columns. Those that the options name, `own`, say how many rows there are."""
+    width = len(options.header)
     for name, values in named.items():  # MATLAB's users often keep time along the rows
-        if len(values) != rows and getattr(values, "shape", ())[1:] == (rows,):
+        if getattr(values, "ndim", 1) == 2 and len(values) == width != values.shape[1]:
             named[name] = values.T
-    spare = [n for n in named if n not in own and n not in _ARRAY_NAMES and len(named[n]) != rows]
-    small = [name for name in spare if 2 * len(named[name]) < rows]
-    faults = {
-        name: f"{source}: each array needs one entry per row, but {name!r} has "
-        f"{len(named[name]):,}, not {rows:,}. If it is not needed, list it in ignore."
-        for name in spare
-        if name not in small
-    }
-    columns = [pl.repeat(None, rows, eager=True).alias(name) for name in faults]
+    rows = max((len(named[name]) for name in own or named), default=0)
+    columns, small, faults = list[pl.Series](), [], {}
     for name, values in named.items():
-        if name in spare:
-            continue
-        head, dot, tail = name.partition(".")
-        if name not in own and (usual := _ARRAY_NAMES.get(head)) and usual not in named:
-            name = usual + dot + tail
+        if len(values) != rows and getattr(values, "shape", ())[1:] == (rows,):
+            values = values.T
         shape = getattr(values, "shape", ())[1:]
-        if name in CONVENTIONAL and shape == (1,):
-            values = values[:, 0]
-        if options.header and shape == (len(options.header),):
-            columns += map(series, options.header, values.T, [source] * shape[0])
+        if len(values) == rows or name in (*own, *_ARRAY_NAMES.values()):
+            if width and shape == (width,):
+                columns += map(series, options.header, values.T, [source] * width)
+            else:
+                lone = shape == (1,) and name_key(name) in (*CONVENTIONAL, *options.numeric)
+                columns.append(series(name, values[:, 0] if lone else values, source))
+        elif 2 * len(values) < rows:
+            small.append(name)
         else:
-            columns.append(series(name, values, source))
+            columns.append(pl.repeat(None, rows, eager=True).alias(name))
+            faults[name] = (
+                f"{source}: each array needs one entry per row, but {name!r} has "
+                f"{len(values):,}, not {rows:,}. If it is not needed, list it in ignore."
+            )
     if len({len(column) for column in columns}) > 1:
         lengths = listing(f"{column.name} {len(column):,}" for column in columns)
         raise InputError(f"{source}: each array needs one entry per row, but they have: {lengths}.")
     notes = (f"{source}: too short to be columns: {listing(sorted(small))}.",) * bool(small)
-    frame = pl.DataFrame(columns)
-    return Part(source, frame, folder=folder, notes=notes, faults=faults, in_order=d4rl)
+    return Part(source, pl.DataFrame(columns), notes=notes, faults=faults)
+
+
+def _length(values: Any) -> int | None:
+    """None for a setting."""
+    is_column = hasattr(values, "__len__") and not isinstance(values, str | bytes)
+    return len(values) if is_column and getattr(values, "ndim", 1) > 0 else None
+
+
+def _by_field(values: Any) -> Any:
+    """An array of records as its fields, and a tuple as a column."""
+    if fields := getattr(getattr(values, "dtype", None), "names", None):
+        return {name: values[name] for name in fields}
+    return list(values) if isinstance(values, tuple) else values
+
+
+def _is_wanted(name: str, options: Options) -> bool:
+    return not options.expected.isdisjoint(map(name_key, (name, name.partition(".")[0])))
+
+
+def _usual(name: str, named: dict[str, Any]) -> str:
+    head, dot, tail = name.partition(".")
+    usual = _ARRAY_NAMES.get(head, head)
+    return name if usual in named else usual + dot + tail
+
+
+def _without_group(named: dict[str, Any], options: Options) -> dict[str, Any]:
+    """Without the name of the struct or group that holds the longest arrays, unless it is used."""
+    longest = max(map(len, named.values()), default=0)
+    groups = [name.rpartition(".")[0] + "." for name, x in named.items() if len(x) == longest]
+    prefix = commonprefix(groups).rpartition(".")[0] + "."  # noqa: RUF071
+    bare = {name.removeprefix(prefix): values for name, values in named.items()}
+    is_used = any(_is_wanted(x, options) for name in named for x in (name, _usual(name, {})))
+    return named if is_used or len(bare) < len(named) else bare
+
+
+def _runs(named: dict[str, Any], options: Options) -> list[dict[str, Any]]:
+    """Each run's arrays: from numbered groups, or where a reward or a time has a list for each."""
+    groups: dict[int, dict[str, Any]] = {}
+    for name, values in named.items():
+        if (found := re.fullmatch(r"\D*(\d+)\.(.+)", name)) and not _is_wanted(name, options):
+            groups.setdefault(int(found[1]), {})[found[2]] = values
+    if sum(map(len, groups.values())) == len(named) and len(groups) > 1:
+        return [groups[number] for number in sorted(groups)]
+    for name, values in named.items():
+        if (
+            name_key(_usual(name, {})) in options.numeric
+            and (_length(next(iter(values), 0)) or 0) > 1
+        ):
+            whole = {key: x for key, x in named.items() if len(x) == len(values)}
+            return [{key: x[i] for key, x in whole.items()} for i in range(len(values))]
+    return []
 
 
 def series(name: str, values: Any, source: str) -> pl.Series:

@@ -20,7 +20,7 @@ from foretree.data.actions import (
 from foretree.data.cells import CellError, Coded, all_finite
 from foretree.data.names import NOTHING
 from foretree.data.schema import Field, Schema
-from foretree.data.transitions import Transitions, sealed
+from foretree.data.transitions import Successors, Transitions, sealed
 from foretree.logs import observations
 from foretree.logs.choice import Timing, sampled
 from foretree.logs.decisions import Mask, holds_amounts, read_actions, read_allowed
@@ -58,8 +58,8 @@ class Log:
         self.reading = self.table.reading
         has_next = ~(self._blank_ends() if carried else self.breaks)
         self.usable, self.truncated = usable_rows(episodes, endings, has_next, unknown)
-        self.places = None if self.usable.all() else np.flatnonzero(self.usable)
-        self.rows = slice(None) if self.places is None else self.usable
+        self.places = np.flatnonzero(self.usable)
+        self.rows = slice(None) if self.usable.all() else self.usable  # a slice copies nothing
 
     def actions(self) -> tuple[Any, Any]:
         """The usable rows' actions, and their space."""
@@ -68,7 +68,7 @@ class Log:
         for name in names:
             if table.raw(name).has_nulls():
                 self._refuse_blanks(table.raw(name).is_null().to_numpy(), name, "is blank.")
-        table = table if self.places is None else table.take(self.usable)
+        table = table if self.usable.all() else table.take(self.usable)
         if is_declared(declared):
             declared = declared_space(declared, tuple(names))
         elif declared is None and holds_amounts(table, names):
@@ -101,7 +101,7 @@ class Log:
 
     def timing(self, observed: list[str], actions: Any, space: Any) -> Timing:
         picks = sample_rows(len(actions))
-        rows = picks if self.places is None else self.places[picks]
+        rows = self.places[picks]
         acted = (
             actions.places[picks] if isinstance(actions, Coded) else actions[picks].astype(float)
         )
@@ -114,16 +114,16 @@ class Log:
         self, observed: list[str], actions: Any, space: Any, layout: LogLayout | None
     ) -> Transitions:
         roles, rows = self.roles, self.rows
-        schema, now, following = self._observations(observed, layout is None)
+        schema, now, following = self._observations(observed, layout is not None)
         if layout is not None and (restored := layout.restored(schema, now, following)):
-            schema, now, following = restored
+            schema, now, following = restored[0], *map(sealed, restored[1:])
         weighted = layout is not None and WEIGHT in self.table.names
         try:
             return Transitions(
-                now if following is None else sealed(now),
+                now,
                 actions,
                 sealed(self.rewards[rows]),
-                following if following is None else sealed(following),
+                following,
                 sealed(self.terminated[rows]),
                 truncated=self.truncated[rows],
                 episodes=sealed(self.episodes.ids[rows]),
@@ -189,8 +189,9 @@ class Log:
         if following is not None:
             later = read_allowed(self.table, following, data.action_space)[self.rows]
         else:
-            later = mask[self._next_places()] | self.breaks[self.rows, None]
-            later |= ~later.any(axis=1, keepdims=True) & self.unknown[self._next_places(), None]
+            after = self._after(self.places)
+            later = mask[after] | self.breaks[self.rows, None]
+            later |= ~later.any(axis=1, keepdims=True) & self.unknown[after, None]
         taken = mask[self.rows][np.arange(len(data)), data.encoded_actions]
         if not taken.all():
             problem = "holds an action that the allowed columns forbid."
@@ -213,7 +214,7 @@ class Log:
         )
 
     def _fault(self, row: int, name: str, problem: str) -> InputError:
-        return self.table.fault(row if self.places is None else self.places[row], name, problem)
+        return self.table.fault(self.places[row], name, problem)
 
     def _refuse_blanks(self, blank: np.ndarray, name: str, problem: str) -> None:
         """All but those that the log always leaves where there is no transition."""
@@ -222,10 +223,9 @@ class Log:
         wrong = blank & ~self.unknown & ~(unused & always)
         self.table.refuse(wrong, name, problem + f" {REMEDY}" * bool((wrong & last).any()))
 
-    def _next_places(self) -> np.ndarray:
-        """For each usable row, the one that follows it; at a break, itself."""
-        places = np.arange(len(self.table)) if self.places is None else self.places
-        return np.asarray(places + ~self.breaks[self.rows])
+    def _after(self, places: np.ndarray) -> np.ndarray:
+        """For each of some rows, the one that follows it; at a break, itself."""
+        return np.asarray(places + ~self.breaks[places])
 
     def _blank_ends(self) -> np.ndarray:
         """Last rows whose `next_` columns were left empty."""
@@ -235,32 +235,47 @@ class Log:
                 blank[rows] = self.table.only(name).take(rows).blanks(name)
         return blank
 
-    def _observations(self, names: list[str], may_be_footage: bool) -> tuple[Schema, Any, Any]:
+    def _observations(self, names: list[str], has_layout: bool) -> tuple[Schema, Any, Any]:
         """Stacked, before and after each row; or else as footage, and None."""
         if not names:
-            return Schema((Field(NOTHING),)), (zeros := np.zeros((self.usable.sum(), 1))), zeros
+            return (
+                Schema((Field(NOTHING),)),
+                (zeros := sealed(np.zeros((self.usable.sum(), 1)))),
+                zeros,
+            )
         table = self._without_padding(names)
         twins = [self.twins[name] for name in names if name in self.twins]
         columns = [observations.read_column(table, name) for name in names]
         later = [observations.read_column(table, name) for name in twins]
         schema = observations.learn_schema(names, columns, later)
         own = [name in self.twins for name in names]
-        if schema.frames and may_be_footage:
+        if schema.frames and not has_layout:
             paired = dict(zip(compress(names, own), zip(twins, later, strict=True), strict=True))
-            rows = np.flatnonzero(self.usable), self._next_places()
+            rows = self.places, self._after(self.places)
             return *as_footage(table, schema, columns, paired, *rows), None
-        picks = [self.places] if all(own) else [self.places, self._next_places()]
-        now, *following = observations.stack(table, schema, names, columns, *picks)
-        if not twins:
-            return schema, now, following[0]
-        part = replace(schema, fields=tuple(compress(schema.fields, own)))
-        # A terminal row's next observation may be anything; `Transitions` checks the others.
-        (carried,) = observations.stack(table, part, twins, later, self.places, finite=False)
-        if all(own):
-            return schema, now, carried
-        numbers = np.repeat(own, [field.size for field in schema.fields])
-        following[0][:, numbers] = carried.reshape(len(carried), -1)
-        return schema, now, following[0]
+        now = sealed(observations.stack(table, schema, names, columns, self.places))
+        if not twins and self.breaks.all():
+            return schema, now, now
+        if twins:
+            part = replace(schema, fields=tuple(compress(schema.fields, own)))
+            # A terminal row's next observation may be anything; `Transitions` checks the others.
+            carried = observations.stack(table, part, twins, later, self.places, finite=False)
+            if all(own):
+                return schema, now, sealed(carried)
+        apart = np.flatnonzero((self.breaks | np.append(~self.usable[1:], True))[self.rows])
+        places = self._after(self.places[apart])
+        some = [x[places] for x in columns]
+        following = Successors(
+            now, apart, observations.stack(table.only(*names).take(places), schema, names, some)
+        )
+        if not twins and not has_layout:
+            return schema, now, following
+        mixed = following.stacked.copy()
+        if twins:
+            mixed[:, np.repeat(own, [x.size for x in schema.fields])] = carried.reshape(
+                len(now), -1
+            )
+        return schema, now, sealed(mixed)
 
     def _without_padding(self, names: list[str]) -> Table:
         """The table with categories' twins marked, and no filler where no next state is needed."""

@@ -29,7 +29,7 @@ def read_delimited(path: Path, data: bytes, options: Options) -> Part:
     top = data[: data.find(b"\n", max(_SAMPLE, data.find(b"\n") * 8)) + 1 or None]
     separator, header = _find_form(top, options)
     names, first_row = header.names(str(path)), header.data_row + 1
-    data, mark = _regular(data, separator)
+    data, mark = _regular(_without_asides(data, top, header), separator)
     if b'"' in data and data.count(b'"') % 2:
         raise InputError(f"{path}, row {len(_records(data, mark)[0])} has a quote left open.")
     ends = _records(top := data[: 2 * len(top)], mark)[0]
@@ -89,6 +89,22 @@ def _find_form(top: bytes, options: Options) -> tuple[str, Header]:
         found = {each: pair for each, pair in found.items() if pair[0] or pair[1].score[0]}
     best = max(found, key=merit)
     return best, found[best][1]
+
+
+def _without_asides(data: bytes, top: bytes, header: Header) -> bytes:
+    """With blank lines where the header comes again, as after a restart, and for later comments."""
+    *lines, first = top.split(b"\n", header.data_row + 1)[: header.data_row + 1]
+    start, again = sum(map(len, lines)) + len(lines), b"\n".join([*lines[header.row :], b""])
+    asides = [rb"#[ a-z].*"] * data.startswith(b"#")
+    if again and data.find(b"\n" + again, start) > 0:
+        # The lines above it may come again too, with other values, as LabVIEW's segments have.
+        titles = {re.split(rb"[,;\t]", line)[0] for line in lines[: header.row]}
+        title = b"|".join(re.escape(x) for x in titles if not first.startswith(x)) or b"(?!)"
+        asides.insert(0, rb"(?:(?:%b).*\n){0,%d}%b" % (title, header.row, re.escape(again)))
+    if not asides:
+        return data
+    aside = re.compile(b"(?m)^(?:%b)" % b"|".join(asides))
+    return data[:start] + aside.sub(lambda found: b"\n" * found[0].count(b"\n"), data[start:])
 
 
 def _regular(data: bytes, separator: str) -> tuple[bytes, str]:
@@ -180,7 +196,7 @@ def _check_fields(
     # While it is offline, a logger may write just the time.
     short = (counts[odd] < needed) & filled[:, [not is_timestamp(x) for x in frame]].any(axis=1)
     often = np.bincount(counts[odd][short], minlength=needed) >= max(2, len(frame) / 10)
-    least = next((n for n in np.flatnonzero(often) if 2 * n > needed), needed)
+    least = next((n for n in np.flatnonzero(often) if n > min(2, needed / 2)), needed)
     wrong = odd[(short & (counts[odd] < least)) | filled[:, width:].any(axis=1)]
     rows = np.delete(np.arange(len(frame)), odd[~filled.any(axis=1)])
     if len(wrong := np.setdiff1d(wrong, rows[max(len(rows) - footer, 0) :])):

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from foretree.logs.episodes import Episodes, rows_since
-from foretree.logs.times import SECOND, duration, joint_moments
+from foretree.logs.times import SECOND, duration, timed
 from foretree.support.errors import InputError
 
 ELAPSED = "elapsed"
@@ -32,7 +32,7 @@ def with_elapsed(
             "time_discount needs episodes that end. For a process that goes on, set interval to a "
             "unit of time and give the reward as a rate. The discount is then per interval."
         )
-    times, stamped = joint_moments(table, time)
+    times, stamped = timed(table, time, unit)
     if not stamped and len(time) > 1:
         raise InputError("time_discount needs time to be one column, or a date and a time of day.")
     if stamped and not unit:

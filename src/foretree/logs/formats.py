@@ -1,7 +1,7 @@
 """One reader for each kind of file, each through that format's own library."""
 
 import json
-import posixpath
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -23,6 +23,10 @@ from foretree.logs.workbooks import read_workbook
 from foretree.support.errors import ForetreeError, InputError, import_extra
 
 MAX_CELLS = 4_000_000_000
+_NO_ANSWER = (
+    r"(?i)^\W*(missing|unknown|refus|do(n.?t| not) know|no (answer|response|data)|n/?a$|dk$"
+    r"|not (applicable|asked|answered|available|recorded|done|known|stated|assessed))"
+)
 
 
 def read_file(path: Path, options: Options) -> Part:
@@ -56,7 +60,7 @@ def _numpy(path: Path, options: Options) -> Part:
         check_archive(path)
         with np.load(path, allow_pickle=False) as stored:
             arrays = dict(stored)
-    return part_of_arrays(_by_field(arrays), str(path), options, path.parent)
+    return part_of_arrays(arrays, str(path), options, path.parent)
 
 
 def _hdf5(path: Path, options: Options) -> Part:
@@ -70,16 +74,14 @@ def _hdf5(path: Path, options: Options) -> Part:
             raise InputError(f"{path} keeps its data in other files. Give those instead.")
         if any("pandas_type" in file[name].attrs for name in names):
             raise InputError(f"{path} is a pandas store. Pass pandas.read_hdf(path) instead.")
-        group = posixpath.commonpath(map(posixpath.dirname, found))
         arrays = {
-            posixpath.relpath(name, group or ".").replace("/", "."): (
-                x.asstr() if h5py.check_string_dtype(x.dtype) else x
-            )[()]
+            name.replace("/", "."): (x.asstr() if h5py.check_string_dtype(x.dtype) else x)[()]
             for name, x in found.items()
         }
-    if "observations" not in arrays:  # MATLAB and LabVIEW write a signal as one row or column
+    if not any(name.endswith("observations") for name in arrays):
+        # MATLAB and LabVIEW write a signal as one row or column
         arrays = {name: np.squeeze(each) for name, each in arrays.items()}
-    return part_of_arrays(_by_field(arrays), str(path), options, path.parent)
+    return part_of_arrays(arrays, str(path), options, path.parent)
 
 
 def _matlab(path: Path, options: Options) -> Part:
@@ -91,8 +93,11 @@ def _matlab(path: Path, options: Options) -> Part:
             f"{path} holds a MATLAB object, such as a table. Save its columns as arrays "
             "(table2struct with ToScalar), or use writetable."
         )
-    if len(arrays) == 1 and isinstance(only := next(iter(arrays.values())), dict):
-        arrays = only  # one struct of columns
+    for struct in arrays.values():  # Simulink's "structure with time"
+        signals = struct.get("signals") if isinstance(struct, dict) else None
+        if isinstance(signals, dict) and isinstance(signals.get("label"), list):
+            pairs = enumerate(zip(signals["label"], struct.pop("signals")["values"], strict=True))
+            struct |= {str(label) if len(label) else f"signal{i + 1}": x for i, (label, x) in pairs}
     if "__header__" not in stored:  # version 7.3's come in another order each time
         arrays = dict(sorted(flattened(arrays).items()))
     return part_of_arrays(arrays, str(path), options, path.parent)
@@ -103,13 +108,18 @@ def _statistical(path: Path, options: Options) -> Part:
     readstat, suffix = import_extra("pyreadstat", "formats"), path.suffix.lower()[1:]
     reader = getattr(readstat, "read_" + {"zsav": "sav", "xpt": "xport"}.get(suffix, suffix))
     frame, details = reader(str(path), output_format="polars")
+    notes = []
     for name, labels in details.variable_value_labels.items():
-        values = frame[name].drop_nulls().unique().to_list()
-        numeric = name_key(name) in options.numeric
+        values = (column := frame[name]).drop_nulls().unique().to_list()
+        quoted = any(f"'{label}'" in str(options.reward) for label in labels.values())
+        numeric = name_key(name) in options.numeric and not quoted
         if not numeric and len({labels.get(value) for value in values} - {None}) == len(values):
-            texts = frame[name].replace_strict(values, [labels[x] for x in values], default=None)
-            frame = frame.with_columns(texts.cast(pl.String))
-    return Part(str(path), frame, 1, path.parent)
+            texts = column.replace_strict(values, [labels[x] for x in values], default=None)
+            frame = frame.with_columns(texts.cast(pl.String).cast(pl.Categorical))
+        elif codes := [x for x in values if re.search(_NO_ANSWER, labels.get(x, ""))]:
+            frame = frame.with_columns(column.replace(codes, None))
+            notes.append(f"{path}: in {name!r}, {codes} were taken as blank, as their labels say.")
+    return Part(str(path), frame, 1, path.parent, notes=tuple(notes))
 
 
 def _r_data(path: Path, options: Options) -> Part:
@@ -131,15 +141,6 @@ def _r_data(path: Path, options: Options) -> Part:
     return Part(str(path), frame_of_pandas(frames[chosen[0]], str(path)), 1, path.parent)
 
 
-def _by_field(arrays: dict[str, Any]) -> dict[str, Any]:
-    """An array of records as its fields."""
-    fields: dict[str, Any] = {}
-    for name, array in arrays.items():
-        prefix, parts = f"{name}." * (len(arrays) > 1), np.asarray(array).dtype.names
-        fields |= {prefix + part: array[part] for part in parts} if parts else {name: array}
-    return fields
-
-
 def _text(path: Path, options: Options) -> Part:
     """JSON Lines, a JSON list of records, or a table with separators."""
     data = file_text(path, options.encoding)
@@ -150,7 +151,9 @@ def _text(path: Path, options: Options) -> Part:
     ):
         return read_delimited(path, data, options)
     frame = like = None
-    if not (whole := start.startswith(b"[")):
+    # One object, on one line or many, is a whole document too.
+    whole = start.startswith(b"[") or not re.search(rb"\A[^\n]*\}\s*\n\s*\S|\n\{", data)
+    if not whole:
         with suppress(pl.exceptions.PolarsError):
             frame = pl.read_ndjson(data, infer_schema_length=None)
     if frame is None:
@@ -174,10 +177,22 @@ def _json_lines(path: Path, text: str, whole: bool) -> Iterator[str]:
                 f"{path}, row {line + error.lineno - 1} is not JSON: {error.msg} at character "
                 f"{error.colno}, in {text!r:.60}."
             ) from error
-        for record in parsed if whole else [parsed]:
+        for record in _records(parsed) if whole else [parsed]:
             if not isinstance(record, dict):
                 raise InputError(f"{path}, row {line}: {record!r:.40} is not a JSON object.")
             yield json.dumps(record)
+
+
+def _records(document: Any) -> list[Any]:
+    """The rows of a list, or of lists in one; of the list in an object; or of named columns."""
+    if isinstance(document, list):
+        return [row for each in document for row in (each if isinstance(each, list) else [each])]
+    columns = [list(x.values()) if isinstance(x, dict) else x for x in document.values()]
+    lists = [each for each in columns if isinstance(each, list)]
+    if len(lists) == len(columns) and len(set(map(len, lists))) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True)]
+    tables = (x for x in lists if x and isinstance(x[0], dict))
+    return max(tables, key=len, default=[document])
 
 
 #: By suffix: what a file should be, and its reader. A file with any other suffix is text.

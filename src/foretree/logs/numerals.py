@@ -1,9 +1,19 @@
 """Numbers as people write them: decimal commas, grouped thousands, accountants' minus signs."""
 
+import re
+
 import polars as pl
 
+#: What historians and home automation write while a sensor gives nothing.
+OFFLINE = r"(?i)^(unavailable|unknown|bad([ _].*)?|i/o timeout|.*no (good )?data.*|comm fail)$"
+#: Among numbers these are no readings either: of PI, of loggers, of C, and of Stata and SAS.
+NO_READING = (
+    rf"{OFFLINE}|^(shutdown|pt created|intf shut|scan off|calc failed|not connect|undefined|ovf"
+    r"|(over|under) ?range|burnout|-?nan\(\w+\)|-?1\.#(qnan|ind)0*|\.[a-z])$"
+)
 _EITHER = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|EUR|USD|GBP|CHF|CAD|AUD|JPY|CNY|INR|SEK|NOK|DKK|PLN|kr\.?|zł)"
+_CODE = r"-99|-?9{3,}(\.9+)?|-?9\.91?e\+37"
 _GROUPED = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 
 
@@ -24,7 +34,10 @@ def readings(text: pl.Series) -> tuple[pl.Series, pl.Series]:
         plain = (
             text.str.normalize("NFKC")
             .str.replace_all("[\u2212\u2013]", "-")
-            .str.replace(rf"^([-+(]?) ?{_CURRENCY} ?([-+(]?[0-9.])", "$1$2")
+            .str.replace(r"^([-+]) +", "$1")
+            .str.replace(r"(\d)D([-+]\d+)$", "${1}e$2")  # as Fortran writes exponents
+            .str.replace(rf"^{_CURRENCY} *-$", "0")
+            .str.replace(rf"^([-+(]?) ?{_CURRENCY} *([-+(]?[0-9.])", "$1$2")
             .str.replace(rf"([0-9]) ?{_CURRENCY}(\)?)$", "$1$2")
             .str.replace(r"^\(([0-9].*)\)$", "-$1")
             .str.replace(r"^([0-9].*)-$", "-$1")
@@ -73,3 +86,14 @@ def has_units(text: pl.Series) -> bool:
     """Whether a column holds amounts such as `12.5 kg` or `40%`, which are no categories."""
     amount = r"^[+-]?(\d[\d.,]* ?[%°].?|\d+[.,]\d+ ?\p{L}\S{0,5})$"
     return is_mostly(text.str.contains(amount), text)
+
+
+def missing_code(numbers: pl.Series) -> float | None:
+    """A number such as -999, or an instrument's 9.9e37, if it lies far from all the others."""
+    numbers = numbers.gather_every(1 + len(numbers) // 10**5)
+    for code in (numbers.min(), numbers.max()):
+        if isinstance(code, int | float) and re.fullmatch(_CODE, f"{code:.7g}"):
+            rest = numbers.filter(numbers != code).cast(pl.Float64).drop_nans().to_numpy()
+            if len(rest) and 0 < 5 * (rest.max() - rest.min()) < abs(rest - code).min():
+                return code
+    return None

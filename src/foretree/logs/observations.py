@@ -83,42 +83,36 @@ def stack(
     schema: Schema,
     names: list[str],
     columns: list[Column],
-    *picks: np.ndarray | None,
+    rows: np.ndarray | None = None,
     finite: bool = True,
-) -> list[np.ndarray]:
-    """`Schema.stack` for columns of a table, once for each of `picks`.
+) -> np.ndarray:
+    """`Schema.stack` for columns of a table, in some `rows` (rising) or in all.
 
-    A pick is rows in rising order, or None for all. Blocks go from the columns to the results
-    while still in the cache, so the whole table is never copied in between. Unless `finite` is
-    false, an infinite cell is refused.
+    Blocks go from the columns to the result while still in the cache, so the whole table is never
+    copied in between. Unless `finite` is false, an infinite cell in any row is refused.
     """
-    parts = _parts(table, schema, names, columns)
-    width = math.prod(schema.shape)
-    sizes = [len(table) if pick is None else len(pick) for pick in picks]
-    results = [np.empty((size, width), schema.dtype) for size in sizes]
+    parts, width = _parts(table, schema, names, columns), math.prod(schema.shape)
+    rows = np.arange(len(table)) if rows is None else rows
+    result = np.empty((len(rows), width), schema.dtype)
     edges = np.cumsum([0, *(field.size for field in schema.fields)]).tolist()
     step = max(_BLOCK // width, min(64 * len(parts), 4096))
 
     def fill(start: int) -> None:
         pieces = [_numbers(part[start : start + _BLOCKS * step]) for part in parts]
-        scratch = np.empty((step, width), schema.dtype)
         for at in range(0, len(pieces[0]), step):
-            block, first = scratch[: len(pieces[0]) - at], start + at
-            for piece, left, right in zip(pieces, edges, edges[1:], strict=False):
-                block[:, left:right] = piece[at : at + step]
+            block = np.concatenate(
+                [x[at : at + step] for x in pieces], axis=1, dtype=schema.dtype, casting="unsafe"
+            )
             if finite and (infinite := np.isinf(block)).any():
                 row, column = divmod(int(infinite.argmax()), width)
-                raise table.fault(first + row, names[bisect(edges, column) - 1], "is infinite.")
-            for pick, result in zip(picks, results, strict=True):
-                if pick is None:
-                    result[first : first + step] = block
-                else:
-                    low, high = pick.searchsorted([first, first + step])
-                    block.take(pick[low:high] - first, axis=0, out=result[low:high], mode="clip")
+                name = names[bisect(edges, column) - 1]
+                raise table.fault(start + at + row, name, "is infinite.")
+            low, high = rows.searchsorted([start + at, start + at + step])
+            block.take(rows[low:high] - (start + at), axis=0, out=result[low:high], mode="clip")
 
     starts = range(0, len(table), _BLOCKS * step)
     map_threads(fill, starts, thread_count(None) if len(starts) > 1 else 0)
-    return [result.reshape(len(result), *schema.shape) for result in results]
+    return result.reshape(len(result), *schema.shape)
 
 
 def field_numbers(
@@ -171,7 +165,7 @@ def stack_for(table: Table, schema: Schema, names: list[str] | None = None) -> n
     table = table.replacing(as_lists(table.text(name)) for name in arrays if table.is_text(name))
     columns = [read_column(table, name) for name in names]
     flat = Schema(tuple(fields), stacked_type([schema.dtype, *map(_type, columns)]))
-    return stack(table, flat, names, columns, None)[0].reshape(len(table), *schema.shape)
+    return stack(table, flat, names, columns).reshape(len(table), *schema.shape)
 
 
 def _find(table: Table, name: str) -> str | None:

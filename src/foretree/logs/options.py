@@ -23,7 +23,8 @@ _CHOICES = {
     "measured": ("before", "after"),
     "decimal": (".", ","),
 }
-Keywords, Result = ParamSpec("Keywords"), TypeVar("Result")
+Keywords = ParamSpec("Keywords")
+Result = TypeVar("Result")
 
 
 def _option(meaning: str, default: Any = None) -> Any:
@@ -163,11 +164,9 @@ def matches(name: str, column: str) -> bool:
 
 
 def _keys(*options: Any) -> set[str]:
-    return {
-        each
-        for option in options
-        for name in listed(option)
-        for piece in (name, *name.split(","), *re.findall(r"\w+", name), *name.split('"')[1::2])
-        for key in [name_key(piece.strip(' "'))]
-        for each in (key, key.removeprefix("next_"))
-    }
+    """Of each entry whole, between its commas or quotes, and word by word; also without `next_`."""
+    names = [name for option in options for name in listed(option)]
+    text = ",".join(names)
+    names += [*text.split(","), *text.split('"')[1::2], *re.findall(r"[\w.]+", text)]
+    names += re.findall(r"\w+", text)
+    return {key for x in set(names) for key in (name_key(x), name_key(x).removeprefix("next_"))}

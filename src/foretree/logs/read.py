@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from foretree.data.cells import listing
-from foretree.data.transitions import BEFORE_GAP, EMPTY, Reading, Transitions
+from foretree.data.transitions import BEFORE_GAP, EMPTY, UNKNOWN, Reading, Transitions
 from foretree.logs import assembly, choice
 from foretree.logs.decisions import declared_labels
 from foretree.logs.discounting import ELAPSED, with_elapsed
@@ -83,6 +83,10 @@ def read_log(source: Any, options: Options) -> Transitions:
         timing = log.timing(observed, acted, space)
         timing.check_row_order(observed)
         observed = timing.known_before(observed) if by_default else observed
+    if layout is None:
+        # Where episodes have several steps, a reward such as -999 is as likely to be a penalty.
+        paid = isinstance(roles.reward, str) and (options.stages or roles.keys.per_row)
+        table.refuse_codes([*observed, *[roles.reward_name] * bool(paid)])
     if observed and (by_default or options.stages) and not twins:
         table.reading.notes.append(KNOWN_BEFORE)
     if factors is not None:
@@ -104,6 +108,8 @@ def _table(source: Any, given: Options) -> tuple[Table, LogLayout | None]:
     table = without_blank_rows(read_table(source, given))
     if given.interval is not None or given.max_gap is not None:
         table.reading.harmless += (EMPTY, BEFORE_GAP)
+    if given.interval is not None or given.dropouts:
+        table.reading.harmless += (UNKNOWN,)
     if given.pivot is not None or given.interval is not None:
         table = on_clock(table)
     elif given.stages is None:
@@ -161,7 +167,11 @@ def _unknown_outcomes(
     unflagged = given.episode_end == "terminal" and not (given.stages or roles.terminated)
     if given.dropouts is None and unflagged:
         ask_about_dropouts(episodes, episodes.stops_early | lacks_outcome(episodes, rewards))
-    return None, np.zeros(len(table), bool)
+    unknown = np.zeros(len(table), bool)
+    if given.episode_end == "cutoff" and not isinstance(roles.reward, str):
+        unknown = np.isnan(rewards) & ~episodes.breaks  # in a run that goes on, a sensor may fail
+        unknown &= unknown.any() and roles.reward.lacks_reading(table)
+    return None, unknown
 
 
 def _grouped(table: Table, roles: Roles) -> Roles:

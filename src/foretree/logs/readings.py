@@ -1,37 +1,36 @@
 """Readings that come when they will, as historians export them, put on a regular clock."""
 
+import re
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
+from foretree.data.actions import combined
 from foretree.data.cells import name_key
+from foretree.logs.numerals import OFFLINE
 from foretree.logs.options import listed
 from foretree.logs.order import check_clock, episode_ranks
 from foretree.logs.roles import Keys
 from foretree.logs.table import Table, blank_where
-from foretree.logs.times import SECOND, duration, is_clock, joint_moments
+from foretree.logs.times import SECOND, duration, is_clock, timed
 from foretree.support.errors import InputError
 
 MAX_CELLS = 2**31
-#: What historians and home automation write while a sensor gives nothing.
-_OFFLINE = r"^(unavailable|unknown|bad([ _].*)?|i/o timeout|no data|comm fail)$"
+_QUALITY = "(?i)^(opc|status)?[ _]?(quality|validity)$"
 
 
 def check_pivot(table: Table) -> None:
     """Where the action is no column but a name in one, say how to read the table."""
-    keys, action = Keys.of(table), table.options.action
-    wanted = [name_key(name) for name in listed(action or "action") if not table.matching(name)]
+    action = listed(table.options.action or "action")
+    wanted = [name_key(name) for name in action if not table.matching(name)]
     for column in table.frame.select(pl.col(pl.String, pl.Categorical)) if wanted else ():
         if wanted[0] in map(name_key, column.unique().head(100_000)):
-            others = [
-                n
-                for n in table.names
-                if n not in (column.name, *keys.time, *keys.episode) and not is_clock(table, n)
-            ]
+            others = (x for x in table.names if x != column.name and not is_clock(table, x))
+            values = max(others, key=lambda x: bool(re.search("(?i)value|state", x)), default="")
             raise InputError(
                 f"{table.title} has one row for each reading, with its name in {column.name!r}. "
-                f"Set pivot to that column and the values' ({column.name},{''.join(others[:1])}), "
+                f"Set pivot to that column and the values' ({column.name},{values}), "
                 "and interval to the time between decisions, such as '5min'."
             )
 
@@ -39,20 +38,30 @@ def check_pivot(table: Table) -> None:
 def on_clock(table: Table) -> Table:
     """A row for each tick, in which each column holds its latest reading.
 
-    With `pivot`, the columns are the names in its first column. Ticks start once every column has
-    a reading. A tick is blank if there has been none at all for `max_gap`.
+    With `pivot`, the columns are the names of the readings. Ticks start once every column has a
+    reading, but for one that has none in the first tenth of the time. A tick is
+    blank if there has been none at all for `max_gap`.
     """
     keys, interval, max_gap = Keys.of(table), table.options.interval, table.options.max_gap
-    clocks = keys.time or [name for name in table.names if is_clock(table, name)]
+    clocks = keys.time or [
+        x for x in table.names if is_clock(table, x) and table.raw(x).n_unique() > 1
+    ]
     if interval is None or not clocks or (len(clocks) > 1 and not keys.time):
         raise InputError(
             "To put readings on a clock, set time to their time column, and interval to the time "
             "between decisions, such as '5min'."
         )
-    times, stamped = joint_moments(table, clocks)
+    times, stamped = timed(table, clocks, interval)
     unit, ranks = SECOND if stamped else 1, episode_ranks(table, keys)[0].astype(np.int64)
     step, rows = duration(interval, "interval") * unit, np.lexsort((times, ranks))
     sources = _sources(table, rows, clocks + keys.episode)
+    for name, (own, values) in sources.items() if table.options.pivot else ():
+        at_once = (np.diff(times[own]) == 0) & (np.diff(ranks[own]) == 0)
+        if 3 * (at_once & (np.diff(values.gather(own).hash()) != 0)).sum() > len(own):
+            raise InputError(
+                f"{table.title} has several readings of {name!r} at once. Set pivot to all the "
+                "columns that tell them apart, and then that of values."
+            )
     for own, _ in sources.values() if not keys.row_order else ():
         check_clock(table, clocks[0], times, stamped, ranks, own[np.lexsort((own, ranks[own]))])
     edges = np.flatnonzero(np.diff(ranks[rows], prepend=-1, append=-1))
@@ -64,7 +73,8 @@ def on_clock(table: Table) -> Table:
         for name, (own, _) in sources.items():
             low, high = ranks[own].searchsorted([ranks[run[0]], ranks[run[0]] + 1])
             owns[name] = own[low:high]
-        begin = max(times[own[0]] for own in (run, *owns.values()) if len(own))
+        early = times[run[0]] + (times[run[-1]] - times[run[0]]) / 10
+        begin = max(x for own in (run, *owns.values()) for x in times[own[:1]] if x <= early)
         first, last = np.ceil(begin / step - 1e-9), np.floor(times[run[-1]] / step + 1e-9)
         if (last - first + sum(x.size for x in ticks)) * len(sources) > MAX_CELLS:
             raise InputError(f"interval={interval!r} would make over {MAX_CELLS:,} cells.")
@@ -98,13 +108,30 @@ def _sources(
     if table.options.pivot is None:
         cells = {name: table.raw(name) for name in table.names if name not in keys}
         return {n: (rows[x.is_not_null().to_numpy()[rows]], x) for n, x in cells.items()}
-    if len(chosen := table.chosen("pivot")) != 2:
-        raise InputError(f"pivot must be the column of names and that of values, not {chosen}.")
-    names, values = table.categories(chosen[0]), table.raw(chosen[1])
-    table.refuse(table.text(chosen[0]).is_null(), chosen[0], "is blank, but must name a reading.")
-    for name in filter(table.is_text, set(table.names) - {chosen[0], *keys}):  # or its quality
-        failed = table.text(name).str.to_lowercase().str.contains(_OFFLINE).fill_null(False)
-        values = blank_where(values, failed.to_numpy())
-    places = names.places[rows]
-    order = {names.values[i]: i for i in np.argsort(np.unique(names.places, return_index=True)[1])}
-    return {name: (rows[places == i], values) for name, i in order.items()}
+    *named, measured = table.chosen("pivot")
+    if not named:
+        raise InputError(f"pivot must be the column of names and that of values, not {measured!r}.")
+    for name in named:
+        table.refuse(table.text(name).is_null(), name, "is blank, but must name a reading.")
+    names, others = combined(map(table.categories, named)), set(table.names) - {*named, *keys}
+    values, places = blank_where(table.raw(measured), _failed(table, others)), names.places[rows]
+    sources: dict[str, tuple[np.ndarray, pl.Series]] = {}
+    for i in np.argsort(np.unique(names.places, return_index=True)[1]):
+        name, own = ".".join(names.values[i]), rows[places == i]
+        # A reading may have more to it, as a thermostat's has its setpoint.
+        wanted = (x for x in sorted(others) if name_key(f"{name}.{x}") in table.options.expected)
+        sources |= {name: (own, values)} | {f"{name}.{x}": (own, table.raw(x)) for x in wanted}
+    return sources
+
+
+def _failed(table: Table, names: set[str]) -> np.ndarray:
+    """The readings that these columns mark as bad: by a word, or by an unusual code of quality."""
+    failed = np.zeros(len(table), bool)
+    for name in names:
+        if (column := table.raw(name)).dtype.is_numeric() and re.search(_QUALITY, name):
+            failed |= (odd := (column != column.mode().max()).fill_null(False).to_numpy())
+            note = f"{odd.sum():,} reading(s) with an unusual {name!r} were taken as blank."
+            table.reading.notes.extend([note] * bool(odd.any()))
+        elif table.is_text(name):
+            failed |= table.text(name).str.contains(OFFLINE).fill_null(False).to_numpy()
+    return failed

@@ -33,6 +33,11 @@ class RewardFormula:
                 operands[name] = np.where(last, np.nan, np.roll(own, -1))
         return np.broadcast_to(self.formula(operands), len(table))
 
+    def lacks_reading(self, table: Table) -> np.ndarray:
+        """The rows for which a cell that it reads is blank."""
+        ahead = [np.roll(table.blanks(name), -1) for name in self.ahead.values()]
+        return np.any([np.zeros(len(table)), *map(table.blanks, self.now.values()), *ahead], axis=0)
+
     def measured_after(self, actions: list[str]) -> "RewardFormula":
         """For rows whose readings follow their action: unless it says which, it means those."""
         if self.ahead:

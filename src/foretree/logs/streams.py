@@ -51,7 +51,8 @@ def check_archive(path: Path) -> list[zipfile.ZipInfo]:
 
 
 def file_text(path: Path, encoding: str | None) -> bytes:
-    data = _unpacked(path)
+    data = _unpacked(path).removesuffix(b"\x1a")  # DOS's mark for the end
+    data = data.rstrip(b"\0") if data.endswith(bytes(4)) else data  # room that a logger never used
     for kind, (start, suffixes) in _BINARY.items():
         if data.startswith(start) or path.suffix.lower() in suffixes.split():
             advice = "Export it as CSV or Parquet" if suffixes else "Give it that suffix"

@@ -241,7 +241,7 @@ class Table:
         """Where a column holds nothing."""
         column = self.text(name) if self.is_text(name) else self.raw(name)
         if column.dtype == pl.String and name not in self.labels:
-            words = _blanked(column, self._missing(MISSING_NUMBER))
+            words = self._numerals(column)
             column = column if numerals.plain(words) is None else words
         elif column.dtype.is_numeric():
             column = self.values(name)
@@ -272,9 +272,22 @@ class Table:
     def numbers(self, name: str) -> np.ndarray:
         """A column that must hold numbers, with NaN for blanks."""
         column = self.values(name)
+        if column.dtype == pl.String and (digits := numerals.plain(column)) is not None:
+            column = digits  # such as a factor of R's
         if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
             self.refuse(column.is_not_null(), name, "holds {}, which is not a number.")
         return column.cast(pl.Float64).to_numpy()
+
+    def refuse_codes(self, names: Iterable[str]) -> None:
+        """Ask about a number that seems to stand for a blank, unless `missing` has settled that."""
+        for name in names if self.options.missing is None else ():
+            column = self.column(name)
+            if column.dtype.is_numeric() and (code := numerals.missing_code(column)):
+                problem = (
+                    f"holds {{}}, far from its other numbers. If that stands for a blank, set "
+                    f"missing to {code:g}. If it was measured, set missing to NA."
+                )
+                self.refuse((column == code).fill_null(False), name, problem)
 
     def flags(self, name: str) -> np.ndarray:
         """A column that must hold true or false."""
@@ -293,6 +306,13 @@ class Table:
         given = self.options.missing
         return usual if given is None else frozenset(map(folded, ["", *listed(given)]))
 
+    def _numerals(self, text: pl.Series) -> pl.Series:
+        """Text with null for each word that stands for a missing number."""
+        text = _blanked(text, self._missing(MISSING_NUMBER))
+        if self.options.missing is None and text.str.contains(r"^\W*\d").any():
+            return text.set(text.str.contains(numerals.NO_READING).fill_null(False), None)
+        return text
+
     def _interpreted(self, name: str) -> pl.Series:
         if (plain := numerals.plain(self.raw(name))) is not None:
             return plain
@@ -308,13 +328,16 @@ class Table:
 
     def _numeric(self, name: str, labels: pl.Series) -> pl.Series:
         """A column as numbers; or as `labels`, if few of its cells are numbers."""
-        text = _blanked(labels, self._missing(MISSING_NUMBER))
+        text = self._numerals(labels)
         point, comma = numerals.readings(text)
         value = comma.fill_null(point) if self.options.decimal == "," else point.fill_null(comma)
         if (other := value.is_null() & text.is_not_null()).any():
             if not numerals.is_mostly(value.is_not_null(), text) and not numerals.has_units(text):
                 return labels
-            remedy = "If the column holds labels, list it in categorical or set action_space."
+            remedy = (
+                "If the column holds labels, list it in categorical or set action_space. If that "
+                "cell stands for a blank, set missing."
+            )
             self.refuse(other, name, f"holds {{}}, which is not a number. {remedy}")
         if len(signs := numerals.currencies(text)) > 1:
             raise InputError(f"{self.title}: column {name!r} mixes the currencies {signs}.")

@@ -12,15 +12,28 @@ from foretree.logs.table import Table
 from foretree.support.errors import InputError
 
 _CLOCK = (
-    r"(?i)^(?<date>.*?)[ T,]*(?:\b|T)(?<h>\d{1,2}):(?<m>\d\d)(?::(?<s>\d\d(?:[.,]\d+)?))?"
-    r" ?(?<half>[ap]m)? ?(?:z|utc|gmt|(?<sign>[+-])(?<zh>\d\d):?(?<zm>\d\d)?)?$"
+    r"(?i)^(?<date>.*?)[ T,]*(?:\b|T)(?<h>\d+):(?<m>\d\d)(?::(?<s>\d\d(?:[.,]\d+)?))?"
+    r" ?(?<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?<sign>[+-])(?<zh>\d\d):?(?<zm>\d\d)?)?"
+    r"(?: ?[a-z]{2,3}t| utc| \(.*\))?$"
 )
 _DATE = (
     r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d\d?\.?[ -][a-z]{3,9}[ -]"
     r"\d{2,4}|[a-z]{3,9} \d\d?,? \d{4})($|[ T,]+\d\d?:)|^\d\d?:\d\d:\d\d"
     r"|^(\d\d?[-/.]\d\d?\.?|\d\d?[ -][a-z]{3}|[a-z]{3} +\d\d?) +\d\d?:\d\d"
 )
-_NAME = re.compile(r"time(_?stamp)?(_?\(.*\)|_?\[.*\])?")
+#: Other ways to write a time, each with its usual form.
+_SPELLINGS = {
+    r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +": "",
+    r"^(\D+\d+) (\d\d:[\d:]+)( [A-Z]+)? (\d{4})$": "$1 $4 $2",  # C's ctime
+    r"^(\d\d)([A-Za-z]{3})(\d{4}|\d\d):": "$1 $2 $3 ",  # SAS
+    r"^(\d{4})(\d\d)(\d\d)[T_ ](\d\d):?(\d\d)": "$1-$2-$3 $4:$5",
+    r"( \d\d:\d\d)(\d\d)": "$1:$2",
+    r"(\d)_(\d\d:)": "$1 $2",
+    r"(:\d\d:\d\d):(\d{3})$": "$1.$2",
+}
+#: By their number of digits, the whole numbers that may be dates.
+_DIGITS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_NAME = re.compile(r"(time(_?stamp)?|x_value)(_?\(.*\)|_?\[.*\])?")
 _UNITS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
@@ -35,7 +48,7 @@ def is_timestamp(column: pl.Series) -> bool:
     """Whether a stored column holds dates or times of day, to judge by its first cells."""
     if column.dtype != pl.String:
         return column.dtype in (pl.Datetime, pl.Date, pl.Time)
-    cells = column.head(1000).drop_nulls().str.strip_chars()
+    cells = _respelt(column.head(1000).drop_nulls().str.strip_chars())
     return 2 * cells.str.contains(_DATE).sum() > len(cells)
 
 
@@ -51,11 +64,13 @@ def moments(table: Table, name: str) -> tuple[np.ndarray, bool]:
         numbers = column.to_numpy() if column.dtype.is_integer() else table.numbers(name)
         if numbers.dtype.kind == "f":
             table.refuse(~np.isfinite(numbers), name, "is blank or infinite.")
+        if (dates := _from_digits(numbers)) is not None:
+            return dates, True
         return numbers.astype(np.int64 if numbers.dtype.kind != "f" else float, copy=False), False
     if column.dtype == pl.String:
         text = table.text(name)
         table.refuse(text.is_null(), name, "is blank.")
-        column = _by_format(text, style) if style else _by_sight(table, name, text)
+        column = _by_format(text, style) if style else _by_sight(table, name, _respelt(text))
         remedy = "Set time_format, such as '%d/%m/%Y %H:%M'."
         table.refuse(column.is_null(), name, f"holds {{}}, not a time like the others. {remedy}")
     elif column.dtype == pl.Time:
@@ -75,6 +90,15 @@ def joint_moments(table: Table, names: list[str]) -> tuple[np.ndarray, bool]:
     return frame.select(pl.struct(pl.all()).rank("dense").cast(pl.Int64)).to_numpy()[:, 0], False
 
 
+def timed(table: Table, names: list[str], span: Any) -> tuple[np.ndarray, bool]:
+    """`joint_moments`, to compare with a `span`. If that has a unit, Unix times count as dates."""
+    times, stamped = joint_moments(table, names)
+    for ticks in (1, 1e3, 1e6, 1e9) if not stamped and re.search("[a-z:]", str(span)) else ():
+        if 5e8 < times.min() / ticks < 5e9:  # from 1985 to 2128
+            return np.rint(times * (SECOND / ticks)).astype(np.int64), True
+    return times, stamped
+
+
 def duration(given: Any, option: str) -> float:
     """In seconds, or in the unit of a time column that holds plain numbers."""
     if hasattr(given, "total_seconds"):
@@ -86,6 +110,21 @@ def duration(given: Any, option: str) -> float:
             f"{option} must be a number of seconds above 0, or such as '5min' or '1h'."
         )
     return float(given)
+
+
+def _respelt(text: pl.Series) -> pl.Series:
+    for pattern, usual in _SPELLINGS.items() if text[:9].str.contains(r":\d|\d{8}").any() else ():
+        text = text.str.replace(pattern, usual) if text[:9].str.contains(pattern).any() else text
+    return text
+
+
+def _from_digits(numbers: np.ndarray) -> np.ndarray | None:
+    """Numbers such as 20240131 in microseconds, if every one is a date."""
+    first = f"{numbers[0]:.0f}"
+    if len(first) not in _DIGITS or first[:2] not in ("19", "20") or (numbers % 1).any():
+        return None
+    dates = _by_format(pl.Series(numbers.astype(np.int64)).cast(pl.String), _DIGITS[len(first)])
+    return None if dates.has_nulls() else dates.to_numpy()
 
 
 def _by_format(text: pl.Series, style: str) -> pl.Series:
@@ -121,7 +160,9 @@ def _by_sight(table: Table, name: str, text: pl.Series) -> pl.Series:
     seconds = (hours * 60 + number["m"] - zone) * 60 + number["s"]
     clock = pieces.select((seconds * SECOND).round().cast(pl.Int64)).to_series()
     dates = pieces["date"].fill_null(text)
-    return clock if (dates == "").all() else _dated(table, name, dates, clock)
+    if dates.str.contains(r"^(\d+ days?)?$").all():  # a time of day, or the time since the start
+        return clock + dates.str.extract(r"(\d+)").cast(pl.Int64).fill_null(0) * DAY
+    return _dated(table, name, dates, clock)
 
 
 def _dated(table: Table, name: str, dates: pl.Series, clock: pl.Series) -> pl.Series:

@@ -45,9 +45,7 @@ def read_workbook(path: Path, options: Options) -> Part:
     rows: list[list[Any]] = sheets[name].to_python(skip_empty_area=False)
     if not rows:
         raise InputError(f"{source} is empty.")
-    if len(names := header.names(source)) > len(rows[0]):
-        raise InputError(f"names has {len(names)} names, but {source} has {len(rows[0])} columns.")
-    index = order.index(name)
+    names, index = header.names(source), order.index(name)
     merged = _merged_in_ods(path, index) if suffix == ".ods" else sheets[name].merged_cell_ranges
     for (top, left), (bottom, right) in merged:
         for row in rows[top : bottom + 1] if top >= header.data_row else ():

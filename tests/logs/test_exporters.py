@@ -1,0 +1,225 @@
+"""One short run, as particular programs and instruments export it."""
+
+import json
+import warnings
+from datetime import datetime, timedelta
+
+import h5py
+import numpy as np
+import pandas as pd
+import pyreadstat
+import pytest
+import rdata
+import scipy.io
+from logs.helpers import pairs, read, saved
+
+import foretree as ft
+from foretree.support.errors import InputError
+
+U, Y = [0.5, 1.5, 2.5, 3.5, 4.5], [3.0, 1.0, 4.0, 2.0, 5.0]
+PAIRS = [(3, 1), (1, 4), (4, 2), (2, 5)]
+TIMES = [datetime(2024, 3, 31, 23, 50) + timedelta(minutes=5 * i) for i in range(5)]
+RUN = {"action": "u", "reward": "next_y", "episode": "per-file", "episode_end": "cutoff"}
+
+
+def wide(line, rows=range(5)):
+    return "".join(line.format(i=i, t=TIMES[i], u=U[i], y=Y[i]) + "\n" for i in rows)
+
+
+def long(line, names="yu"):
+    series = {"y": Y, "u": U}
+    rows = ((k, t, x) for k in names for t, x in zip(TIMES, series[k], strict=True))
+    return "".join(line.format(k=k, t=t, x=x, s=int(t.timestamp())) + "\n" for k, t, x in rows)
+
+
+SEGMENT = "\t\nChannels\t2\t\nSamples\t{}\t{}\n***End_of_Header***\t\nX_Value\tu\tX_Value\ty\n"
+CHANNELS = "0.{i}\t{u}\t0.{i}\t{y}"
+TEXTS = {
+    "LabVIEW's segments": "LabVIEW Measurement\t\nSeparator\tTab\n"
+    + (SEGMENT.format(3, 3) + wide(CHANNELS, [0, 1, 2]))
+    + (SEGMENT.format(2, 2) + wide(CHANNELS, [3, 4])),
+    "a logger that restarts": "u,y\n"
+    + wide("{u},{y}", [0, 1])
+    + "u,y\n"
+    + wide("{u},{y}", [2, 3, 4]),
+    "two rows of units": '"TOA5","CR1000"\n"TIMESTAMP","y","u"\n"TS","C","V"\n"","Avg",""\n'
+    + wide('"{t}",{y},{u}'),
+    "comments": "# u y\n"
+    + wide("{u} {y}", [0, 1])
+    + "# pause\n"
+    + wide("{u} {y}", [2, 3, 4])
+    + "# end",
+    "an unused end": "u,y\n" + wide("{u},{y}") + "\0" * 99,
+    "Fortran's exponents": "u y\n" + wide("{u}D+00 {y}D+00"),
+    "padded signs": "u,y\n" + wide("+ {u},+ {y}"),
+    "JSON by column": pd.DataFrame({"u": U, "y": Y}).to_json(indent=1),
+    "JSON round its rows": json.dumps(
+        {"id": 7, "feeds": [{"u": u, "y": y} for u, y in zip(U, Y, strict=True)]}
+    ),
+}
+
+
+@pytest.mark.parametrize("form", TEXTS)
+def test_text_files(tmp_path, form):
+    data = read(saved(tmp_path, TEXTS[form]), **RUN)
+    assert (data.schema.columns, pairs(data), data.actions[:, 0].tolist()) == (["y"], PAIRS, U[:4])
+
+
+def test_names_must_fit_a_file_of_tabs_and_spaces(tmp_path):
+    path = saved(tmp_path, wide("  {i}  {u}\t {y}\t"))
+    assert pairs(read(path, names="step,u,y", **RUN)) == PAIRS
+    for names, message in (("u,y", "3 field"), ("step,u,y,z", "names has 4")):
+        with pytest.raises(InputError, match=message):
+            read(path, names=names, **RUN)
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    [
+        *("{t:%a %b %d %H:%M:%S %Y}", "{t:%a, %d %b %Y %H:%M:%S} +0000", "{t:%d%b%Y:%H:%M:%S}"),
+        *("{t} EST", "{t} +0000 UTC", "{t:%a %b %d %Y %H:%M:%S} GMT+0100 (CET)", "{t}:250"),
+        *("{t:%Y%m%dT%H%M%S}", "{t:%Y%m%d%H%M}", "{t:%Y-%m-%d_%H:%M:%S}"),
+    ],
+)
+def test_timestamps(tmp_path, stamp):
+    text = "at,u,y\n" + wide(f'"{stamp}",{{u}},{{y}}', range(4, -1, -1))
+    data = read(saved(tmp_path, text), time="at", **RUN)
+    assert (pairs(data), data.step_seconds) == (PAIRS, 300)
+
+
+def test_durations_as_text():
+    for form in (str, lambda x: str(pd.Timedelta(x)), lambda x: f"{x // timedelta(hours=1)}:00:00"):
+        spans = [form(timedelta(hours=30 * i)) for i in range(5)]
+        data = read({"at": spans, "u": U, "y": Y}, time="at", **RUN)
+        assert (pairs(data), data.step_seconds) == (PAIRS, 30 * 3600)
+
+
+INFLUX = "#group,false,false,true\n#default,_result,,\n,_start,_time,_value,_field\n"
+READINGS = {
+    "_field,_value": "\n".join(INFLUX + long(",2024-03-01T00:00:00Z,{t},{x},{k}", k) for k in "yu"),
+    "tag,value": "tag,time,value\n" + long("{k},{s}000,{x}"),
+    "entity,state": "entity,state,changed,mode,unit,icon\n" + long("{k},{x},{t}"),
+}
+
+
+@pytest.mark.parametrize("pivot", READINGS)
+def test_readings(tmp_path, pivot):
+    data = read(saved(tmp_path, READINGS[pivot]), pivot=pivot, interval="5min", **RUN)
+    assert (pairs(data), data.step_seconds) == (PAIRS, 300)
+
+
+def test_a_late_sensor_costs_no_rows_and_a_reading_has_attributes(tmp_path):
+    text = "name,value,time,target\n" + long("{k},{x},{t},{x}") + f"new,7,{TIMES[3]},\n"
+    options = RUN | {"pivot": "name,value", "interval": 300, "action": "u.target", "ignore": "u"}
+    data = read(saved(tmp_path, text), **options)
+    np.testing.assert_array_equal(data.observations.T, [Y[:4], [np.nan] * 3 + [7]])
+    assert data.actions[:, 0].tolist() == U[:4]
+
+
+def test_two_series_of_one_name_are_not_mixed(tmp_path):
+    text = "room,name,value,time\n" + long("a,{k},{x},{t}") + long("b,{k},-{x},{t}", "y")
+    with pytest.raises(InputError, match="several readings of 'y'"):
+        read(saved(tmp_path, text), pivot="name,value", interval=300, **RUN)
+    options = RUN | {"action": "a.u", "reward": "next_b.y", "pivot": "room,name,value"}
+    assert read(saved(tmp_path, text), interval=300, **options).rewards.tolist() == [-1, -4, -2, -5]
+
+
+def test_a_code_of_bad_quality_is_a_blank_that_interval_accepts(tmp_path):
+    text = "tag,value,time,Quality\n" + long("{k},{x},{t},192")
+    text = text.replace(f"y,4.0,{TIMES[2]},192", f"y,0,{TIMES[2]},24")
+    with warnings.catch_warnings(action="error"):
+        data = ft.read_log(saved(tmp_path, text), pivot="tag,value", interval=300, **RUN)
+    assert data.rewards.tolist() == [1, 2, 5]
+
+
+@pytest.mark.parametrize("word", ["", "Bad Input", "Shutdown", "unknown", "ovf", "1.#QNAN", ".a"])
+def test_a_failed_sensor_costs_one_step_of_a_run(tmp_path, word):
+    path = saved(tmp_path, "u,y\n" + wide("{u},{y}").replace("4.0", word))
+    with pytest.warns(UserWarning, match="1 rows whose outcome is not known"):
+        data = ft.read_log(path, **RUN)
+    assert (data.rewards.tolist(), data.truncated.tolist()) == ([1, 2, 5], [True, False, True])
+
+
+def test_words_for_a_fault_are_labels_among_labels():
+    modes = ["run", "shutdown", "bad", "shutdown"]
+    frame = {"episode": [0, 0, 1, 1], "x": modes, "action": modes, "reward": [0, 0, 1, 0]}
+    data = read(frame, episode_end="terminal")
+    assert data.actions.tolist() == modes
+    assert data.schema.unstack(data.observations)["x"].tolist() == modes
+
+
+@pytest.mark.parametrize("code", [-9999, 999.9, 9.9e37])
+def test_a_number_that_stands_for_a_blank_is_asked_about(code):
+    frame, options = {"u": U, "y": [3, 1, code, 2, 5]}, RUN | {"reward": 0}
+    with pytest.raises(InputError, match=r"row 2, column 'y'.*missing"):
+        read(frame, **options)
+    assert np.isnan(read(frame, missing=[code], **options).observations[2, 0])
+    assert read(frame, missing="NA", **options).observations[2, 0] == code
+
+
+def records(**fields):
+    """A MATLAB struct array."""
+    array = np.zeros(len(next(iter(fields.values()))), [(name, "O") for name in fields])
+    for i in range(len(array)):
+        array[i] = tuple(values[i] for values in fields.values())
+    return array
+
+
+SIGNALS = records(values=np.array([U, Y])[..., None], label="uy")
+ARRAYS = {
+    "a struct beside settings.mat": {"rig": {"u": U, "y": Y, "info": {"gains": [1, 2]}}, "fs": 9},
+    "Simulink.mat": {"scope": {"time": np.arange(5.0), "signals": SIGNALS}},
+    "columns.npz": {"u": np.c_[U], "y": np.c_[Y]},
+    "rows.npz": {"u": [U], "y": [Y]},
+    "sideways.npz": {"data": [U, Y]},
+}
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_arrays(tmp_path, name):
+    path, arrays = tmp_path / name, ARRAYS[name]
+    scipy.io.savemat(path, arrays) if name.endswith("mat") else np.savez(path, **arrays)
+    assert pairs(read(path, names="u,y" if "data" in arrays else None, **RUN)) == PAIRS
+
+
+def test_several_runs_in_one_file(tmp_path):
+    runs = {"u": [np.array(U[:2]), np.array(U[2:])], "y": [np.array(Y[:2]), np.array(Y[2:])]}
+    scipy.io.savemat(tmp_path / "a.mat", {"runs": records(**runs)})
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update({f"data/run_{9 + i}/{k}": x[i] for k, x in runs.items() for i in (0, 1)})
+    for path in tmp_path.iterdir():
+        assert pairs(read(path, **RUN | {"episode": None})) == [(3, 1), (4, 2), (2, 5)]
+    batch = {"observations": np.arange(6.0).reshape(2, 3, 1), "actions": np.eye(2, dtype=int)}
+    data = read(batch | {"rewards": np.ones((2, 2))}, episode_end="cutoff")
+    assert pairs(data) == [(0, 1), (1, 2), (3, 4), (4, 5)]
+
+
+def test_value_labels_that_mean_no_answer_or_look_like_numbers(tmp_path):
+    frame = pd.DataFrame({"age": [30, 98, 50], "kids": [1, 2, 1], "arm": [1, 2, 2], "y": Y[:3]})
+    labels = {"age": {98: "Don't know"}, "kids": {1: "0", 2: "1-2"}, "arm": {1: "none", 2: "drug"}}
+    pyreadstat.write_dta(frame, path := tmp_path / "a.dta", variable_value_labels=labels)
+    options = {"action": "arm", "episode": "per-row", "ignore": "y"}
+    data = read(path, reward="y - (arm = 'drug')", **options)
+    seen = data.schema.unstack(data.observations)
+    np.testing.assert_array_equal(seen["age"], [30, np.nan, 50])
+    assert (seen["kids"].tolist(), data.rewards.tolist()) == (["0", "1-2", "0"], [3, 0, 3])
+    assert read(path, reward="y", action_space=[1, 2], **options).actions.tolist() == [1, 2, 2]
+
+
+def test_an_outcome_may_be_a_factor_of_digits(tmp_path):
+    frame = pd.DataFrame({"action": list("aba"), "reward": list("011")}, dtype="category")
+    rdata.write_rds(tmp_path / "a.rds", frame)
+    assert read(tmp_path / "a.rds", episode="per-row").rewards.tolist() == [0, 1, 1]
+
+
+def test_next_observations_are_held_once_and_survive_a_selection():
+    data = read({"episode": [0, 0, 1, 1, 1], "u": U, "y": Y}, **RUN | {"episode": None})
+    assert "next_observations" not in vars(data)
+    assert pairs(data[::-1]) == [(2, 5), (4, 2), (3, 1)]
+    assert pairs(data.replaced(observations=-data.observations)) == [(-3, 1), (-4, 2), (-2, 5)]
+
+
+def test_a_test_signal_is_no_fixed_rule_for_having_a_history():
+    push = np.sin(np.arange(400) / 9)
+    run = {"u": push, "y": np.random.default_rng(0).normal(size=400)}
+    assert not ft.check(run, history=2, **RUN).problems
