@@ -68,13 +68,14 @@ def test_fresh_rows_pass_and_strange_ones_do_not(kind):
     assert familiar.unusual(fresh).mean() >= 0.97
 
 
-def test_fresh_episodes_pass_although_neighbouring_rows_are_near_copies():
+@pytest.mark.parametrize(("known", "most"), [(30, 0.05), (10, 0.4)])
+def test_fresh_episodes_pass_although_neighbouring_rows_are_near_copies(known, most):
     rng, rates = np.random.default_rng(0), []
     for _ in range(5):
         rows = rng.normal(size=(230, 1, 4)) + 0.05 * rng.normal(size=(230, 50, 4))
-        familiar = Familiar.of(rows[:30].reshape(-1, 4), np.arange(1500) // 50)
+        familiar = Familiar.of(rows[:known].reshape(-1, 4), np.arange(known).repeat(50))
         rates.append(familiar.unusual(rows[30:].reshape(-1, 4)).mean())
-    assert np.mean(rates) < 0.05
+    assert np.mean(rates) < most
 
 
 def test_no_training_value_is_stored_not_even_a_lone_outlier():
@@ -84,7 +85,7 @@ def test_no_training_value_is_stored_not_even_a_lone_outlier():
     assert not np.isin(
         rows, np.concatenate([a.ravel() for a in familiar.to_parts().values()])
     ).any()
-    gaps = np.abs(familiar.scaling(rows)[7] - familiar.groups.centres).max(axis=1)
+    gaps = np.abs(familiar.scaled(rows)[7] - familiar.groups.centres).max(axis=1)
     assert gaps.min() > 1
 
 

@@ -19,14 +19,19 @@ class Split(NamedTuple):
     follows: np.ndarray
 
     @classmethod
-    def of(cls, episodes: np.ndarray, rng: np.random.Generator, gap: int = 0) -> Self:
-        """`episodes` names each row's episode; an episode's rows must be in order of time."""
+    def of(
+        cls, episodes: np.ndarray, rng: np.random.Generator, gap: int = 0, least: int = LEAST_BLOCKS
+    ) -> Self:
+        """`episodes` names each row's episode; an episode's rows must be in order of time.
+
+        Episodes are cut only if there are under `least`.
+        """
         _, ids, lengths = np.unique(episodes, return_inverse=True, return_counts=True)
         order = np.argsort(ids, kind="stable")
         steps = np.empty(len(ids), int)
         steps[order] = np.arange(len(ids)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         parts = np.ones(len(lengths), int)
-        if len(lengths) < LEAST_BLOCKS:
+        if len(lengths) < least:
             parts = np.minimum(np.ceil(lengths * LEAST_BLOCKS / len(ids)).astype(int), lengths)
         part, into = np.divmod(steps * parts[ids], lengths[ids])
         blocks = (np.cumsum(parts) - parts)[ids] + part

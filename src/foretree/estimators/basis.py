@@ -135,8 +135,8 @@ def _polynomials(values: np.ndarray, count: int) -> np.ndarray:
 
     Powers above the square are those of a squashed value, so that outliers do not rule them.
     """
-    known = values[:count].astype(float)
-    z = (values.clip(known.min(), known.max()) - known.mean()) / (known.std() or 1.0)
+    known = values[:count]
+    z = Scaler.standardizing(known).scaled(values.clip(known.min(), known.max()).astype(float))
     powers = np.column_stack([(z if k <= 2 else np.tanh(z / 2)) ** k for k in range(_DEGREE + 1)])
     triangle = np.asarray(np.linalg.qr(powers[:count] / np.sqrt(count), mode="r"))
     rank = int(np.append(np.abs(np.diag(triangle)) > 1e-6, False).argmin())

@@ -1,21 +1,22 @@
 """Running the policy in several models, each fitted on a resample of the log's episodes."""
 
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from foretree.data.actions import DiscreteActions
-from foretree.data.split import some_rows
+from foretree.data.split import FOLDS, some_rows
 from foretree.estimators.held_out import HeldOutPolicies
 from foretree.estimators.target_policy import drawn
 from foretree.estimators.trajectories import Trajectories
 from foretree.estimators.weights import EvaluationProblem
 from foretree.models.episodic.motion import MOST_COLUMNS, LoggedSteps
 from foretree.models.episodic.sampled import SampledStep
+from foretree.planning.rollout import rollout
 from foretree.regressors.trees.grow import Grower, Limits
 from foretree.support.workers import map_tasks
 
-_MODELS = 6
 _LEVELS = 32  #: a column with no more values than this is not a measurement
 _STEPS, _LEAST_STARTS = 40_000, 40  #: imagined steps in all, unless that leaves too few starts
 
@@ -38,16 +39,13 @@ def logged_steps(log: Trajectories, timed: bool) -> LoggedSteps | None:
     points = np.column_stack([log.observations.reshape(len(log.origin), -1), log.clock * timed])
     states = points[: len(data)].astype(float)
     changes = np.where(data.terminated[:, None], 0, points[log.after] - states)
-    few = (np.diff(np.sort(states[:: 1 + len(states) // 5000], axis=0), axis=0) != 0).sum(
-        0
-    ) < _LEVELS
+    ordered = np.sort(states[:: 1 + len(states) // 5000], axis=0)
+    few = np.count_nonzero(np.diff(ordered, axis=0), axis=0) < _LEVELS
     few[[schema.columns.index(field.name) for field in schema.fields if field.categories]] = True
     going = changes[~data.terminated][:, few]
-    jumps = not np.allclose(going, going[:1], rtol=1e-4, atol=0)
-    discrete = isinstance(data.action_space, DiscreteActions)
-    if np.isnan(points).any() or jumps:
+    if np.isnan(points).any() or not np.allclose(going, going[:1], rtol=1e-4, atol=0):
         return None
-    count = len(data.action_space) if discrete else 1
+    count = len(data.action_space) if isinstance(data.action_space, DiscreteActions) else 1
     return LoggedSteps(states, data.encoded_actions, changes, data.rewards, data.terminated, count)
 
 
@@ -59,14 +57,11 @@ def roll_out(
 ) -> Rollouts:
     """Each model runs the policy from the same logged starts.
 
-    A model takes half of the episodes, or for a cross-fitted policy the fold that it did not see.
+    A model takes two of the folds (balanced half-samples; McCarthy, 1969), or for a cross-fitted
+    policy the fold that it did not see.
     """
-    log, targets, groups = policies[:3]
-    if len(targets) == 1:
-        halves = [rng.permutation(len(log)) % 2 for _ in range(_MODELS // 2)]
-        used = [half == side for half in halves for side in range(2)]
-    else:
-        used = [groups == group for group in range(len(targets))]
+    log, parts = policies.log, combinations(range(FOLDS), 2 if len(policies.targets) == 1 else 1)
+    used = [np.isin(policies.folds, part) for part in parts]
     seeds = rng.integers(2**63, size=len(used)).tolist()
     models = map_tasks(_fitted, (steps, log.episode), zip(used, seeds, strict=True))
     length = min(problem.horizon, 3 * len(steps.ends) // max(steps.ends.sum(), 1))
@@ -94,8 +89,6 @@ def _run(
 ) -> np.ndarray:
     """By model and start, discounted sums: of rewards, of uncovered steps, and of 1."""
     targets, data = policies.targets, policies.log.data
-    states = np.tile(starts, (len(models), 1))
-    running, totals = np.arange(len(states)), np.zeros((3, len(states)))
     logged = np.vstack([steps.states, steps.states + steps.changes])
     low, high, margin = logged.min(axis=0), logged.max(axis=0), 0.05 * np.ptp(logged, axis=0)
     paid = data.rewards.min() - np.ptp(data.rewards), data.rewards.max() + np.ptp(data.rewards)
@@ -104,27 +97,34 @@ def _run(
     coverage = Grower(steps.states[rows]).grow(
         problem.uncovered[rows, :1], n_trees=8, rng=rng, limits=Limits(min_samples_split=10)
     )[0]
-    for step in range(problem.horizon):
-        owners, count = running // len(starts), len(running)
-        decisions = np.empty((count, len(data.action_space)))
+
+    # The last column of `runs` numbers them, and so tells each one's model and policy.
+    def actor(runs: np.ndarray, _: int) -> np.ndarray:
+        decisions = np.empty((len(runs), len(data.action_space)))
         for number, target in enumerate(targets):
-            if (at := owners % len(targets) == number).any():
-                decisions[at] = target(states[at, :-1].reshape(-1, *data.schema.shape))
-        actions = decisions if steps.actions.ndim > 1 else drawn(decisions, rng)
-        outcomes, like = np.empty((count, states.shape[1] + 1)), np.empty(count, int)
+            if (at := runs[:, -1] // len(starts) % len(targets) == number).any():
+                decisions[at] = target(runs[at, :-2].reshape(-1, *data.schema.shape))
+        return decisions if steps.actions.ndim > 1 else drawn(decisions, rng)
+
+    def sample(runs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, ...]:
+        states, numbers = runs[:, :-1], runs[:, -1].astype(int)
+        following, (rewards, ends) = np.empty_like(states), np.empty((2, len(runs)))
         for number, model in enumerate(models):
-            if (at := owners == number).any():
-                outcomes[at], like[at] = model(states[at], actions[at], rng)
+            if (at := numbers // len(starts) == number).any():
+                outcome = model.sample(states[at], actions[at], rng.random(at.sum()))
+                following[at], rewards[at], ends[at] = outcome
+        following = following.clip(low - 2 * margin, high + 2 * margin)
+        following[:, whole] = following[:, whole].clip(low[whole], high[whole]).round()
         outside = ((states < low - margin) | (states > high + margin)).any(axis=1)
-        rewards = outcomes[:, -1].clip(*paid)
         uncovered = np.maximum(outside, coverage.predict(states)[:, 0, 0])
-        gained = np.array([rewards, uncovered, np.ones(count)])
-        totals[:, running] += problem.discount**step * gained
-        goes_on = ~steps.ends[like]
-        states = (states + outcomes[:, :-1]).clip(low - 2 * margin, high + 2 * margin)[goes_on]
-        states[:, whole] = states[:, whole].clip(low[whole], high[whole]).round()
-        if not len(running := running[goes_on]):
-            break
+        gained = np.array([rewards.clip(*paid), uncovered, np.ones(len(runs))])
+        return np.column_stack([following, numbers])[ends == 0], numbers, gained
+
+    totals = np.zeros((3, len(models) * len(starts)))
+    runs = np.column_stack([np.tile(starts, (len(models), 1)), np.arange(totals.shape[1])])
+    outcomes = rollout(sample, actor, runs, problem.horizon)[1]
+    for step, (numbers, gained) in enumerate(zip(*outcomes, strict=True)):
+        totals[:, numbers] += problem.discount**step * gained
     return totals
 
 

@@ -22,10 +22,10 @@ def unseen(schema: Schema, rows: Array) -> Array:
 
 def unusual(familiar: Familiar, features: Array) -> Array:
     """`Familiar.unusual`."""
-    (shift, scale, tailed), (basis, centres, whiteners) = familiar.scaling, familiar.groups
+    (shift, scale), (basis, centres, whiteners) = familiar.scaler, familiar.groups
     kind = np.result_type(features.dtype, np.float32)
     scaled = (features - shift.astype(kind)) * scale.astype(kind)
-    points = np.where(tailed, 2 * np.arcsinh(scaled / 2), scaled).astype(np.float32)
+    points = np.where(familiar.tailed, 2 * np.arcsinh(scaled / 2), scaled).astype(np.float32)
     lengths = _squares(points)
     if basis.size:
         points = points @ basis

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+_NORMAL_DECILES = 2.56  # the deviations from the first to the last
+
 
 class Scaler(NamedTuple):
     """Features to states. It runs in NumPy's float64, so that a large offset costs no precision."""
@@ -18,6 +20,15 @@ class Scaler(NamedTuple):
         shift, spread = features.mean(axis=0, dtype=float), features.std(axis=0, dtype=float)
         varies = features.min(axis=0) < features.max(axis=0)
         return cls(shift, 1 / np.where(varies, spread, np.maximum(np.abs(shift), 1.0)))
+
+    @classmethod
+    def robust(cls, features: np.ndarray) -> Self:
+        """The same for normal rows, but by the middle fifth and the range between the deciles."""
+        ordered = np.sort(features, axis=0).astype(float)
+        middle, tenth = len(ordered) // 2, len(ordered) // 10
+        spread = (ordered[-1 - tenth] - ordered[tenth]) / _NORMAL_DECILES
+        scale = np.divide(1, spread, out=cls.standardizing(features).scale, where=spread > 0)
+        return cls(ordered[middle - tenth : middle + tenth + 1].mean(axis=0), scale)
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """In single precision, for networks."""
@@ -34,6 +45,13 @@ class Scaler(NamedTuple):
     def part(self, features: slice | np.ndarray) -> Self:
         """The scaler of some of the features."""
         return type(self)(self.shift[features], self.scale[features])
+
+
+def leading_subspace(rows: np.ndarray, basis: np.ndarray, iterations: int) -> np.ndarray:
+    """An orthonormal basis of about the leading principal components, by subspace iteration."""
+    for _ in range(iterations):
+        basis = np.linalg.qr(rows.T @ (rows @ basis) + 1e-3 * basis)[0]
+    return basis
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ Actor = Callable[[Array], Array]
 Critic = Callable[[Array], Array]
 
 SELECTIONS = ("greedy", "epsilon-greedy", "gibbs")
+_EFFECTIVE_HORIZONS, _MOST_STEPS = 4, 200  # budgets for an imagined return
 
 
 class Scenarios(NamedTuple):
@@ -69,6 +70,17 @@ def look_ahead(
     rewards, endings = (xp.concat([x[..., None] for x in each], axis=-1) for each in outcomes)
     scores = scenario_score(rewards, discount * (1.0 - endings), critic(states))
     return Scenarios(xp.where(xp.isfinite(scores), scores, -xp.inf), rewards, endings, states)
+
+
+def imagined_return(
+    starts: np.ndarray, *, actor: Actor, critic: Critic, model: Dynamics, discount: float
+) -> float:
+    """The actor's mean return in the model, over so many steps that the critic has little say."""
+    horizon = min(_MOST_STEPS, int(_EFFECTIVE_HORIZONS / max(1 - discount, 1e-9)))
+    last, outcomes = rollout(model, lambda states, _: actor(states), starts, horizon)
+    rewards, endings = map(np.transpose, outcomes)
+    scores = scenario_score(rewards, discount * (1.0 - endings), critic(last))
+    return float(np.where(np.isfinite(scores), scores, -np.inf).mean())
 
 
 def best(candidates: Array, scores: Array) -> Array:

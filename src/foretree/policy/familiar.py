@@ -12,6 +12,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from foretree.data.split import FOLDS, Split, some_rows
+from foretree.features.scaling import Scaler, leading_subspace
 from foretree.support.parallel import one_blas_thread
 
 #: Fewer rows say too little of what is usual, and their summary too much of each of them.
@@ -19,41 +21,27 @@ FEWEST_ROWS = 20
 WIDE, COMPONENTS = 128, 16  #: more features than the first are reduced to this many components
 SMALLEST_GROUP = 5
 _SAMPLE, _CELLS = 6000, 2**22
-_FOLDS, _RUNS = 3, 60
 _USUAL = 0.996  # the share of held-out rows that each test lets pass
 
 
-class Scaling(NamedTuple):
-    """Brings features to about unit size, and long tails to a log scale."""
+def _scaling(sample: np.ndarray) -> tuple[Scaler, np.ndarray, np.ndarray]:
+    """The scaler; which features have long tails; and the least deviation of a group in each."""
+    steps = np.diff(np.sort(sample, axis=0).astype(float), axis=0)
+    step = np.nan_to_num(steps.min(axis=0, where=steps > 0, initial=np.inf), posinf=0)
+    shift, scale = Scaler.robust(sample)
+    if sample.dtype == np.uint8 and sample.shape[1] > WIDE:  # pixels share a unit
+        scale[:], step[:] = 1 / max(np.ptp(sample) / 4, 1), 0
+    scale /= np.maximum(step * scale / 2, 1)
+    tailed = np.maximum(sample.max(axis=0) - shift, shift - sample.min(axis=0)) * scale > 6
+    return Scaler(shift, scale), tailed, np.maximum(step * scale / 4, 0.02)
 
-    shift: np.ndarray
-    scale: np.ndarray
-    tailed: np.ndarray  #: booleans
 
-    @classmethod
-    def of(cls, sample: np.ndarray) -> tuple[Self, np.ndarray]:
-        """The scaling, and the least deviation that a group may have in each scaled feature."""
-        ordered = np.sort(sample, axis=0).astype(float)
-        middle, tenth = len(ordered) // 2, len(ordered) // 10
-        shift = ordered[middle - tenth : middle + tenth + 1].mean(axis=0)
-        steps = np.diff(ordered, axis=0)
-        step = np.where(steps > 0, steps, np.inf).min(axis=0, initial=np.inf)
-        varies = np.isfinite(step)
-        step[~varies] = 0
-        spread = (ordered[-1 - tenth] - ordered[tenth]) / 2.56
-        spread = np.maximum(np.where(spread > 0, spread, ordered.std(axis=0)), step / 2)
-        if sample.dtype == np.uint8 and sample.shape[1] > WIDE:  # pixels share a unit
-            spread[:], step[:] = max(np.ptp(ordered) / 4, 1), 0
-        else:
-            spread = np.where(varies, spread, np.maximum(np.abs(shift), 1))
-        tailed = np.maximum(ordered[-1] - shift, shift - ordered[0]) > 6 * spread
-        return cls(shift, 1 / spread, tailed), np.maximum(step / spread / 4, 0.02)
-
-    def __call__(self, features: np.ndarray) -> np.ndarray:
-        kind = np.result_type(features, np.float32)
-        scaled = (features - self.shift.astype(kind)) * self.scale.astype(kind)
-        scaled[:, self.tailed] = 2 * np.arcsinh(scaled[:, self.tailed] / 2)
-        return np.asarray(scaled, np.float32)
+def _compressed(scaler: Scaler, tailed: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Scaled features, with long tails on a log scale. Images are spared double precision."""
+    kind = np.result_type(features, np.float32)
+    scaled = Scaler(*(each.astype(kind) for each in scaler)).scaled(features)
+    scaled[:, tailed] = 2 * np.arcsinh(scaled[:, tailed] / 2)
+    return np.asarray(scaled, np.float32)
 
 
 class Groups(NamedTuple):
@@ -67,7 +55,8 @@ class Groups(NamedTuple):
     def of(cls, rows: np.ndarray, floors: np.ndarray, rng: np.random.Generator) -> Self:
         basis = np.empty((len(floors), 0), np.float32)
         if len(floors) > WIDE:
-            basis = _components(rows, rng)
+            shape = len(floors), min(COMPONENTS, 1 + len(rows) // 10)  # too few to span the rows
+            basis = leading_subspace(rows, rng.standard_normal(shape, np.float32), 3)
             rows, floor = rows @ basis, (basis.T * floors**2) @ basis
         else:
             floor = np.diag(floors**2)
@@ -109,7 +98,8 @@ class Familiar:
     """A row is unusual if it is far outside a feature's range, or far from every group of rows."""
 
     limits: np.ndarray  #: (2, features): well below the least, and well above the most
-    scaling: Scaling
+    scaler: Scaler
+    tailed: np.ndarray  #: (features,) booleans
     groups: Groups
     #: The most that is usual: for the two `Groups.distances`, and of features beyond their limits.
     thresholds: np.ndarray
@@ -118,26 +108,29 @@ class Familiar:
     def of(cls, features: np.ndarray, episodes: np.ndarray | None = None) -> Self:
         """Summarise finite rows. Thresholds let about 99.5% of held-out rows pass.
 
-        With each row's episode given, those come from episodes that were held out whole.
+        Neighbouring rows are near copies, so they are held out together: by episode, or in blocks.
         """
         rng, (count, width) = np.random.default_rng(0), features.shape
-        size = min(count, _SAMPLE, max(_CELLS // width, 600))
-        picked = np.sort(rng.choice(count, size, replace=False))
-        sample = features[picked]
-        scaling, floors = Scaling.of(sample)
-        rows = scaling(sample)
+        picked = some_rows(count, min(_SAMPLE, max(_CELLS // width, 600)), rng)
+        sample, size = features[picked], len(picked)
+        scaler, tailed, floors = _scaling(sample)
+        rows = _compressed(scaler, tailed, sample)
         # Threaded linear algebra would make the result depend on the number of cores.
         with one_blas_thread():
             groups = Groups.of(rows, floors, rng)
             thresholds = np.array([np.inf, np.inf, 0])
             if size >= FEWEST_ROWS:
-                folds = _folds(size, None if episodes is None else episodes[picked])
+                runs = 0 * picked if episodes is None else episodes[picked]
+                folds = Split.of(runs, rng, least=FOLDS).folds
                 held_out = _held_out(sample, rows, floors, folds, rng)
                 own = np.column_stack([groups.distances(rows), np.zeros(size)])
                 usual = np.quantile([held_out, own], _USUAL, axis=1, method="higher").max(axis=0)
                 thresholds = np.maximum(usual * (1.1 + 20 / size), [12, 1e-2, 0])
         limits = _limits(sample, features.min(axis=0), features.max(axis=0))
-        return cls(limits, scaling, groups, thresholds)
+        return cls(limits, scaler, tailed, groups, thresholds)
+
+    def scaled(self, features: np.ndarray) -> np.ndarray:
+        return _compressed(self.scaler, self.tailed, features)
 
     def unusual(self, features: np.ndarray) -> np.ndarray:
         """A boolean for each row."""
@@ -145,7 +138,7 @@ class Familiar:
         with np.errstate(all="ignore"):  # a distance that overflows is unusual
             for start in range(0, len(features), step):
                 block = features[start : start + step]
-                near = self.groups.distances(self.scaling(block)) <= self.thresholds[:2]
+                near = self.groups.distances(self.scaled(block)) <= self.thresholds[:2]
                 beyond = _beyond(block, self.limits).sum(axis=1) > self.thresholds[2]
                 flags[start : start + step] = beyond | ~near.all(axis=1)
         return flags
@@ -157,7 +150,7 @@ class Familiar:
         if (outside := self.outside(row)).size:
             return outside
         with np.errstate(all="ignore"):
-            strain = np.nan_to_num(self.groups.strain(self.scaling(row[None])[0]))
+            strain = np.nan_to_num(self.groups.strain(self.scaled(row[None])[0]))
         order = np.argsort(-strain, kind="stable")
         return order[strain[order] >= strain.max() / 2]
 
@@ -167,37 +160,28 @@ class Familiar:
         return np.flatnonzero(beyond & (beyond.sum() > self.thresholds[2]))
 
     def to_parts(self) -> dict[str, np.ndarray]:
-        own = {"limits": self.limits, "thresholds": self.thresholds}
-        return own | self.scaling._asdict() | self.groups._asdict()
+        own = {"limits": self.limits, "thresholds": self.thresholds, "tailed": self.tailed}
+        return own | self.scaler._asdict() | self.groups._asdict()
 
     @classmethod
     def from_parts(cls, arrays: dict[str, np.ndarray], n_features: int) -> Self:
         """The inverse of `to_parts`. Raises ValueError for parts that do not fit together."""
-        scaling = Scaling(*(arrays[name] for name in Scaling._fields))
+        scaler, tailed = Scaler(arrays["shift"], arrays["scale"]), arrays["tailed"]
         groups = Groups(*(arrays[name] for name in Groups._fields))
         limits, thresholds = arrays["limits"], arrays["thresholds"]
         (count, size), (_, components) = groups.centres.shape, groups.basis.shape
-        numbers = [limits, scaling.shift, scaling.scale, *groups]
+        numbers = [limits, *scaler, *groups]
         shapes = [(2, n_features), (n_features,), (n_features,), (n_features, components)]
         if (
             [a.shape for a in numbers] != [*shapes, (count, size), (count, size, size)]
             or size != (components or n_features)
             or not count
-            or (scaling.tailed.dtype, scaling.tailed.shape) != (bool, (n_features,))
+            or (tailed.dtype, tailed.shape) != (bool, (n_features,))
             or thresholds.shape != (3,)
             or any(a.dtype.kind != "f" or np.isnan(a).any() for a in (*numbers, thresholds))
         ):
             raise ValueError("its summary of familiar states does not match its observations")
-        return cls(limits, scaling, groups, thresholds)
-
-
-def _folds(size: int, episodes: np.ndarray | None) -> np.ndarray:
-    """Neighbouring rows are near copies, so they are held out together: by episode, or in runs."""
-    if episodes is not None:
-        folds = np.unique(episodes, return_inverse=True)[1] % _FOLDS
-        if np.bincount(folds).max() <= size / 2:
-            return folds
-    return np.arange(size) * min(_RUNS, size) // size % _FOLDS
+        return cls(limits, scaler, tailed, groups, thresholds)
 
 
 def _held_out(
@@ -239,14 +223,6 @@ def _squares(rows: np.ndarray) -> np.ndarray:
 
 def _nearest(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return np.asarray((rows @ centres.T - _squares(centres) / 2).argmax(axis=1))
-
-
-def _components(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """An orthonormal basis of about the leading principal subspace. Too few to span the rows."""
-    basis = rng.standard_normal((rows.shape[1], min(COMPONENTS, 1 + len(rows) // 10)), np.float32)
-    for _ in range(3):
-        basis = np.linalg.qr(rows.T @ (rows @ basis) + 1e-3 * basis)[0]
-    return basis
 
 
 def _clusters(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

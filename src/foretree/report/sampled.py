@@ -9,6 +9,7 @@ import numpy as np
 from foretree.data.actions import ActionSpace, DiscreteActions
 from foretree.data.cells import CellError, listing
 from foretree.data.schema import Field, Schema
+from foretree.data.split import Split
 from foretree.data.transitions import Transitions
 from foretree.estimators.target_policy import TargetPolicy, restacked
 from foretree.policy.explanation import column_fields, noticing, unusual_rows
@@ -56,11 +57,8 @@ class SampledDecisions:
             unusual = float(unusual_rows(policy.familiar, schema, noticed).mean())
         rows = restacked(part.observations, data.schema, schema).reshape(count, -1)
         space, logged, allowed = _shared_actions(policy, part)
-        # Rows of one episode are near copies, so they fall on the same side where possible.
-        episodes = np.unique(part.episodes, return_inverse=True)[1]
-        held_out = episodes % 3 == 2
-        if not 0.2 < held_out.mean() < 0.5:
-            held_out = np.arange(count) % 3 == 2
+        order, held_out = np.argsort(picked), np.empty(count, bool)
+        held_out[order] = Split.of(part.episodes[order], rng).held_out(0)
         stages = None if stages is None else stages[picked]
         return cls(
             TargetPolicy(policy, schema, space),

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from foretree.data.schema import Schema
-from foretree.features.scaling import Scaler
+from foretree.features.scaling import Scaler, leading_subspace
 
 #: Images are reduced to this many principal components, and so are very many other features.
 IMAGE_COMPONENTS, MOST_FEATURES = 24, 128
@@ -37,11 +37,10 @@ def fit_encoder(features: np.ndarray, pixels: np.ndarray, previous: Scaler | Non
         block = np.zeros((len(shift), min(len(columns), most)))
         if len(columns) <= most:
             block[columns] = np.eye(len(columns))
-        elif previous is None:
-            start = np.random.default_rng(0).normal(size=(len(columns), most))
-            block[columns] = _components(rows[:, columns], start)
         else:
-            start = previous.scale[columns, width : width + most] / scale[columns, None]
+            start = np.random.default_rng(0).normal(size=(len(columns), most))
+            if previous is not None:
+                start = previous.scale[columns, width : width + most] / scale[columns, None]
             block[columns] = _components(rows[:, columns], start)
         projection.append(block)
         width += block.shape[1]
@@ -56,9 +55,7 @@ def encoded(encoder: Scaler, features: np.ndarray) -> np.ndarray:
 
 def _components(rows: np.ndarray, start: np.ndarray) -> np.ndarray:
     """A basis of the leading principal subspace, by iteration, scaled to give unit variance."""
-    basis = np.linalg.qr(start)[0].astype(np.float32)
-    for _ in range(6):
-        basis = np.linalg.qr(rows.T @ (rows @ basis) + 1e-3 * basis)[0]
+    basis = leading_subspace(rows, np.linalg.qr(start)[0].astype(np.float32), 6)
     # Of all bases of this subspace, take the nearest to `start`, which the networks have learned.
     left, _, right = np.linalg.svd(basis.T @ start)
     basis = basis @ left @ right

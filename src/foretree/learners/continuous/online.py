@@ -15,7 +15,7 @@ from foretree.learners.continuous.learner import Learner, check_choices, distrib
 from foretree.learners.retention import EARLY_STEPS, BestSoFar, joined, part
 from foretree.models.selection import NO_MEMORY, Span
 from foretree.planning.bellman import check_discount
-from foretree.planning.lookahead import Actor, look_ahead
+from foretree.planning.lookahead import imagined_return
 from foretree.policy.networks import NetworkCore
 from foretree.policy.policy import Policy
 from foretree.policy.remembering import Past, RememberingCore, recalled
@@ -32,7 +32,7 @@ _GROWTH_STEPS = 20_000
 MODEL_BURSTS, CONTROL_BURSTS, CONTROL_WORK = 12, 6, 12 * 128
 _MOST_ROUNDS = 30  # made up for at once, by a learner that starts with many rows
 _EXPLORED_SHARE = 0.1  # of an episode's steps, beyond which its return says little of the actor
-_JUDGED_STARTS, _JUDGED_STEPS = 16, 200  # in the model, when a rival is compared
+_JUDGED_STARTS = 16  # in the model, when a rival is compared
 _AIMLESS = (
     "No state has been found to be better than another, so training was still seeking new "
     "states. If there is a goal, it has not been found: train for more steps."
@@ -170,22 +170,12 @@ class NetworkTrainer:
             return one_hot[forward(agent.actor, states).argmax(axis=-1)]
 
         def other(states: np.ndarray) -> np.ndarray:
-            features = replay.encoder.unscaled(states[:, 0])[:, :count]
-            return one_hot[rival.core.choose(features, None)][:, None]
+            return one_hot[rival.core.choose(replay.encoder.unscaled(states)[:, :count], None)]
 
-        def score(actor: Actor) -> float:
-            scenarios = look_ahead(
-                starts,
-                actor(starts[:, None]),
-                actor=actor,
-                critic=lambda states: np.zeros(states.shape[:-1]),
-                model=model,
-                horizon=min(_JUDGED_STEPS, round(3 / (1 - learner.discount))),
-                discount=learner.discount,
-            )
-            return float(scenarios.scores.mean())
-
-        return score(own) - score(other)
+        score = partial(
+            imagined_return, starts, critic=lambda _: 0, model=model, discount=learner.discount
+        )
+        return score(actor=own) - score(actor=other)
 
     def _caught_up(self, data: Transitions, span: Span) -> Learner:
         """A new learner, after the rounds that these rows would have had."""

@@ -10,7 +10,6 @@ from foretree.learners.continuous.encoding import encoded, fit_encoder, pixel_ma
 from foretree.learners.continuous.exploration import novelty
 from foretree.learners.continuous.fitting import ModelBatch
 from foretree.learners.continuous.hidden_state import with_memory
-from foretree.policy.agent import FINAL_REWARD, REWARD
 from foretree.regressors.networks import Network, rescaled
 
 #: Endings, and other steps, each fill at least this share of a model's batch, however rare.
@@ -48,8 +47,11 @@ class ReplayBuffer:
 
         # A model learns outputs of unit size; `in_units` gives them back their own.
         outcomes = np.column_stack([self.next_states - self.states, self.rewards])
-        going_on = outcomes if ended.all() else outcomes[~ended]
-        final = self.rewards[ended] if ended.any() else self.rewards
+        parts = outcomes[~ended | ended.all()], outcomes[ended | ~ended.any(), -1:]
+        going, final = map(Scaler.standardizing, parts)
+        scaled = going(outcomes)
+        rewards = np.where(ended, final(self.rewards), scaled[:, -1])
+        self._steps = ModelBatch(self.states, self.actions, scaled[:, :-1], rewards, ended)
         share = float(ended.mean())
         mixed = 0 < share < 1
         self._ending_share = float(np.clip(share, RAREST, 1 - RAREST)) if mixed else share
@@ -57,15 +59,10 @@ class ReplayBuffer:
         odds = _CERTAIN * (2 * share - 1)
         if mixed:
             odds = _log_odds(share) - _log_odds(self._ending_share)
-        self._shift = np.array([*going_on.mean(axis=0), final.mean(), odds])
-        self._scale = np.array([*going_on.std(axis=0), final.std(), mixed])
-        unit = np.where(self._scale > 0, self._scale, 1)
-        changes = (outcomes[:, :-1] - self._shift[:REWARD]) / unit[:REWARD]
-        output = np.where(ended, FINAL_REWARD, REWARD)
-        rewards = (self.rewards - self._shift[output]) / unit[output]
-        self._steps = ModelBatch(
-            self.states, self.actions, changes.astype(np.float32), rewards.astype(np.float32), ended
-        )
+        varies = np.concat([*(np.ptp(each, axis=0) > 0 for each in parts), [mixed]])
+        spreads = varies / np.concat([going.scale, final.scale, [1]])
+        #: (2, outputs): the scale and the shift from a model's outputs to the data's units.
+        self.units = np.array([spreads, [*going.shift, *final.shift, odds]], np.float32)
 
     def __len__(self) -> int:
         return len(self.states)
@@ -73,11 +70,6 @@ class ReplayBuffer:
     def in_units(self, model: Network) -> Network:
         """A model that learned from `batches`, with its outputs in the data's units."""
         return rescaled(model, *self.units)
-
-    @property
-    def units(self) -> np.ndarray:
-        """(2, outputs): the scale and the shift from a model's outputs to the data's units."""
-        return np.array([self._scale, self._shift], np.float32)
 
     @property
     def state_bounds(self) -> np.ndarray:

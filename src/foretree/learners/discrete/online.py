@@ -9,6 +9,7 @@ import numpy as np
 from foretree.data.actions import DiscreteActions
 from foretree.data.transitions import Transitions
 from foretree.envs.experience import Experience
+from foretree.features.scaling import Scaler
 from foretree.learners.discrete.choices import Choices
 from foretree.learners.discrete.offline import policies
 from foretree.policy.policy import Policy
@@ -137,10 +138,7 @@ def _paid_for_novelty(data: Transitions, rng: np.random.Generator) -> Transition
         [np.bincount(leaves)[leaves] ** -0.5 for leaves in trees.apply(arrivals)], axis=0
     )
     if not mostly_repeated(arrivals):
-        spread = arrivals.std(axis=0)
-        distance = np.square(
-            (arrivals - arrivals.mean(axis=0)) / np.where(spread > 0, spread, 1)
-        ).sum(1)
+        distance = np.square(Scaler.standardizing(arrivals).scaled(arrivals)).sum(axis=1)
         novelty = novelty / novelty.mean() + distance / distance.mean()
     return Transitions(
         data.observations,

@@ -6,16 +6,16 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from foretree.learners.discrete.choices import Choices
+from foretree.learners.discrete.contests import MotionContests, outcome_contests
 from foretree.learners.discrete.problem import ROUGH, Problem
 from foretree.models.episodic.expected import ExpectedStep
 from foretree.models.episodic.motion import MOST_COLUMNS, LoggedSteps
-from foretree.models.episodic.validation import MotionContests, outcome_contests
 from foretree.models.validation import SIGNIFICANT
-from foretree.planning.lookahead import look_ahead
+from foretree.planning.lookahead import imagined_return
 from foretree.policy.anticipating import AnticipatingCore
 from foretree.support.errors import InputError
 
-_TRIALS, _TRIAL_STEPS = 16, 200
+_TRIALS = 16
 _LOST = "No look-ahead: on held-out episodes a model predicts {} no better than logged rows do."
 
 
@@ -102,20 +102,13 @@ class Rehearsal(NamedTuple):
 
 def _imagined_return(core: AnticipatingCore, starts: np.ndarray) -> float:
     assert core.model is not None
-
-    def actor(states: np.ndarray) -> np.ndarray:
-        return np.asarray(core.ranked(states[:, 0]).argmax(axis=1)[:, None, None])
-
-    scenarios = look_ahead(
+    return imagined_return(
         starts,
-        actor(starts[:, None]),
-        actor=actor,
-        critic=lambda states: core.estimated(states).max(axis=-1),
+        actor=lambda states: core.ranked(states).argmax(axis=1),
+        critic=lambda states: core.estimated(states).max(axis=1),
         model=core.model.sample,
-        horizon=min(_TRIAL_STEPS, int(4 / max(1 - core.discount, 1e-9))),
         discount=core.discount,
     )
-    return float(scenarios.scores.mean())
 
 
 def _obstacle(problem: Problem) -> str | None:

@@ -33,11 +33,13 @@ class SimilarRows(NamedTuple):
         edges = np.append(0, np.cumsum(np.bincount(leaves, minlength=len(trees.nodes))))
         return cls(trees, rows[leaves.argsort(kind="stable") % len(rows)], edges)
 
-    def draw(self, inputs: np.ndarray, rng: np.random.Generator, count: int = 1) -> np.ndarray:
-        """(count, inputs)."""
-        tree = rng.integers(_TREES, size=(count, len(inputs)))
+    def draw(self, inputs: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """A row for each of `inputs`. Uniform `noise` (..., inputs) picks a tree, then its row."""
+        tree, share = np.divmod(_TREES * noise, 1)
+        tree = tree.astype(int)
         leaves = self.trees.apply(inputs)[tree, np.arange(len(inputs))] + self.trees.roots[0, tree]
-        return np.asarray(self.rows[rng.integers(self.edges[leaves], self.edges[leaves + 1])])
+        first, stop = self.edges[leaves], self.edges[leaves + 1]
+        return np.asarray(self.rows[first + (share * (stop - first)).astype(int)])
 
 
 class SampledStep(NamedTuple):
@@ -45,6 +47,7 @@ class SampledStep(NamedTuple):
     limits: np.ndarray  #: (2, columns): the range of next states in which episodes went on
     similar: SimilarRows
     misses: np.ndarray  #: by logged row: of the change, and then of the reward
+    ends: np.ndarray  #: by logged row
 
     @classmethod
     def of(cls, steps: LoggedSteps, rows: np.ndarray, rng: np.random.Generator) -> Self:
@@ -70,16 +73,17 @@ class SampledStep(NamedTuple):
         targets = np.column_stack([5 * ends / (ends.std() or 1), 5 * codes, sizes, shares])
         targets[:, -1] *= 3  # the reward's count most
         similar = SimilarRows.of(rows, _described(inputs, codes, predicted, limits), targets, rng)
-        return cls(motion, limits, similar, misses)
+        return cls(motion, limits, similar, misses, steps.ends)
 
-    def __call__(
-        self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The changes and then the reward, and the logged row from which each step borrows."""
+    def sample(
+        self, states: np.ndarray, actions: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The next states, rewards and endings. `noise` has a uniform draw for each row."""
         (inputs, codes), width = _inputs(states, actions), self.misses.shape[1]
         predicted = self.motion(inputs, codes)[0][:, :width]
-        like = self.similar.draw(_described(inputs, codes, predicted, self.limits), rng)[0]
-        return predicted - inputs[:, :width] + self.misses[like], like
+        like = self.similar.draw(_described(inputs, codes, predicted, self.limits), noise)
+        outcomes = predicted + self.misses[like]
+        return outcomes[:, :-1], outcomes[:, -1], self.ends[like]
 
 
 def _inputs(states: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from foretree.models.episodic.expected import Misses
 from foretree.models.episodic.motion import MOST_ROWS, FourierRidge, LoggedSteps
 from foretree.models.episodic.sampled import SimilarRows
 from foretree.models.validation import SIGNIFICANT, advantage, ranked_probability_score
+from foretree.planning.rollout import free_runs
 
 LONGEST_HORIZON, _TEST_ROWS, _DRAWS = 8, 1_000, 32  # budgets
 _ROUNDING = 1e-4  # of a column's spread: an error below it is none
@@ -68,21 +69,21 @@ class MotionContests(NamedTuple):
         for action in np.unique(steps.actions[training]):
             pool, at = training[steps.actions[training] == action], steps.actions[rows] == action
             trees = SimilarRows.of(pool, steps.states[pool], arrivals(pool), rng)
-            similar[:, at] = trees.draw(states[at], rng, _DRAWS)
+            similar[:, at] = trees.draw(states[at], rng.random((_DRAWS, at.sum())))
         rival = ranked_probability_score(arrivals(similar), arrivals(rows))
         drawn = steps.changes[_same_action(steps.actions, training, rows, rng)]
         crude = ranked_probability_score(drawn, steps.changes[rows]) * scale
-        any_row, by_lead = list[PairedLosses](), list[list[PairedLosses]]()
-        while len(rows) and len(by_lead) < LONGEST_HORIZON:
-            states = motion(states, steps.actions[rows])[0]
-            errors = np.abs(states * scale - arrivals(rows))
-            labels = split.blocks[rows], steps.actions[rows]
-            any_row = any_row or _contests(errors, crude, *labels)
-            by_lead.append(_contests(errors, rival, *labels))
-            # A run stops where its fold does, so it never enters a row that trained the model.
-            stays = (successors[rows] >= 0) & (split.folds[successors[rows]] == 0)
-            rows, states, rival = successors[rows][stays], states[stays], rival[stays]
-        return cls(any_row, by_lead)
+        # A run stops where its fold does, so it never enters a row that trained the model.
+        successors = np.where(split.folds[successors] == 0, successors, -1)
+        runs = free_runs(motion, steps.states, steps.actions, successors, rows, LONGEST_HORIZON)
+
+        def against(rival: np.ndarray, rows: np.ndarray, reached: np.ndarray) -> list[PairedLosses]:
+            rival, reached, rows = (each[rows >= 0] for each in (rival, reached, rows))
+            errors = np.abs(reached * scale - arrivals(rows))
+            return _contests(errors, rival, split.blocks[rows], steps.actions[rows])
+
+        leads = [lead for lead in zip(*runs, strict=True) if (lead[0] >= 0).any()]
+        return cls(against(crude, *leads[0]), [against(rival, *lead) for lead in leads])
 
     def lost(self, margin: float) -> list[int]:
         """The columns in which one step is no better than a rival."""
