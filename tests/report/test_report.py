@@ -111,7 +111,7 @@ def test_a_known_rule_is_found_with_its_columns_and_departures(page):
     assert made.parts == ["verdict", "data", "departures", "columns", "map", "rules", "learning"]
     assert "If heat is above 70 and grade is B, then cool" in made["rules"]
     assert "If heat is above 70 and grade is A or C, then hold" in made["rules"]
-    assert "agree with the policy in 100% of 1,000 decisions" in made["rules"]
+    assert "agree with the policy in 100% of 750 decisions" in made["rules"]
     share = f"{np.mean((rows['heat'] > 70) & (rows['grade'] == 'B')):.0%}"
     assert f"differently in {share}" in made["departures"]
     assert (

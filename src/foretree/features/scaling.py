@@ -36,7 +36,7 @@ class Scaler(NamedTuple):
 
     def scaled(self, features: Any) -> Any:
         centred = features - self.shift
-        return centred * self.scale if self.scale.ndim == 1 else centred @ self.scale
+        return centred @ self.scale if self.scale.ndim == 2 else centred * self.scale
 
     def unscaled(self, states: Any) -> Any:
         """The inverse of `scaled`, where each feature has a factor."""
