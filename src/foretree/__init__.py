@@ -11,6 +11,7 @@ import foretree.envs  # noqa: F401 (registers the environments)
 if TYPE_CHECKING:
     from foretree.data.transitions import Transitions as Transitions
     from foretree.envs.experience import collect as collect
+    from foretree.evaluation.check import check as check
     from foretree.evaluation.estimate import Estimate as Estimate
     from foretree.evaluation.evaluate import evaluate as evaluate
     from foretree.export import export_onnx as export_onnx
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from foretree.learners.defaults import train as train
     from foretree.learners.published.ernst import fitted_q_iteration as fitted_q_iteration
     from foretree.learners.published.maire import anticipative_rl as anticipative_rl
-    from foretree.logs.check import check as check
     from foretree.logs.read import read_log as read_log
     from foretree.logs.write import write_log as write_log
     from foretree.policy.policy import Policy as Policy
@@ -39,7 +39,7 @@ _HOMES = {
     "SystemModel": "identification.system",
     "Transitions": "data.transitions",
     "anticipative_rl": "learners.published.maire",
-    "check": "logs.check",
+    "check": "evaluation.check",
     "collect": "envs.experience",
     "cluster": "support.workers",
     "evaluate": "evaluation.evaluate",

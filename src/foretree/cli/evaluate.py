@@ -53,8 +53,8 @@ def evaluate(
     **options: Any,
 ) -> None:
     """Say how good a policy is, from a log or by running it."""
+    from foretree.evaluation.check import check
     from foretree.evaluation.evaluate import evaluation
-    from foretree.logs.check import check
     from foretree.policy.policy import load
 
     if not (logs := files if always is not None else files[1:]):

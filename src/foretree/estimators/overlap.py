@@ -7,7 +7,7 @@ import numpy as np
 from foretree.data.split import Split, some_rows
 from foretree.estimators.intervals import RULE_OF_THREE
 from foretree.estimators.trajectories import Trajectories
-from foretree.models.practice import Practice, Support
+from foretree.models.practice import Practice, Support, dither
 from foretree.regressors import stack
 
 #: In standard deviations of the logged action given the state: a continuous action this near the
@@ -117,11 +117,7 @@ def action_spread(
     log: Trajectories, states: np.ndarray, split: Split, rng: np.random.Generator
 ) -> np.ndarray:
     """The standard deviation of each number of a continuous action, given the state."""
-    actions = log.data.encoded_actions
-    errors = [
-        a - stack.fit(states[: len(a)], a, split=split, rng=rng, n_trees=_TREES).held_out
-        for a in actions.T
-    ]
+    errors = [dither(states[: len(a)], a, split, rng) for a in log.data.encoded_actions.T]
     return np.asarray(np.sqrt(np.square(errors).mean(axis=1)).clip(1e-6))
 
 

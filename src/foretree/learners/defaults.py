@@ -17,6 +17,7 @@ from foretree.data.transitions import Transitions, require_transitions
 from foretree.envs.experience import Env, opened
 from foretree.logs.findings import LogWarning, findings
 from foretree.models.encoders.choice import choose_camera
+from foretree.models.overlap import variety
 from foretree.models.plant import Plant, can_be_modelled, may_need_memory, obstacle
 from foretree.planning.bellman import check_discount
 from foretree.planning.limits import MoveLimits
@@ -80,7 +81,7 @@ def fit(
     limits, bands = MoveLimits.of(max_move, min_hold, data.action_space), checked_bands(keep)
     camera, note = (None, "") if data.footage is None else choose_camera(data)
     data = data if camera is None else camera.watched(data)
-    for problem in findings(data)[1]:
+    for problem in variety(data).problems + findings(data):
         warnings.warn(problem, LogWarning, stacklevel=2)
 
     def learner(rows: Transitions) -> Policy:

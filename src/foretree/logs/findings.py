@@ -6,10 +6,8 @@ import numpy as np
 
 from foretree.data.actions import DiscreteActions, JointActions
 from foretree.data.cells import label_key, listing
-from foretree.data.history import without_history
 from foretree.data.transitions import Transitions
 from foretree.logs.leaks import Outcomes, sample_rows
-from foretree.logs.overlap import overlap
 
 #: Larger fields are images, whose single pixels say little.
 _MOST_NUMBERS = 64
@@ -19,11 +17,9 @@ class LogWarning(UserWarning):
     """Something in a log that the user should know of. `check` gives the full account."""
 
 
-def findings(data: Transitions) -> tuple[str, list[str]]:
-    """A line on the overlap of actions, and the faults that show in the transitions themselves."""
-    # Earlier actions foretell a test signal, which says nothing of how it was chosen.
-    varied, summary = overlap(without_history(data))
-    problems = [] if varied else [f"No policy can be learned with confidence: {summary}."]
+def findings(data: Transitions) -> list[str]:
+    """Each fault, as a sentence."""
+    problems = []
     if np.ptp(data.rewards) == 0 and (data.terminated.all() or not data.terminated.any()):
         problems.append(f"Every reward is {data.rewards[0]:g}, so all actions are equally good.")
     rows, first = sample_rows(len(data)), np.append(True, data.episodes[1:] != data.episodes[:-1])
@@ -42,7 +38,7 @@ def findings(data: Transitions) -> tuple[str, list[str]]:
                 f"Column {name!r} gives away the {role}. Unless it is known before acting, leave "
                 "it out of observation."
             )
-    return summary, problems + _label_problems(data)
+    return problems + _label_problems(data)
 
 
 def plain_columns(data: Transitions) -> dict[int, str]:

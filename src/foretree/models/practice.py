@@ -1,4 +1,4 @@
-"""The one model of logged practice for discrete actions: what the log does in each state."""
+"""The one model of logged practice: what the log does in each state."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from foretree.data.split import Split, some_rows
+from foretree.regressors import stack
 from foretree.regressors.linear import logistic, softmax
 from foretree.regressors.stack import (
     Stack,
@@ -22,7 +23,7 @@ from foretree.regressors.trees.grow import Grower, Limits
 
 # Budgets: rows, and rows times actions or features, for a logistic fit; rows that grow a tree.
 _LINEAR_ROWS, _LINEAR_CELLS, _LINEAR_TERMS, _GROWING_ROWS = 10_000, 10**6, 128, 50_000
-_TREES, _JUDGING_CELLS = 20, 10**6
+_TREES, _DITHER_TREES, _JUDGING_CELLS = 20, 8, 10**6
 #: Shares are taken from nodes with at least so many rows, and so many for each action.
 _NODE_ROWS, _NODE_ROWS_AN_ACTION = 20, 4
 #: An action counts as never tried in a state if a node of similar rows holds so few on average.
@@ -144,6 +145,14 @@ class Practice:
         if n_actions == 2:
             chances = np.where(actions[:, None] == [0, 1], stated[:, None], 1 - stated[:, None])
         return cls(model, by_fold, not by_fold, chances, stated, True)
+
+
+def dither(
+    states: np.ndarray, amounts: np.ndarray, split: Split, rng: np.random.Generator
+) -> np.ndarray:
+    """For one number of a continuous action: what the state does not explain, on held-out rows."""
+    usual = stack.fit(states, amounts, split=split, rng=rng, n_trees=_DITHER_TREES).held_out
+    return np.asarray(amounts - usual)
 
 
 def node_size(states: np.ndarray, n_actions: int) -> int:

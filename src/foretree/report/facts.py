@@ -8,8 +8,8 @@ import numpy as np
 from foretree.data.cells import listing
 from foretree.data.schema import Field
 from foretree.data.transitions import Transitions
+from foretree.evaluation.check import check
 from foretree.evaluation.estimate import LOGGED, Estimate
-from foretree.logs.check import check
 from foretree.logs.read import KNOWN_BEFORE
 from foretree.policy.policy import Policy
 from foretree.report.drawing import Axis, Tick, number, percent, short

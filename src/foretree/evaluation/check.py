@@ -13,6 +13,7 @@ from foretree.data.transitions import Reading, Transitions
 from foretree.logs.findings import LogWarning, findings, plain_columns
 from foretree.logs.footage import abridged
 from foretree.logs.read import read_log
+from foretree.models.overlap import variety
 from foretree.support.errors import InputError
 from foretree.support.text import titled
 
@@ -104,7 +105,8 @@ def check(source: Any, **options: Any) -> Report:
     rows = rows if len(columns) == rows.shape[1] else rows[:, list(columns)]
     low, high, blank = np.fmin.reduce(rows), np.fmax.reduce(rows), np.isnan(rows).any(axis=0)
     names = np.array(list(columns.values()), object)
-    summary, problems = findings(data)
+    tried = variety(data)
+    problems = tried.problems + findings(data)
     return Report(
         rows=reading.rows,
         transitions=len(data),
@@ -121,7 +123,7 @@ def check(source: Any, **options: Any) -> Report:
         left_out=reading.left_out,
         unused={reason: count for reason, (count, _) in reading.unused.items()},
         duplicates=_duplicates(data),
-        overlap=summary,
+        overlap=tried.summary,
         notes=reading.unused_messages(harmless=True) + reading.notes,
         problems=reading.unused_messages(harmless=False) + reading.problems + problems,
     )
