@@ -183,14 +183,16 @@ class Regression:
         *by_fold, total = design.moments(y)
         lines = dict(zip(folds, map(design.candidates, by_fold), strict=True))
         linear = design.predictions(np.reshape(list(lines.values()), (-1, design.size)))
-        forests, predicted = {}, np.zeros((len(y), len(CANDIDATES)))
+        forests, predicted = {}, np.zeros((len(design.rows), len(CANDIDATES)))
         for fold, own in zip(folds, np.split(linear, len(folds) or 1, axis=1), strict=False):
-            base, outside = own @ _BASE, np.flatnonzero(split.held_out(fold))
-            forests[fold] = self._forest(y - base, fold, -(-n_trees // len(folds)), rng)
-            for part in blocks(len(outside), self._treatments.chances.shape[1]):
-                trees = self._sample.at(forests[fold].predict, rows := outside[part])[:, 0]
+            base, held = own @ _BASE, np.flatnonzero(split.folds[design.rows] == fold)
+            rest = y - base[design.cells]
+            forests[fold] = self._forest(rest, fold, -(-n_trees // len(folds)), rng)
+            for cells in (held[p] for p in blocks(len(held), self._treatments.chances.shape[1])):
+                trees = self._sample.at(forests[fold].predict, rows := design.rows[cells])[:, 0]
                 added = [self._treatments.contrast(x, rows) for x in np.hsplit(trees, _TREES)]
-                predicted[rows] = np.column_stack([own[rows], *(added + base[rows])])
+                predicted[cells] = np.column_stack([own[cells], *(added + base[cells])])
+        predicted = predicted[design.cells]
 
         def blend(shares: np.ndarray, line: np.ndarray, trees: list[Forest]) -> Stack:
             of_lines, of_trees = np.split(unit * shares, [-_TREES])
@@ -317,6 +319,15 @@ class _Design:
     ) -> None:
         self._sample, self._treatments, x = sample, treatments, sample.states[sample.places]
         self._grams: np.ndarray | None = None
+        # Rows that are alike in all but their targets make a cell, which one of them stands for.
+        mark = np.sqrt(np.arange(2.0, 2 + treatments.chances.shape[1]))[:, None]
+        alike = (
+            sample.places,
+            sample.split.folds,
+            sample.split.follows,
+            treatments.centred(mark, slice(None)),
+        )
+        self.rows, self.cells = distinct_rows(np.column_stack([treatments.taken, *alike]))
         self._basis, by_action = treatments.basis()
         most = min(_TERMS, int(np.sqrt(_PRODUCTS / len(x))))
         odds = (
@@ -344,7 +355,7 @@ class _Design:
 
     def _at(self, rows: np.ndarray) -> np.ndarray:
         """(terms, rows)."""
-        terms = self._sample.at(self._terms, rows).T
+        terms = self._terms(self._sample.states[self._sample.places[rows]]).T
         actions = self._treatments.centred(self._basis, rows).T
         if len(actions) > 1:
             terms, actions = terms[self._of_state], np.ascontiguousarray(actions)[self._of_action]
@@ -357,27 +368,28 @@ class _Design:
         masks = np.array([*map(split.training, usable_folds(split)), np.ones(len(y), bool)])
         if is_first := self._grams is None:
             self._grams = np.zeros((len(masks), self.size, self.size))
-        crosses, groups = np.zeros((len(masks), self.size)), 2 ** np.arange(len(masks)) @ masks
-        for group in np.unique(groups):  # rows that train the same fits
-            rows, gram = np.flatnonzero(groups == group), 0
-            for part in blocks(len(rows), self.size):
-                terms = self._at(own := rows[part])
-                crosses[masks[:, rows[0]]] += terms @ (weights[own] * y[own])
+        mass, sums = np.bincount(self.cells, weights), np.bincount(self.cells, weights * y)
+        crosses = np.zeros((len(masks), self.size))
+        groups = 2 ** np.arange(len(masks)) @ masks[:, self.rows]
+        for group in np.unique(groups):  # cells that train the same fits
+            cells, gram = np.flatnonzero(groups == group), 0
+            fits = np.flatnonzero(masks[:, self.rows[cells[0]]])
+            for part in blocks(len(cells), self.size):
+                terms = self._at(self.rows[cells[part]])
+                crosses[fits] += terms @ sums[cells[part]]
                 if is_first:
-                    terms *= np.sqrt(weights[own])
+                    terms *= np.sqrt(mass[cells[part]])
                     gram += terms @ terms.T
-            for place in np.flatnonzero(masks[:, rows[0]] & is_first):
+            for place in fits if is_first else ():
                 self._grams[place] += gram
         return list(
             map(NormalEquations, self._grams, crosses, masks @ (weights * y**2), masks @ weights)
         )
 
     def predictions(self, coefficients: np.ndarray) -> np.ndarray:
-        """(rows, fits), from coefficients (fits, terms)."""
-        rows = np.arange(len(self._sample.places))
-        return np.vstack(
-            [(coefficients @ self._at(rows[p])).T for p in blocks(len(rows), self.size)]
-        )
+        """(cells, fits), from coefficients (fits, terms)."""
+        parts = blocks(len(self.rows), self.size)
+        return np.vstack([(coefficients @ self._at(self.rows[part])).T for part in parts])
 
     def candidates(self, moments: NormalEquations) -> np.ndarray:
         """(4, terms): the coefficients of the linear candidates."""
