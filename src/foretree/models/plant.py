@@ -1,7 +1,7 @@
 """All that is learned of a log of time series, for planning and for judging policies."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -10,7 +10,7 @@ import numpy as np
 from foretree.data.actions import DiscreteActions
 from foretree.data.formula import Formula
 from foretree.data.history import without_history
-from foretree.data.split import LEAST_BLOCKS
+from foretree.data.split import LEAST_BLOCKS, some_rows
 from foretree.data.transitions import Transitions
 from foretree.features.signals import MOST_FLAGS, Series, Signals, in_order, runs_of
 from foretree.models.autoregression import Autoregression
@@ -22,6 +22,7 @@ from foretree.models.validation import SIGNIFICANT, HeldOut, advantage
 MOST_SIGNALS = 64
 #: Budgets for the steps past the dead time that are looked ahead. Shorter runs are no time series.
 FEWEST_STEPS, _STEPS, _LINEAR_STEPS = 12, 100, 400
+_SCREENED_ROWS = 10_000  # a budget
 _SETTLED = 0.95  # the share of its effect by which an action counts as having had it
 _MARGIN = 0.1  # of a signal's logged range: how far beyond it a value still counts as covered
 
@@ -134,10 +135,15 @@ class Plant:
 def may_need_memory(
     data: Transitions, discount: float, rng: np.random.Generator, disturbances: Sequence[str] | None
 ) -> bool:
-    """A quick screen for `Plant.needs_memory`: linear fits alone choose memory and dead time."""
+    """A quick screen for `Plant.needs_memory`, by linear fits to a sample of rows.
+
+    No fit is exact, and the past tells a little about its errors. Given enough rows, that would be
+    significant even where the observation is the whole state.
+    """
     _, signals, held_out = _prepared(data, discount, rng)
-    dynamics = Dynamics.of(signals, held_out, rng, disturbances, ("linear",))
-    return dynamics.shown and dynamics.remembers
+    rows = held_out.rows[some_rows(len(held_out.rows), _SCREENED_ROWS, rng)]
+    dynamics = Dynamics.of(signals, replace(held_out, rows=rows), rng, disturbances, ("linear",))
+    return dynamics.past_helps or (dynamics.shown and bool(dynamics.delays.any()))
 
 
 def _prepared(
