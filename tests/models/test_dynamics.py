@@ -118,3 +118,11 @@ def test_a_setpoint_on_a_schedule_is_not_moved():
 def test_an_angle_is_moved_through_its_speed():
     data = ft.collect("Pendulum-v1", steps=1000, seed=0)
     assert len(ft.identify(data, horizon=10).moved) == 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_clock_is_not_moved_by_what_follows_the_day(seed):
+    rng, hour = np.random.default_rng(seed), np.arange(6000) % 48
+    action = rng.normal(size=6000)
+    level = lagged(action + 8 * (hour >= 44), 3) + 0.05 * rng.normal(size=6000)
+    assert modelled({"level": level, "hour": hour}, action)[0].moved == ["level"]

@@ -215,7 +215,38 @@ def test_a_file_that_points_outside_its_arrays_is_refused(name, tmp_path):
         ft.load(path)
 
 
-def test_a_model_file_of_format_2_still_opens():
+@pytest.mark.parametrize("name", ["2-model", "2-transfer"])
+def test_a_model_file_of_format_2_still_opens(name):
     """It was identified from a run of x <- 0.8 x + 0.4 push, whose gain is 2."""
-    model = ft.load(Path(__file__).with_name("2-model.foretree"))
+    model = ft.load(Path(__file__).with_name(f"{name}.foretree"))
     assert model.responses["push"]["x"].gain.value == pytest.approx(2, rel=0.05)
+    steady = {"x": np.zeros(200), "push": np.arange(200) // 100 * 0.5}
+    simulated = model.simulate(ft.read_log(steady, action="push", **ONE_RUN))["x"]
+    assert simulated[-1] == pytest.approx(1, abs=0.1)
+
+
+def drifting(control, steps, seed):
+    """A lag under a slow load that nobody measures, and what it would have read without that."""
+    rng, level, plain, load, rows = np.random.default_rng(seed), 0.0, 0.0, 0.0, []
+    for step in range(steps):
+        reading = level + 0.1 * rng.normal()
+        rows.append((reading, valve := control(step, reading), plain))
+        level, plain = level + (valve + load - level) / 15, plain + (valve - plain) / 15
+        load = 0.999 * load + 0.05 * rng.normal()
+    frame = pl.DataFrame(rows, ["level", "valve", "plain"], orient="row")
+    return ft.read_log(frame.drop("plain"), action="valve", **ONE_RUN), frame["plain"].to_numpy()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_long_free_run_neither_drifts_nor_follows_the_controller(seed, tmp_path):
+    rng, integral = np.random.default_rng(seed), 0.0
+
+    def controller(_, reading):
+        nonlocal integral
+        integral -= reading / 15
+        return integral - reading + 2 * rng.normal()
+
+    ft.identify(drifting(controller, 6000, seed)[0]).save(tmp_path / "m.foretree")
+    data, plain = drifting(lambda step, _: 2.0 - 4 * (step // 700 % 2), 2800, 9)
+    simulated = ft.load(tmp_path / "m.foretree").simulate(data)["level"]
+    assert np.std((simulated - plain[:-1])[700:]) < 0.6  # the level itself swings by 2

@@ -132,7 +132,7 @@ class Replay:
         plant, logged = self.plant, self.logged(stretches)
         model, signals, series = plant.dynamics.members, plant.signals, plant.held_out.series
         starts, places = np.unique(stretches.rows[:, 0], return_inverse=True)
-        memories = model.memory.before(series.rows, series.runs, series.origins, starts)
+        memories = series.memories(model.memory, starts)
         memories, members = np.tile(memories[places], (2, 1)), np.tile(stretches.members, 2)
         before = plant.data.encoded_actions[starts - 1].astype(float)
         before[np.isin(starts, series.starts)] = np.nan

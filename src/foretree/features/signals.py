@@ -9,6 +9,7 @@ import numpy as np
 from foretree.data.actions import DiscreteActions
 from foretree.data.schema import Schema, category_features
 from foretree.data.transitions import Transitions, chained_episodes
+from foretree.features.memory import Memory
 from foretree.features.scaling import Scaler
 from foretree.regressors.networks import Array
 
@@ -32,6 +33,10 @@ class Series(NamedTuple):
     @property
     def lengths(self) -> np.ndarray:
         return np.bincount(self.runs)
+
+    def memories(self, memory: Memory, rows: np.ndarray) -> np.ndarray:
+        """Those just before each of `rows` (row numbers, ascending)."""
+        return memory.before(self.rows, self.runs, self.origins, np.ascontiguousarray(rows))
 
     def joined(self, borders: np.ndarray) -> Self:
         """With each run and the next made one, where `borders` (runs - 1,) is true."""

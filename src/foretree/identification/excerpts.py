@@ -8,7 +8,7 @@ from foretree.data.split import FOLDS, some_rows
 from foretree.data.transitions import Transitions
 from foretree.models.autoregression import Autoregression
 from foretree.models.outcomes import steps_of
-from foretree.models.validation import HeldOut
+from foretree.models.validation import HeldOut, Predictor
 
 _ROWS, _BLOCKS = 20_000, 100  # budgets
 
@@ -39,10 +39,7 @@ class Excerpt(NamedTuple):
 
         known = held_out.rows
         known = known[~np.isnan(series.following[known][:, members.outputs]).any(axis=1)]
-        known = known[some_rows(len(known), _ROWS, rng)]
-        memories = members.memory.before(series.rows, series.runs, series.origins, known)
-        expected = members.free_run(memories, series.rows[known, None], folds[known])[:, 0]
-        residuals = series.following[known][:, members.outputs] - expected
+        residuals = held_out.misses(members, known[some_rows(len(known), _ROWS, rng)], 1)[:, 0]
 
         misses = np.zeros(len(rows))
         if reward_members is not None:
@@ -86,16 +83,13 @@ class FreeRuns(NamedTuple):
     predicted: np.ndarray
 
     @classmethod
-    def of(cls, held_out: HeldOut, members: Autoregression, rng: np.random.Generator) -> Self:
+    def of(cls, held_out: HeldOut, members: Predictor, rng: np.random.Generator) -> Self:
         series, starts = held_out.series, np.flatnonzero(np.diff(held_out.ends, prepend=0))
         starts = starts[some_rows(len(starts), _BLOCKS, rng)]
-        places = starts[:, None] + np.arange(held_out.horizon)
-        inside = places < held_out.ends[starts, None]
-        places, inside = np.where(inside, places, starts[:, None]), inside[:, :, None]
-        memories = members.memory.before(series.rows, series.runs, series.origins, starts)
-        predicted = members.free_run(memories, series.rows[places], held_out.groups[starts] % FOLDS)
+        places, inside = held_out.places(starts, held_out.horizon)
+        predicted = members.run_on(series, places, held_out.groups[starts] % FOLDS)
         parts = series.rows[places], series.following[places][:, :, members.outputs], predicted
-        rows, measured, predicted = (np.where(inside, each, np.nan) for each in parts)
+        rows, measured, predicted = (np.where(inside[..., None], x, np.nan) for x in parts)
         errors = np.nansum(np.square(measured - predicted), axis=(1, 2))
         shown = np.argsort(errors)[[len(errors) // 2, -1]]
         return cls(starts[shown], rows[shown], measured[shown], predicted[shown])

@@ -12,6 +12,7 @@ from foretree.features.signals import Signals, in_order
 from foretree.identification.endings import Ending
 from foretree.identification.excerpts import Excerpt, FreeRuns
 from foretree.identification.system import SystemModel, log_digest
+from foretree.identification.transfer import combined
 from foretree.models.autoregression import Autoregression
 from foretree.models.dynamics import Dynamics, places_of
 from foretree.models.outcomes import fit_reward
@@ -54,15 +55,19 @@ def identify(
         held_out = HeldOut.of(signals.series(data), int(horizon), rng)
         _require_enough(signals, held_out, disturbances)
         dynamics = Dynamics.of(signals, held_out, rng, disturbances)
+        combination, folds = None, None
+        if dynamics.shown and dynamics.remembers:
+            dynamics, combination, folds = combined(dynamics, held_out)
         reward, members, error = _reward(data, signals, held_out, rng)
         ending = Ending.of(held_out, data.terminated, rng) if data.terminated.any() else None
         return SystemModel(
             dynamics,
+            combination,
             Objective(signals, data.action_space, data.action_names, reward, {}),
             error,
             ending,
             Excerpt.of(data, held_out, dynamics.members, members, rng),
-            FreeRuns.of(held_out, dynamics.members, rng),
+            FreeRuns.of(held_out, folds or dynamics.members, rng),
             len(data),
             data.step_seconds,
             digest,

@@ -10,6 +10,8 @@ from foretree.data.cells import listing
 from foretree.data.history import without_history
 from foretree.data.transitions import Transitions, require_transitions
 from foretree.features.signals import Signals, in_order
+from foretree.identification.transfer import Combination
+from foretree.models.autoregression import Autoregression
 from foretree.models.dynamics import Dynamics
 from foretree.support.errors import InputError, require_whole
 
@@ -22,11 +24,17 @@ class Simulation(NamedTuple):
     leads: np.ndarray  #: the steps since the last measurement that was read
 
     @classmethod
-    def of(cls, dynamics: Dynamics, space: ActionSpace, data: Transitions, warmup: int) -> Self:
+    def of(
+        cls,
+        model: Autoregression | Combination,
+        signals: Signals,
+        space: ActionSpace,
+        data: Transitions,
+        warmup: int,
+    ) -> Self:
         require_transitions(data)
         require_whole("warmup", warmup)
-        model, (data, order) = dynamics.mean, in_order(without_history(data))
-        signals = _noticing_blanks(dynamics.signals)
+        signals, (data, order) = _noticing_blanks(signals), in_order(without_history(data))
         try:
             logged = signals.schema.stack(data.schema.unstack(data.observations))[0]
             acted = _encoded(data, space)
@@ -40,14 +48,12 @@ class Simulation(NamedTuple):
                 encoded_actions=acted,
             )
         )
-        rows, long = series.rows, series.lengths > warmup
+        rows, long = series.rows.copy(), series.lengths > warmup
         lasts, counts = series.starts[long] + warmup - 1, series.lengths[long] - warmup
-        memories = model.memory.before(rows, series.runs, series.origins, lasts)
         leads = np.zeros(len(rows), int)
         for count in np.unique(counts):
             places = lasts[counts == count, None] + np.arange(count)
-            predicted = model.free_run(memories[counts == count], rows[places])
-            rows[places[:, :, None] + 1, model.outputs] = predicted
+            rows[places[:, :, None] + 1, model.outputs] = model.run_on(series, places)
             leads[places + 1] = 1 + np.arange(count)
         back = np.argsort(order)
         return cls(logged[back], rows[back], leads[back])

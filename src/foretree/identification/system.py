@@ -18,6 +18,7 @@ from foretree.identification.environment import ModelEnv
 from foretree.identification.excerpts import Excerpt, FreeRuns
 from foretree.identification.simulation import Simulation
 from foretree.identification.summary import ColumnError, column_errors, summary
+from foretree.identification.transfer import Combination
 from foretree.models.causality import LONGEST_DELAY
 from foretree.models.dynamics import Dynamics
 from foretree.planning.objective import Objective
@@ -38,6 +39,7 @@ class SystemModel:
     """What a system's measurements do next, given their past, the action and the disturbances."""
 
     dynamics: Dynamics
+    combination: Combination | None  #: what makes its free runs, if it has a memory
     objective: Objective
     reward_error: float | None  #: of a learned reward, held out, as a share of its spread
     ending: Ending | None
@@ -94,7 +96,7 @@ class SystemModel:
     def band(self, data: Transitions, warmup: int = 50) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """The low and the high around `simulate`, for each column of numbers.
 
-        They held 90% of the rows of held-out free runs, so many steps after the warm-up.
+        By held-out free runs, they hold 90% of the rows that are so many steps past the warm-up.
         """
         simulation, validation = self.simulation(data, warmup), self.dynamics.validation
         half = validation.bands[validation.octave(simulation.leads)]
@@ -102,7 +104,8 @@ class SystemModel:
         return {name: (low[name], high[name]) for name in low if low[name].dtype != object}
 
     def simulation(self, data: Transitions, warmup: int) -> Simulation:
-        return Simulation.of(self.dynamics, self.objective.space, data, warmup)
+        model = self.combination or self.dynamics.mean
+        return Simulation.of(model, self.dynamics.signals, self.objective.space, data, warmup)
 
     def env(self, reward: str | None = None, steps: int | None = None) -> ModelEnv:
         """A Gymnasium environment, with the model's noise and the log's disturbances.
@@ -174,6 +177,7 @@ class SystemModel:
         groups |= {
             "signals": signals.to_arrays(),
             "reward": reward,
+            "transfer": self.combination.to_arrays() if self.combination else {},
             "ending": ending.forest.to_arrays() if ending else {},
             "excerpt": self.excerpt._asdict(),
             "free_runs": self.free_runs._asdict(),
@@ -197,6 +201,7 @@ class SystemModel:
         error, seconds = (header[x] and float(header[x]) for x in ("reward_error", "step_seconds"))
         return cls(
             dynamics,
+            Combination.from_arrays(group("transfer"), dynamics) if group("transfer") else None,
             Objective.from_parts(header["objective"], group("reward"), signals, space),
             error,
             ending,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from foretree.features.memory import Memory, remember
+from foretree.features.signals import Series
 from foretree.regressors.networks import Array
 from foretree.support.compiled import inline, kernel
 
@@ -57,6 +58,17 @@ class Autoregression(NamedTuple):
         memories, rows = (np.require(each, float, ["C", "W"]) for each in (memories, rows))
         _free_run(*self.memory[:2], *self[1:], members, memories, rows, values)
         return values
+
+    def run_on(
+        self, series: Series, places: np.ndarray, members: np.ndarray | int = 0
+    ) -> np.ndarray:
+        """`free_run` over rows `places` (runs, steps) of a series, with the memory of those before.
+
+        The runs must be in order of their starts.
+        """
+        return self.free_run(
+            series.memories(self.memory, places[:, 0]), series.rows[places], members
+        )
 
     def member(self, member: int) -> Self:
         """One member, as a model of its own."""

@@ -1,14 +1,16 @@
 """Which columns the action moves, and after how many steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import chdtrc
 
-from foretree.data.split import FOLDS
+from foretree.data.split import FOLDS, some_rows
 from foretree.features.memory import Memory
 from foretree.features.signals import Series, Signals
 from foretree.models.autoregression import Autoregression
+from foretree.models.forecast import held_out_predictions
 from foretree.models.selection import Design, Span
 from foretree.models.validation import GROUPS, SIGNIFICANT, HeldOut, advantage
 from foretree.regressors.least_squares import Moments
@@ -16,7 +18,7 @@ from foretree.regressors.least_squares import Moments
 LONGEST_DELAY = 64
 _ANSWERS = 1, 4, 16  # steps within which a controller may answer a reading
 _LEVEL = 1e-3  # the chance that any of the tests finds an effect where there is none
-_MOST_TESTS, _PRODUCTS, _PRODUCT_ROWS = 4, 200, 5_000  # budgets
+_MOST_TESTS, _MOST_FACTORS, _SAMPLED_ROWS = 4, 19, 5_000  # budgets
 _SCANNED_CELLS = 60_000  # rows times signals
 _SELDOM = 0.1  # of the steps
 _PENALTY = 1e-4  # just enough to solve where columns repeat one another
@@ -34,7 +36,7 @@ def setpoints(signals: Signals, series: Series) -> np.ndarray:
     numbers = np.arange(signals.width) < len(signals.schema.numeric)
     numbers &= signals.varies[: signals.width]
     follows = (gaps < values.var(axis=0)) & ~np.eye(signals.width, dtype=bool)
-    changes = np.diff(rows, axis=0)[np.diff(series.runs) == 0][:_PRODUCT_ROWS]
+    changes = np.diff(rows, axis=0)[np.diff(series.runs) == 0][:_SAMPLED_ROWS]
     slopes = np.linalg.lstsq(changes[:, :width], changes[:, width:])[0].T * signals.sensors.scale
     opposed = np.abs(slopes[:, :, None] + slopes[:, None]) < np.abs(slopes[:, None]) / 3
     near = np.abs(values.mean(axis=0)[:, None] - values.mean(axis=0)) < values.std(axis=0)
@@ -63,26 +65,66 @@ def helps(design: Design, span: Span, output: int, base: np.ndarray, more: np.nd
     return advantage(*losses) > SIGNIFICANT
 
 
-def _helps_in_products(
-    design: Design, span: Span, output: int, base: np.ndarray, more: np.ndarray
-) -> bool:
+class _Sample(NamedTuple):
+    """Some rows of a design and one of its outputs, for tests with terms that are not linear."""
+
+    design: Design
+    places: np.ndarray
+    latest: np.ndarray  #: (rows, signals)
+    target: np.ndarray  #: (rows, 1)
+
+    @classmethod
+    def of(cls, design: Design, output: int) -> Self:
+        # Not every so many rows, which could always miss a clock's jump.
+        places = some_rows(len(design.rows), _SAMPLED_ROWS, np.random.default_rng(0))
+        latest = design.held_out.series.rows[design.rows[places]]
+        return cls(design, places, latest, design.targets[places][:, [output]])
+
+    def losses(self, used: np.ndarray, span: Span, *more: np.ndarray) -> np.ndarray:
+        """Held out, by group, of a regression on the memory of `used` signals and `more` terms."""
+        linear = self.design.basis[np.ix_(self.places, self.design.terms(used, span))]
+        basis = np.hstack([linear, *more])
+        moments = Moments.of(basis, self.target, self.design.groups[self.places], GROUPS)
+        return moments.held_out(np.full((basis.shape[1], 1), _PENALTY))
+
+    def curve(self, used: np.ndarray) -> np.ndarray:
+        """A term: what trees that never saw a row make of its latest `used` signals."""
+        folds, rng = self.design.groups[self.places] % FOLDS, np.random.default_rng(0)
+        return held_out_predictions(self.latest[:, used], self.target, folds, rng)
+
+    def products(self, used: np.ndarray) -> np.ndarray:
+        left, right = (np.flatnonzero(used)[each] for each in np.triu_indices(used.sum()))
+        return np.asarray(self.latest[:, left] * self.latest[:, right])
+
+
+def _helps_in_products(sample: _Sample, span: Span, base: np.ndarray, more: np.ndarray) -> bool:
     """`helps`, through products of two latest values: so a speed moves its angle's sine.
 
-    They must explain most of what was left, or a clock's jump would seem to be the plant's doing.
+    They must explain most of what was left, even beside trees on the `base`.
     """
-    places = np.arange(0, len(design.rows), 1 + len(design.rows) // _PRODUCT_ROWS)
-    latest, losses = design.held_out.series.rows[design.rows[places]], []
-    for used in (base | more, base):
-        left, right = (np.flatnonzero(used)[each] for each in np.triu_indices(used.sum()))
-        if len(left) > _PRODUCTS:
-            return False
-        linear = design.basis[np.ix_(places, design.terms(used, Span(min(span.lags, 2), 1)))]
-        basis = np.hstack([linear, latest[:, left] * latest[:, right]])
-        moments = Moments.of(
-            basis, design.targets[places][:, [output]], design.groups[places], GROUPS
+
+    def halve(*terms: np.ndarray) -> bool:
+        brief = Span(min(span.lags, 2), 1)
+        both, one = (
+            sample.losses(x, brief, sample.products(x), *terms) for x in (base | more, base)
         )
-        losses.append(moments.held_out(np.full((basis.shape[1], 1), _PENALTY)))
-    return advantage(2 * losses[0], losses[1]) > SIGNIFICANT
+        return advantage(2 * both, one) > SIGNIFICANT
+
+    return (base | more).sum() <= _MOST_FACTORS and halve() and halve(sample.curve(base))
+
+
+def _is_stand_in(sample: _Sample, span: Span, base: np.ndarray, more: np.ndarray) -> bool:
+    """Whether `more` signals help a line only because they stand in for a curve of the `base`.
+
+    A room's daily swing tells a line when the clock will jump to 0. Trees need only the clock.
+    Beside them, a real effect would keep most of its gain.
+    """
+    (line, helped), (curved, both) = (
+        [sample.losses(used, span, *terms) for used in (base, base | more)]
+        for terms in ([], [sample.curve(base)])
+    )
+    kept, gained = np.median(curved - both), np.median(line - helped)
+    return advantage(curved, line) > SIGNIFICANT and bool(kept < abs(gained) / 2)
 
 
 def moved_signals(design: Design, span: Span, signals: Signals, follows: np.ndarray) -> np.ndarray:
@@ -93,26 +135,35 @@ def moved_signals(design: Design, span: Span, signals: Signals, follows: np.ndar
     """
     acted = signals.varies & (np.arange(len(signals)) >= signals.width)
     columns = np.pad(signals.columns, (0, len(signals) - signals.width), constant_values=-1)
-    moved, places = acted, dict(enumerate(design.outputs))
+    moved, places = acted, {x: k for k, x in enumerate(design.outputs.tolist())}
 
     def others(signal: int) -> np.ndarray:
         return np.asarray(signals.varies & ~moved & ~follows[signal])
 
-    def helped(tests: tuple[Callable[..., bool], ...] = (helps,)) -> list[int]:
-        return [
+    def helped() -> set[int]:
+        return {
             x
-            for k, x in places.items()
-            if not moved[x] and any(test(design, span, k, others(x), moved) for test in tests)
-        ]
+            for x, k in places.items()
+            if not moved[x] and helps(design, span, k, others(x), moved)
+        }
+
+    def passing(test: Callable[..., bool], candidates: Iterable[int]) -> set[int]:
+        return {
+            x for x in candidates if test(_Sample.of(design, places[x]), span, others(x), moved)
+        }
 
     # Held-out rows pay for every term twice, so they can miss a faint effect that is really there.
     found = helped()
-    tested = sorted(places.values(), key=lambda x: x not in found)[:_MOST_TESTS]
+    tested = sorted(places, key=lambda x: x not in found)[:_MOST_TESTS]
     first = next((x for x in tested if _is_excited(design, span, x, others(x), acted)), None)
-    found = [] if first is None else found or [first]
+    if first is None:
+        return np.zeros(len(signals), bool)
+    found = found - passing(_is_stand_in, found - {first}) or {first}
     while found:
-        moved = moved | np.isin(columns, columns[found])  # a category's flags go together
-        found = helped((helps, _helps_in_products))
+        moved = moved | np.isin(columns, columns[[*found]])  # a category's flags go together
+        found = helped()
+        found -= passing(_is_stand_in, found)
+        found |= passing(_helps_in_products, (x for x in places if not (moved[x] or x in found)))
     return np.asarray(moved & signals.varies & ~acted)
 
 
@@ -126,7 +177,7 @@ def _is_excited(
     """
     held_out, memory = design.held_out, Memory.of([0] * len(acted), *span)
     series, rows = held_out.series, held_out.rows
-    before = memory.before(series.rows, series.runs, series.origins, rows)
+    before = series.memories(memory, rows)
     past = [
         np.ones((len(rows), 1)),
         before[:, (others | acted)[memory.signals]],
@@ -209,9 +260,7 @@ def dead_time(
 def has_feedback(members: Autoregression, held_out: HeldOut, width: int) -> bool:
     """Whether the action answers what the model could not foresee (Sims, 1972)."""
     series, rows = held_out.series, held_out.rows
-    memories = members.memory.before(series.rows, series.runs, series.origins, rows)
-    predicted = members.free_run(memories, series.rows[rows, None], held_out.groups[rows] % FOLDS)
-    surprises = np.nan_to_num(series.following[rows][:, members.outputs] - predicted[:, 0])
+    surprises = np.nan_to_num(held_out.misses(members, rows, 1)[:, 0])
     groups = held_out.groups[rows] == np.arange(GROUPS)[:, None]
     groups, statistics = groups[groups.any(axis=1)], []
     totals, ends = series.rows[:, width:].cumsum(axis=0), held_out.ends[rows] - 1

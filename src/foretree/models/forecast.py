@@ -46,23 +46,18 @@ class Forecast(NamedTuple):
         changes = _interval_means(observed, series.runs, rows, edges) - observed[rows, None]
         groups = held_out.groups[rows]
 
-        def grown(used: np.ndarray, entries: np.ndarray, signals: np.ndarray) -> Forest:
-            targets = changes[used][:, :, signals].reshape(used.sum(), -1)
-            table, limits = Grower(inputs[used][:, entries]), Limits(min_samples_leaf=_LEAF)
-            return table.grow(targets, n_trees=_TREES, rng=rng, limits=limits)[0]
+        def flat(signals: np.ndarray) -> np.ndarray:
+            return changes[:, :, signals].reshape(len(rows), -1)
 
         def losses(misses: np.ndarray) -> np.ndarray:
             return np.tensordot(groups == np.arange(GROUPS)[:, None], np.abs(misses), 1)
 
         def held_out_losses(entries: np.ndarray) -> np.ndarray:
-            misses = changes[:, :, disturbances]
-            for held in (groups % FOLDS < FOLDS // 2, groups % FOLDS >= FOLDS // 2):
-                if held.any() and not held.all():
-                    predicted = grown(~held, entries, disturbances).predict(
-                        inputs[held][:, entries]
-                    )
-                    misses[held] -= predicted.reshape(misses[held].shape)
-            return losses(misses)
+            targets = flat(disturbances)
+            misses = targets - held_out_predictions(
+                inputs[:, entries], targets, groups % FOLDS, rng
+            )
+            return losses(misses.reshape(*changes.shape[:2], -1))
 
         latest, every = memory.rates == 1, memory.rates > 0
         short, long, still = held_out_losses(latest), held_out_losses(every), losses(changes)
@@ -72,7 +67,7 @@ class Forecast(NamedTuple):
             foreseen[signal] = advantage(best[..., place], still[..., signal]) > SIGNIFICANT
         if not foreseen.any():
             return persistence
-        forest = grown(np.ones(len(rows), bool), entries, foreseen)
+        forest = _grown(inputs[:, entries], flat(foreseen), rng)
         return cls(memory.part(entries, width), forest, np.eye(width)[foreseen])
 
     def to_arrays(self) -> dict[str, np.ndarray]:
@@ -91,6 +86,23 @@ class Forecast(NamedTuple):
             return np.zeros((1, intervals, self.placement.shape[1]))
         predicted = self.forest.predict(memories)
         return predicted.reshape(len(memories), intervals, -1) @ self.placement
+
+
+def held_out_predictions(
+    inputs: np.ndarray, targets: np.ndarray, folds: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Each half of the folds is predicted by Extra-Trees of the other half; by 0 if it is empty."""
+    predicted = np.zeros_like(targets)
+    for held in (folds < FOLDS // 2, folds >= FOLDS // 2):
+        if held.any() and not held.all():
+            forest = _grown(inputs[~held], targets[~held], rng)
+            predicted[held] = forest.predict(inputs[held]).reshape(held.sum(), -1)
+    return predicted
+
+
+def _grown(inputs: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> Forest:
+    limits = Limits(min_samples_leaf=_LEAF)
+    return Grower(inputs).grow(targets, n_trees=_TREES, rng=rng, limits=limits)[0]
 
 
 def _interval_means(

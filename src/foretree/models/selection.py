@@ -76,7 +76,7 @@ class Design:
     @cached_property
     def basis(self) -> np.ndarray:
         series = self.held_out.series
-        before = self.memory.before(series.rows, series.runs, series.origins, self.rows)
+        before = series.memories(self.memory, self.rows)
         return np.column_stack(
             [np.ones(len(before)), self.memory.step(before, series.rows[self.rows])]
         )
@@ -170,7 +170,7 @@ class Selection:
         if _log_loss(rival) - _log_loss(best) > np.log(2) * best.losses[0].size:
             rival = best
         held_out = self.design.held_out
-        own, plain = (Validation.of(held_out, each.misses) for each in (best, forgetful))
+        own, plain = (Validation.of(held_out.by_octave(x.misses)) for x in (best, forgetful))
         models = self._mean(best), self._members(best, rival)
         sharper = _beats(best, forgetful, _ONE_STEP)
         return Fitted(*models, best.family, best.span, own, plain, best.losses[:, 0], sharper)

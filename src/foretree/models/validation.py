@@ -1,14 +1,14 @@
 """How far a model can be followed: its errors in free runs over rows that it never saw."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from foretree.data.split import FOLDS, Split, some_rows
+from foretree.data.split import FOLDS, LEAST_BLOCKS, Split, some_rows
 from foretree.features.signals import Series
-from foretree.models.autoregression import Autoregression
 
 #: Blocks are pooled into this many groups, which are the units of resampling.
 GROUPS = 6 * FOLDS
@@ -19,6 +19,31 @@ BAND = 0.9  #: the share of rows that a band should hold
 _GAP = 8  # rows after a border between blocks, whose latest memory lies across it
 _MOST_ROWS, _STRETCH = 60_000, 500  # a longer log is learned from stretches spread over it
 _STEPS, _CELLS = 150_000, 600_000  # in all the free runs that judge a candidate; times the signals
+
+
+class Misses(NamedTuple):
+    """The errors of held-out free runs over some lead times."""
+
+    lead: int  #: the last of those
+    groups: np.ndarray  #: (rows,)
+    values: np.ndarray  #: (rows, outputs); NaN where nothing was measured
+
+    @property
+    def losses(self) -> np.ndarray:
+        """(groups, outputs) sums of squares."""
+        squares = np.nan_to_num(self.values.T) ** 2
+        return np.array([np.bincount(self.groups, each, GROUPS) for each in squares]).T
+
+
+class Predictor(Protocol):
+    """What can be validated. See `Autoregression.run_on`."""
+
+    @property
+    def outputs(self) -> np.ndarray: ...
+
+    def run_on(
+        self, series: Series, places: np.ndarray, members: np.ndarray | int = 0
+    ) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,19 +82,53 @@ class HeldOut:
             np.minimum([0, *2 ** np.arange(self.horizon.bit_length() + 1)], self.horizon)
         )
 
-    def misses(self, members: Autoregression) -> np.ndarray:
-        """(starts, horizon, outputs). Member k must not have seen fold k.
+    def places(self, starts: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows (starts, steps) of free runs, and whether each is still within its block."""
+        places = starts[:, None] + np.arange(steps)
+        inside = places < self.ends[starts, None]
+        return np.where(inside, places, starts[:, None]), inside
+
+    def misses(
+        self, members: Predictor, starts: np.ndarray | None = None, steps: int | None = None
+    ) -> np.ndarray:
+        """(starts, steps, outputs), by default to the horizon. Member k must not have seen fold k.
 
         A run stops with its block, so it never enters a row that trained its model: NaN follows.
         """
-        series, starts = self.series, self.starts
-        places = starts[:, None] + np.arange(self.horizon)
-        inside = places < self.ends[starts, None]
-        places = np.where(inside, places, starts[:, None])
-        memories = members.memory.before(series.rows, series.runs, series.origins, starts)
-        predicted = members.free_run(memories, series.rows[places], self.groups[starts] % FOLDS)
-        truths = series.following[:, members.outputs][places]
+        starts = self.starts if starts is None else starts
+        places, inside = self.places(starts, steps or self.horizon)
+        predicted = members.run_on(self.series, places, self.groups[starts] % FOLDS)
+        truths = self.series.following[:, members.outputs][places]
         return np.where(inside[:, :, None], truths - predicted, np.nan)
+
+    def by_octave(self, misses: np.ndarray) -> list[Misses]:
+        """Of `misses` to the horizon."""
+        groups, parts = self.groups[self.starts], np.split(misses, self.octaves[1:-1], axis=1)
+        return [
+            Misses(lead, groups.repeat(part.shape[1]), part.reshape(-1, misses.shape[2]))
+            for lead, part in zip(self.octaves[1:].tolist(), parts, strict=True)
+        ]
+
+    def past_horizon(self, members: Predictor) -> list[Misses]:
+        """The errors of free runs over whole runs of the log, if those reach so far.
+
+        Each fold's member goes through all of a run, reading no measurement but the first. Only its
+        own fold's rows count.
+        """
+        series = self.series
+        runs = np.sort(np.argsort(-series.lengths, kind="stable")[:LEAST_BLOCKS])
+        firsts, lengths = series.starts[runs, None], series.lengths[runs, None]
+        steps = np.arange(min(lengths.max(), _MOST_ROWS // len(runs)))
+        if len(steps) <= self.horizon:
+            return []
+        places, late = (
+            firsts + np.minimum(steps, lengths - 1),
+            (steps >= self.horizon) & (steps < lengths),
+        )
+        runs = np.array([members.run_on(series, places, fold)[late] for fold in range(FOLDS)])
+        groups, truths = self.groups[places[late]], series.following[places[late]]
+        predicted = runs[groups % FOLDS, np.arange(len(groups))]
+        return [Misses(len(steps), groups, truths[:, members.outputs] - predicted)]
 
     def losses(self, misses: np.ndarray) -> np.ndarray:
         """Squared `misses`, summed as (groups, octaves, outputs)."""
@@ -108,19 +167,28 @@ class Validation(NamedTuple):
 
     leads: np.ndarray  #: (octaves,) the last step of each
     errors: np.ndarray  #: (octaves, outputs) root mean squares
-    bands: np.ndarray  #: (octaves, outputs) the half-width that held `BAND` of the rows
+    bands: np.ndarray  #: (octaves, outputs) the half-width that should hold `BAND` of new rows
 
     @classmethod
-    def of(cls, held_out: HeldOut, misses: np.ndarray) -> Self:
-        errors, bands = np.full((2, len(held_out.octaves) - 1, misses.shape[2]), np.nan)
-        for octave, part in enumerate(np.split(misses, held_out.octaves[1:-1], axis=1)):
-            for output, sizes in enumerate(np.abs(part).reshape(-1, misses.shape[2]).T):
-                if len(sizes := sizes[~np.isnan(sizes)]):
-                    errors[octave, output] = np.sqrt(np.square(sizes).mean())
-                    bands[octave, output] = np.quantile(sizes, BAND)
+    def of(cls, parts: Sequence[Misses]) -> Self:
         # Where nothing could be tested, nothing is known: the error is the whole spread.
-        return cls(held_out.octaves[1:], np.nan_to_num(errors, nan=1), np.nan_to_num(bands, nan=2))
+        errors, bands = (np.full((len(parts), parts[0].values.shape[1]), x) for x in (1.0, 2.0))
+        for octave, (_, groups, values) in enumerate(parts):
+            for output, sizes in enumerate(np.abs(values).T):
+                if (known := ~np.isnan(sizes)).any():
+                    errors[octave, output] = np.sqrt(np.square(sizes[known]).mean())
+                    bands[octave, output] = _band(sizes[known], groups[known])
+        return cls(np.array([each.lead for each in parts]), errors, bands)
 
     def octave(self, leads: np.ndarray | int) -> np.ndarray:
         """The place of each lead time; past the horizon, the last."""
         return np.asarray(np.searchsorted(self.leads[:-1], leads))
+
+
+def _band(sizes: np.ndarray, groups: np.ndarray) -> float:
+    """The conformal quantile (Vovk et al., 2005) for as many independent errors as these are worth.
+
+    A free run's errors go together, which shows in how much the groups' shares within it differ.
+    """
+    surplus = np.bincount(groups, (sizes <= np.quantile(sizes, BAND)) - BAND) / len(sizes)
+    return float(np.quantile(sizes, min(BAND + np.square(surplus).sum() / (1 - BAND), 1)))

@@ -38,9 +38,8 @@ class Moments(NamedTuple):
         """
         gram, cross = (np.tensordot(counts, x, 1) for x in (self.grams, self.crosses))
         weights, cross = np.empty_like(cross), cross + pull
-        distinct, places = np.unique(penalties, axis=1, return_inverse=True)
-        for place, penalty in enumerate(distinct.T):
-            targets = np.broadcast_to(places == place, cross.shape[1])
+        for penalty in {each.tobytes(): each for each in penalties.T}.values():
+            targets = np.broadcast_to((penalty == penalties.T).all(axis=1), cross.shape[1])
             weights[:, targets] = np.linalg.solve(gram + np.diag(penalty), cross[:, targets])
         return weights
 
@@ -52,10 +51,14 @@ class Moments(NamedTuple):
 
     def held_out(self, penalties: np.ndarray) -> np.ndarray:
         """Each group's `errors` under the fit without its fold."""
+        folds = np.arange(len(self.squares)) % FOLDS
+        return self.of_folds([self.solved(folds != fold, penalties) for fold in range(FOLDS)])
+
+    def of_folds(self, weights: list[np.ndarray]) -> np.ndarray:
+        """Each group's `errors` under the weights of its fold."""
         errors = np.empty_like(self.squares)
         for fold in range(FOLDS):
-            weights = self.solved(np.arange(len(errors)) % FOLDS != fold, penalties)
-            errors[fold::FOLDS] = self.errors(weights, slice(fold, None, FOLDS))
+            errors[fold::FOLDS] = self.errors(weights[fold], slice(fold, None, FOLDS))
         return errors
 
     def best_penalties(self, candidates: np.ndarray) -> np.ndarray:
