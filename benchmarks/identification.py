@@ -25,32 +25,39 @@ def read(runs, action):
     return ft.read_log(frame, action=action, reward=0, **options)
 
 
-def compare(name, training, test, output, action, given=(), python=None):
-    """Errors of one free run over `test`. Peers are told the `given` disturbances; we are not."""
-    data, start = read(training, action), time.process_time()
-    model, later = ft.identify(data), read([test], action)
-    predicted = model.simulate(later, WARMUP)[output][WARMUP:]
-    seconds, truth = time.process_time() - start, test[output].to_numpy()[WARMUP:-1]
+def peers(python, training, tests, columns):
+    """By peer, the error on each test and the CPU seconds. The first column is the output."""
+    with tempfile.TemporaryDirectory() as folder:
+        runs = (x.select(columns).to_numpy() for x in (*training, *(each[:-1] for each in tests)))
+        np.savez(path := Path(folder, "runs.npz"), *runs)
+        script = Path(__file__).with_name("identification_peers.py")
+        arguments = python, script, path, str(WARMUP), str(len(tests))
+        done = subprocess.run(arguments, capture_output=True, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def compare(name, training, tests, columns, python=None):
+    """Errors of a free run over each test. `columns` are the output, the action and the
+    disturbances, which only the peers are told. Returns the share of each test within our band."""
+    (output, action, *_), errors, held = columns, [], []
+    data, later = read(training, action), [read([each], action) for each in tests]
+    start, model = time.process_time(), ft.identify(data)
     assert output in model.moved
-    low, high = (each[WARMUP:] for each in model.band(later, WARMUP)[output])
-    results = {"foretree": (np.sqrt(np.square(predicted - truth).mean()), seconds)}
-    if python:
-        with tempfile.TemporaryDirectory() as folder:
-            runs = (x.select(output, action, *given).to_numpy() for x in (*training, test[:-1]))
-            np.savez(path := Path(folder, "runs.npz"), *runs)
-            script = Path(__file__).with_name("identification_peers.py")
-            done = subprocess.run(
-                [python, script, path, str(WARMUP)], capture_output=True, check=True
-            )
-            results |= json.loads(done.stdout.splitlines()[-1])
-    figures = (f"{who} {error:.3g} in {cpu:.1f} s" for who, (error, cpu) in results.items())
-    print(
-        name,
-        f"band held {((low <= truth) & (truth <= high)).mean():.0%}",
-        *figures,
-        sep="; ",
-        flush=True,
+    predictions = [model.simulate(each, WARMUP)[output][WARMUP:] for each in later]
+    seconds = time.process_time() - start
+    for test, log, predicted in zip(tests, later, predictions, strict=True):
+        truth = test[output].to_numpy()[WARMUP:-1]
+        low, high = (each[WARMUP:] for each in model.band(log, WARMUP)[output])
+        errors.append(np.sqrt(np.square(predicted - truth).mean()))
+        held.append(((low <= truth) & (truth <= high)).mean())
+    results = {"foretree": (errors, seconds)}
+    results |= peers(python, training, tests, columns) if python else {}
+    figures = (
+        f"{who} {' and '.join(f'{x:.3g}' for x in errors)} in {cpu:.1f} s"
+        for who, (errors, cpu) in results.items()
     )
+    print(name, f"band held {np.round(held, 2)}", *figures, sep="; ", flush=True)
+    return held
 
 
 def disk(given):
@@ -58,22 +65,30 @@ def disk(given):
         dict(np.load(Path(os.environ["FORETREE_DATA"], "unbalanced_disk/disk.npz")))
     )
     edge = len(frame) * 4 // 5
-    compare("Disk", [frame[:edge]], frame[edge:], "th", "u", python=given.peers)
+    compare("Disk", [frame[:edge]], [frame[edge:]], ["th", "u"], given.peers)
 
 
 def heater(given):
     files = sorted(Path(os.environ["FORETREE_DATA"], "tclab").glob("*.csv"))
     runs = [pl.read_csv(each, columns=["T1", "Q1"]).cast(float) for each in files]
-    for k in range(0, len(runs), given.every):
-        compare(files[k].stem, runs[:k] + runs[k + 1 :], runs[k], "T1", "Q1", python=given.peers)
+    held = [
+        compare(files[k].stem, runs[:k] + runs[k + 1 :], [runs[k]], ["T1", "Q1"], given.peers)
+        for k in range(0, len(runs), given.every)
+    ]
+    print(f"The bands held {np.mean(held):.0%} of the heater's rows.")
 
 
 def loops(given):
+    """Two tests: a later run under the same controller, and steps in the valve made by hand."""
+    held = []
     for seed in range(given.first, given.first + 20, given.every):
-        loop = Loop.drawn(seed)
-        if loop.is_excited:
-            training, test = loop.frame(seed), loop.frame(seed + 1, 3_000)
-            compare(f"Loop {seed}", [training], test, "pv", "mv", ["feed"], given.peers)
+        if (loop := Loop.drawn(seed)).is_excited:
+            training = loop.frame(seed)
+            by_hand = iter(np.random.default_rng(seed).choice(training["mv"], (20, 1)).repeat(150))
+            stepped = loop.frame(seed + 2, 3_000, lambda _, x=by_hand: np.array([next(x)]))
+            tests = [loop.frame(seed + 1, 3_000), stepped]
+            held += [compare(f"Loop {seed}", [training], tests, ["pv", "mv", "feed"], given.peers)]
+    print("The share of rows that the bands held, in each test:", np.mean(held, axis=0).round(2))
 
 
 def responses(given):

@@ -106,8 +106,8 @@ class Loop:
     def practice(self):
         return self.pi(*self.tuning, self.dither)
 
-    def frame(self, seed, steps=10_000):
-        rows = self.run(self.practice(), steps, 1, seed)[:, 0]
+    def frame(self, seed, steps=10_000, control=None):
+        rows = self.run(control or self.practice(), steps, 1, seed)[:, 0]
         return pl.DataFrame(rows, ["pv", "sp", "feed", "mv"])
 
     def log(self, seed, steps=10_000):
