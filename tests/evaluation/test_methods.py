@@ -129,6 +129,21 @@ def test_intervals_hold_the_mean(draw, mean):
     assert 0.93 < np.mean([low <= mean <= high for _, low, high in intervals]) < 0.999
 
 
+def test_the_luckiest_of_equal_arms_seldom_shows_a_gain():
+    """Each fold is judged with the arm that the others chose. Agreement alone gave 8%."""
+    rng, claims = np.random.default_rng(0), 0
+    arms, folds = np.arange(400) % 4, np.arange(400) // 100
+    for paid in rng.normal(size=(1500, 400)):
+        sums = np.bincount(4 * folds + arms, paid).reshape(4, 4)
+        chosen = (sums.sum(axis=0) - sums).argmax(axis=1)
+        instability = min(1, 3 * np.mean(chosen != sums.sum(axis=0).argmax()))
+        terms = (4 * (arms == chosen[folds]) - 1) * paid
+        claims += Sample(terms[None], instability=instability).claim().low > 0
+    assert claims / 1500 < 0.035
+    clear = Sample(1 + rng.normal(size=(1, 400)), instability=0)
+    assert clear.claim() == pytest.approx(clear.interval())
+
+
 def test_rounded_measurements_are_not_taken_for_a_table():
     """Most values occur twice, but seldom with the action that is asked about."""
     rng = np.random.default_rng(0)

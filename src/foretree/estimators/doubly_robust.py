@@ -21,8 +21,7 @@ class HeldOutQ(NamedTuple):
     starts: np.ndarray  #: (episodes,) values
     residuals: np.ndarray  #: (steps to go, rows); the last serve for any more steps
     values: np.ndarray  #: (rows,) by which states count as similar
-    linear_share: float  #: the weight of the linear fit
-    linear_residuals: np.ndarray | None  #: (rows,) its own
+    linear_residuals: np.ndarray | None  #: (rows,) the linear fit's, if it has any weight
 
     @classmethod
     def of(
@@ -63,7 +62,7 @@ class HeldOutQ(NamedTuple):
             # Episodes end on a fixed step. Weight that moved to a later one would end too soon.
             values += SEPARATING * (values.std() or 1.0) * log.step
         values += trees.ending_offset
-        return cls(starts, residuals, values, share, own[1] if share else None)
+        return cls(starts, residuals, values, own[1] if share else None)
 
 
 def _by_trees(

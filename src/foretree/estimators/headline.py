@@ -1,5 +1,6 @@
 """One policy's headline: the method that assumes the least, or the reason why none will do."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -53,27 +54,20 @@ def headline(methods: Methods, *, simulate: bool = True, test: bool = True) -> H
 
 
 def _pieced_together(methods: Methods, simulate: bool) -> Headline:
-    """The linear fit, if held-out rows find no fault with it. Else the surest of the methods."""
+    """The linear fit, if held-out rows find no fault with it. Else rollouts, marginal weights or
+    that fit: a later one must be far surer, since its interval is more often too narrow."""
     linear, is_adequate = _linear(methods)
     if linear and is_adequate:
         return linear
+    rollouts = methods.rollouts if simulate else None
+    found = [] if rollouts is None else [_modelled(methods, rollouts)]
     try:
-        rollouts = methods.rollouts if simulate else None
-        other = _weighted(methods, MARGINAL) if rollouts is None else _modelled(methods, rollouts)
+        found.append(_weighted(methods, MARGINAL))
     except CannotTell:
-        if linear is None:
+        if not (found or linear):
             raise
-        return linear
-    if other.method == ROLLOUTS and _is_unstable(methods, other):
-        other = _weighted(methods, MARGINAL)
-    return linear if linear and linear.sample.width < other.sample.width else other
-
-
-def _is_unstable(methods: Methods, modelled: Headline) -> bool:
-    """Whether the rollouts are far less sure than marginal weights that can stand in for them."""
-    if methods.effective(MARGINAL) < _FEW or methods.robust[0].uncovered[MARGINAL] > UNCOVERED:
-        return False
-    return modelled.sample.width > _FAR * _weighted(methods, MARGINAL).sample.width
+    found += [linear] if linear else []
+    return reduce(lambda a, b: b if _FAR * b.sample.width < a.sample.width else a, found)
 
 
 def _require_usable(methods: Methods) -> None:
@@ -142,8 +136,6 @@ def _linear(methods: Methods) -> tuple[Headline | None, bool]:
     if not is_usable or _weights_suffice(methods):
         return None, False
     bias = error = steps * misfit(methods.problem, q.linear_residuals, methods.rng)
-    if error and q.linear_share < 0.5:  # trees do better
-        return None, False
     if methods.robust:
         correction = methods.weighted(MARGINAL).minus(sample)
         bias = max(bias, abs(correction.value) - correction.standard_error)

@@ -14,34 +14,36 @@ class CannotTell(Exception):
 
 
 class HeldOutPolicies(NamedTuple):
-    """Episode e of `log` is judged with `targets[groups[e]]`, which did not learn from it."""
+    """An episode is judged with the one target, or with its fold's, which never saw it."""
 
     log: Trajectories
     targets: list[TargetPolicy]
-    groups: np.ndarray  #: all 0, or else the folds
     folds: np.ndarray  #: (episodes,)
-    inflation: float = 1.0  #: of the variance, for the targets' not being the policy itself
     in_blocks: bool = False  #: whether the episodes are blocks of a few long runs
     notes: tuple[str, ...] = ()
+    instability: float = np.nan  #: as a `Sample` takes it
     delivered: TargetPolicy | None = None  #: the policy itself, if refits that differ stand for it
+
+    @property
+    def groups(self) -> np.ndarray:
+        """Each episode's place among the targets."""
+        return self.folds % len(self.targets)
 
     def on(self, episodes: np.ndarray) -> "HeldOutPolicies":
         """For some of the episodes, given by their numbers in order."""
         log = Trajectories.of(self.log.data[np.isin(self.log.episode, episodes)])
-        return self._replace(log=log, groups=self.groups[episodes], folds=self.folds[episodes])
+        return self._replace(log=log, folds=self.folds[episodes])
 
     def only(self, target: TargetPolicy) -> "HeldOutPolicies":
         """With one policy for all episodes."""
-        return self._replace(targets=[target], groups=np.zeros_like(self.groups), inflation=1.0)
+        return self._replace(targets=[target], instability=np.nan)
 
     def by_fold(self, targets: list[TargetPolicy], disagreement: float) -> "HeldOutPolicies":
         """With a policy for each fold, which disagree with the one of interest this often.
 
-        Each row both trains and judges, which at most doubles the variance. The jackknife's
-        factor scales the refits' disagreement up to that of fits on independent logs.
+        The jackknife's factor scales that up to the disagreement of fits on independent logs.
         """
-        inflation = 1 + min(1.0, (FOLDS - 1) * disagreement)
-        return self._replace(targets=targets, groups=self.folds, inflation=inflation)
+        return self._replace(targets=targets, instability=min(1.0, (FOLDS - 1) * disagreement))
 
     def decisions(self) -> np.ndarray:
         """Each point's decision."""

@@ -21,7 +21,7 @@ def gain_on_practice(
     folds, horizon = Split.of(np.arange(len(log)), rng).folds, log.default_horizon(policy.discount)
     try:
         process = LoggedProcess(log, folds, False, policy.discount, horizon, rng)
-        methods = Methods(process, HeldOutPolicies(log, [target], np.zeros_like(folds), folds))
+        methods = Methods(process, HeldOutPolicies(log, [target], folds))
         return headline(methods).sample.minus(methods.logged).interval()
     except CannotTell:
         return None

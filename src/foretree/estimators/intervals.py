@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtr, stdtrit
 
 _NORMAL = 1.96
 #: What n trials did not show may yet happen this many times in n (Hanley and Lippman-Hand, 1983).
@@ -27,7 +27,9 @@ class Sample(NamedTuple):
     terms: np.ndarray  #: (refits, episodes): each row is a whole estimate, from another resample
     unseen: float = 0.0  #: the least half-width, for outcomes too rare to have been seen
     bias: float = 0.0  #: a half-width to add
-    inflation: float = 1.0  #: a factor on the variance
+    #: For refits, how far they disagree, from 0 to 1; NaN for a policy that was given. Each row
+    #: then both trains and judges, which multiplies the variance by up to 1 plus this.
+    instability: float = np.nan
     model_error: float = 0.0  #: a standard error that is independent of the terms'
 
     @property
@@ -38,7 +40,7 @@ class Sample(NamedTuple):
     def standard_error(self) -> float:
         """That of the mean over episodes."""
         terms = self.terms.mean(axis=0)
-        return float(terms.std() * np.sqrt(self.inflation / (len(terms) - 1)))
+        return float(terms.std() * np.sqrt(np.fmax(1 + self.instability, 1) / (len(terms) - 1)))
 
     @property
     def width(self) -> float:
@@ -53,7 +55,7 @@ class Sample(NamedTuple):
             self.terms - paired,
             max(self.unseen, other.unseen),
             self.bias + other.bias,
-            max(self.inflation, other.inflation),
+            float(np.fmax(self.instability, other.instability)),
             float(np.hypot(self.model_error, other.model_error)),
         )
 
@@ -61,6 +63,17 @@ class Sample(NamedTuple):
         """For a weighted mean over episodes (Hájek, 1971), by linearisation."""
         means = np.average(self.terms, axis=1, weights=weights)[:, None]
         return self._replace(terms=means + (self.terms - means) * weights / weights.mean())
+
+    def claim(self) -> Interval:
+        """The interval of a gain, allowing for the winner's curse.
+
+        Refits also agree where luck makes one choice stand out, and the folds then confirm each
+        other. So they count as unstable by the chance that noise is as large as the least gain or
+        loss.
+        """
+        _, low, high = self.interval()
+        luck = 2 * ndtr(-max(low, -high, 0) / (self.standard_error or 1))
+        return self._replace(instability=np.maximum(self.instability, luck)).interval()
 
     def interval(self) -> Interval:
         """Student's interval over episodes, plus the spread among refits.

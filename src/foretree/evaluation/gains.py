@@ -95,7 +95,7 @@ def _with_gains(
     comparisons: tuple[Comparison, ...] = ()
     if baseline is not None:
         comparisons, gain = (_comparison(LOGGED, gain),), own.minus(baseline)
-    (value, low, high), gains = sample.interval(), gain.interval()
+    (value, low, high), gains = sample.interval(), gain.claim()
     least, most = _possible(methods)
     share = min(1.0, RULE_OF_THREE / found.effective) if gains.low > 0 else None
     return replace(
@@ -124,7 +124,7 @@ def _beside_the_log(methods: Methods, own: Sample, method: str) -> tuple[Sample,
     A linear fit of both cancels what they share, such as steady differences between people. The
     value is then the logged returns plus that gain, if the two intervals are narrower so.
     """
-    policies = methods.policies._replace(inflation=1.0)
+    policies = methods.policies._replace(instability=np.nan)
     fitted = _adjusted(methods.linear_logged, policies) if method == LINEAR else None
     if fitted and len(methods.log.cut_short(methods.problem.horizon)):
         return own, fitted.value, own.minus(fitted)
@@ -141,7 +141,7 @@ def _adjusted(sample: Sample, policies: HeldOutPolicies) -> Sample:
     """Allowing for refits, and for each episode's weight."""
     if (weights := policies.log.data.weights) is not None:
         sample = sample.weighted(weights[policies.log.starts])
-    return sample._replace(inflation=policies.inflation)
+    return sample._replace(instability=policies.instability)
 
 
 def _baseline(process: LoggedProcess, policies: HeldOutPolicies) -> Sample:
@@ -179,7 +179,7 @@ def _over_single_action(methods: Methods, found: Headline) -> Iterator[Compariso
     targets = [replace(target, policy=space.labels[code]) for code in codes]
     theirs = ours.by_fold(targets, 1 - codes.count(usual) / FOLDS)
     if len(set(codes)) == 1 and len(ours.targets) == 1:
-        theirs = ours.only(targets[0])
+        theirs = theirs._replace(targets=targets[:1])
     try:
         test = found.method == DOUBLY_ROBUST  # any other has passed it
         baseline = headline(Methods(methods.process, theirs), simulate=False, test=test).sample
@@ -223,7 +223,7 @@ def _at_other_budgets(
 
 
 def _comparison(baseline: str, gain: Sample) -> Comparison:
-    value, low, high = gain.interval()
+    value, low, high = gain.claim()
     return Comparison(baseline=baseline, gain=value, gain_low=low, gain_high=high)
 
 

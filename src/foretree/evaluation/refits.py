@@ -51,7 +51,7 @@ def held_out_policies(
             "they are copies, remove them: the interval is too narrow."
         )
     folds = Split.of(clusters, rng).folds
-    plain = HeldOutPolicies(log, [], np.zeros(len(log), int), folds, 1.0, in_blocks, tuple(notes))
+    plain = HeldOutPolicies(log, [], folds, in_blocks, tuple(notes))
     found = [
         _cross_fitted(plain, target, rng) if refit else plain.only(target)
         for target, refit in zip(targets, refitted, strict=True)
