@@ -19,6 +19,7 @@ from foretree.models.plant import FEWEST_STEPS, Plant
 from foretree.models.selection import MEMBERS
 from foretree.models.validation import GUESS
 from foretree.planning.objective import Objective
+from foretree.planning.rollout import rollout
 
 #: From each loop's features, and the encoded action that the log took before the loop's start (NaN
 #: if none), to encoded actions. It is called once for each step, and keeps any memory that it
@@ -26,6 +27,7 @@ from foretree.planning.objective import Objective
 Actor = Callable[[np.ndarray, np.ndarray], np.ndarray]
 #: The most of a policy's steps that may lie outside what the log covers.
 UNCOVERED = 0.05
+_State = tuple[np.ndarray, np.ndarray]  # the model's memories, and the outputs' change from the log
 
 
 class Stretches(NamedTuple):
@@ -129,30 +131,35 @@ class Replay:
         return Course(stretches, steps, rewards, self._worth(steps, stretches.members)[1])
 
     def run(self, actor: Actor, stretches: Stretches) -> Course:
+        """The model runs twice, on the actor's steps and on the logged ones. The log is then
+        changed by the difference."""
         plant, logged = self.plant, self.logged(stretches)
         model, signals, series = plant.dynamics.members, plant.signals, plant.held_out.series
         starts, places = np.unique(stretches.rows[:, 0], return_inverse=True)
-        memories = series.memories(model.memory, starts)
-        memories, members = np.tile(memories[places], (2, 1)), np.tile(stretches.members, 2)
         before = plant.data.encoded_actions[starts - 1].astype(float)
         before[np.isin(starts, series.starts)] = np.nan
         steps, count, width = logged.steps.copy(), len(signals), signals.width
-        deviations = np.zeros((len(steps), len(model.outputs)))
+        members, loops = np.tile(stretches.members, 2), np.arange(len(steps))[:, None]
         # In each fold's last member, a change of action works as late as the log allows.
         late = (stretches.members >= MEMBERS - FOLDS)[:, None] * plant.dynamics.slack
-        loops, acted = np.arange(len(steps))[:, None], np.arange(width, count)
-        for t, now in enumerate(steps.swapaxes(0, 1)):
-            now[:, model.outputs] += deviations
-            now[:, width:count] = signals.acted(
-                actor(signals.as_features(now[:, :width]), before[places])
-            )
-            both = np.vstack([now[:, :count], logged.steps[:, t, :count]])
-            then = loops, (t - late).clip(0), acted
+
+        def act(state: _State, t: int) -> np.ndarray:
+            """The two rows for the model. The actor's own goes into `steps`."""
+            now, theirs = steps[:, t], logged.steps[:, t, :count]
+            now[:, model.outputs] += state[1]
+            actions = actor(signals.as_features(now[:, :width]), before[places])
+            now[:, width:count] = signals.acted(actions)
+            then = loops, (t - late).clip(0), np.arange(width, count)
             changes = np.where(t >= late, steps[then] - logged.steps[then], 0.0)
-            both[: len(steps), width:] = both[len(steps) :, width:] + changes
-            ours, theirs = np.split(model.free_run(memories, both[:, None], members)[:, 0], 2)
-            now[:, count + model.outputs] += (deviations := ours - theirs)
-            memories = model.memory.step(memories, both)
+            return np.vstack([np.hstack([now[:, :width], theirs[:, width:] + changes]), theirs])
+
+        def sample(state: _State, rows: np.ndarray) -> tuple[_State, np.ndarray]:
+            ours, theirs = np.split(model.free_run(state[0], rows[:, None], members)[:, 0], 2)
+            return (model.memory.step(state[0], rows), ours - theirs), ours - theirs
+
+        start = np.tile(series.memories(model.memory, starts)[places], (2, 1)), 0.0
+        (deviations,) = rollout(sample, act, start, steps.shape[1])[1]
+        steps[..., count + model.outputs] += np.stack(deviations, axis=1)
         rewards, penalties = self._worth(steps, stretches.members)
         rewards += logged.rewards - self._worth(logged.steps, stretches.members)[0]
         return Course(stretches, steps, rewards, penalties)

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from foretree.export.control import loop
+from foretree.export.control import scan
 from foretree.export.cores import continuous_choice, dueling_values
 from foretree.export.tensor import take
 from foretree.export.trees import GraphForest
 from foretree.models.autoregression import Autoregression
 from foretree.planning.limits import Actuator
+from foretree.planning.rollout import rollout
 from foretree.policy.controller import MOST_BLANKS, Loops
 from foretree.policy.core import Recurrent
 from foretree.policy.policy import Policy
@@ -120,11 +121,14 @@ class _GraphModel(Autoregression):
         placement = np.arange(width := rows.shape[2])
         placement[self.outputs] = width + np.arange(len(self.outputs))
 
-        def advance(step: Array, memories: Array, values: Array) -> tuple[Array, ...]:
-            row = np.concatenate([take(rows, step, axis=1), values], axis=1)
-            memories = self.memory.step(memories, take(row, placement, axis=1))
-            values = self.predict(memories) + offsets[:, 0]
-            return memories, values, values
+        def row(state: tuple[Array, Array], time: Array) -> Array:
+            given = np.concatenate([take(rows, time, axis=1), state[1]], axis=1)
+            return take(given, placement, axis=1)
 
-        first = take(rows[:, 0], self.outputs, axis=1)
-        return loop(rows.graph, rows.shape[1], advance, memories, first)[0].transpose(1, 0, 2)
+        def sample(state: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Array]:
+            memories = self.memory.step(state[0], row)
+            values = self.predict(memories) + offsets[:, 0]
+            return (memories, values), values
+
+        start = memories, take(rows[:, 0], self.outputs, axis=1)
+        return rollout(sample, row, start, rows.shape[1], scan=scan)[1][0].transpose(1, 0, 2)

@@ -14,9 +14,10 @@ from foretree.identification.excerpts import Excerpt, FreeRuns
 from foretree.identification.system import SystemModel, log_digest
 from foretree.identification.transfer import combined
 from foretree.models.autoregression import Autoregression
-from foretree.models.dynamics import Dynamics, places_of
+from foretree.models.dynamics import Dynamics
 from foretree.models.outcomes import fit_reward
 from foretree.models.plant import FEWEST_STEPS, MOST_SIGNALS, too_wide
+from foretree.models.structure import named
 from foretree.models.validation import GROUPS, HeldOut
 from foretree.planning.objective import Objective
 from foretree.support.errors import InputError, require_whole
@@ -82,8 +83,8 @@ def _require_enough(
             f"There are too many actions for a model: with the observation, their labels make more "
             f"than {MOST_SIGNALS} numbers."
         )
-    given = np.isin(signals.columns, places_of(signals.schema, disturbances or ()))
-    if not (wanted := np.flatnonzero(signals.varies[: signals.width] & ~given)).size:
+    movable = signals.varies & ~named(signals, disturbances or ())
+    if not (wanted := np.flatnonzero(movable[: signals.width])).size:
         raise InputError("There is nothing to model: every column is constant, or a disturbance.")
     known = ~np.isnan(held_out.series.following[held_out.rows][:, wanted]).any(axis=1)
     if known.sum() < 2 * GROUPS:

@@ -19,7 +19,7 @@ from foretree.identification.excerpts import Excerpt, FreeRuns
 from foretree.identification.simulation import Simulation
 from foretree.identification.summary import ColumnError, column_errors, summary
 from foretree.identification.transfer import Combination
-from foretree.models.causality import LONGEST_DELAY
+from foretree.models.delays import LONGEST_DELAY
 from foretree.models.dynamics import Dynamics
 from foretree.planning.objective import Objective
 from foretree.policy import files

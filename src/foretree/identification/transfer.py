@@ -25,12 +25,11 @@ from foretree.models.validation import (
     Validation,
     advantage,
 )
-from foretree.regressors.least_squares import Moments
+from foretree.regressors.least_squares import TINY_PENALTY, Moments
 
 _LAGS = 2
 _NOISE = Memory.of([0], 4, 128)  # what the noise model sees of earlier residuals
 _ITERATIONS = 4  # a budget
-_PENALTY = 1e-6  # just enough to solve where columns repeat one another
 _TRADE_OFFS = np.append(0, np.logspace(-2.5, 1.5, 17))
 
 
@@ -132,7 +131,7 @@ def _box_jenkins(design: Design, target: np.ndarray, orders: list[np.ndarray]) -
         elif stalled:
             break
     plain = Moments.of(design.basis[:, best.terms], target[:, None], design.groups, GROUPS)
-    penalties, folds = np.full((len(best.terms), 1), _PENALTY), np.arange(GROUPS) % FOLDS
+    penalties, folds = np.full((len(best.terms), 1), TINY_PENALTY), np.arange(GROUPS) % FOLDS
     unit = best.losses.sum() / (plain.held_out(penalties).sum() + 1e-30)
     weights = np.zeros((FOLDS + 1, design.basis.shape[1]))
     for trade_off in unit * _TRADE_OFFS:
@@ -158,7 +157,7 @@ class _Whitened(NamedTuple):
         runs = np.unique(design.held_out.series.runs[design.rows], return_inverse=True)[1]
         firsts, rows = np.flatnonzero(np.diff(runs, prepend=-1)), np.arange(len(runs))
         columns = np.vstack([target, design.basis[:, terms].T])
-        penalties = np.full((len(terms), 1), _PENALTY)
+        penalties = np.full((len(terms), 1), TINY_PENALTY)
 
         def past(values: np.ndarray) -> np.ndarray:
             return _NOISE.before(values[:, None].copy(), runs, values[firsts, None], rows)

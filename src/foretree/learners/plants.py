@@ -47,6 +47,10 @@ class Trial(NamedTuple):
         return self.gain.bound(1 - CONFIDENCE) > 0
 
     @property
+    def loses(self) -> bool:
+        return not self.gain.bound(CONFIDENCE) >= 0
+
+    @property
     def shown(self) -> bool:
         return self.gains and self.covered
 
@@ -65,6 +69,17 @@ class Contest:
         covered = replay.uncovered(course) <= UNCOVERED
         return Trial(policy, Mean.of(gains, self.stretches), course, covered)
 
+    def planners(self, planning: Policy, clones: list[Clone]) -> list[Trial]:
+        """The calmest planner and, if it gains by going too far, one held to the logged range."""
+        plant, half = self.replay.plant, self.stretches.part(slice(None, None, 2)).doubting()
+        free = self.trial(calmest(planning, self.replay, half))
+        if free.covered or not free.gains:
+            return [free]
+        confined = self.replay.objective.confined(plant.covered, plant.dynamics.mean.outputs)
+        # A clone that adds to its own last action would let the planner's bounds creep outward.
+        plain = min(clones, key=lambda each: each.model.memory.signals.max(initial=0)).model
+        return [free, self.trial(replanned(free.policy, plain, objective=confined))]
+
     def beats_a_poor_copy(self, trial: Trial, practice: Policy) -> bool:
         """Whether the clone is no safe fallback, and the trial did better than it.
 
@@ -72,7 +87,7 @@ class Contest:
         model that cannot be followed to an episode's end cannot rule that out.
         """
         copy = self.trial(practice)
-        is_poor = copy.gain.bound(CONFIDENCE) < 0 or not copy.covered
+        is_poor = copy.loses or not copy.covered
         is_poor |= trial.covered and self.replay.reach < self.stretches.rows.shape[1]
         return is_poor and trial.gain.value > copy.gain.value
 
@@ -99,41 +114,38 @@ def fit_plant(
     core = predictive_core(plant, objective, clones[0], discount, limits, horizon, rng)
     planning = Policy(core, data.schema, data.action_space, discount, limits=limits)
     practices = [replace(planning, core=replace(core, clone=x.model, plans=False)) for x in clones]
-    # Where actions were simply drawn at random, there is no practice to keep.
-    practice, is_random, trials = practices[0], clones[0].is_random, []
     contest = Contest(
         Replay(plant, objective), Stretches.of(plant, discount, len(data), _STEPS, rng)
     )
-    usable = dynamics.shown and not dynamics.unsupported(core.horizon)
-    if usable and plant.signals.is_flags:
+    is_usable, trials = dynamics.shown and not dynamics.unsupported(core.horizon), []
+    practice = practices[0]
+    if is_usable and plant.signals.is_flags:
         practice = max(practices, key=contest.value)
-    if usable and core.planner.work <= _MOST_WORK:
-        planning = replanned(planning, clones[practices.index(practice)].model)
-        half = contest.stretches.part(slice(None, None, 2)).doubting()
-        trials.append(first := contest.trial(calmest(planning, contest.replay, half)))
-        if first.gains and not first.shown:  # it goes too far, so let it go as far as the log does
-            confined = objective.confined(plant.covered, dynamics.mean.outputs)
-            # A clone that adds to its own last action would let the planner's bounds creep outward.
-            plain = min(clones, key=lambda each: each.model.memory.signals.max(initial=0)).model
-            trials.append(contest.trial(replanned(first.policy, plain, objective=confined)))
-    settled = plant.runs_on and dynamics.remembers and any(each.shown for each in trials)
-    # Fully observed episodes suit the rival, which needs its model for only a few steps.
-    episodic = dynamics.shown and not (plant.runs_on or plant.needs_memory or is_random)
-    episodic = episodic and not dynamics.unsupported(FEWEST_STEPS)
-    if not (settled or keep) and (usable or is_random or episodic):
+    if is_usable and core.planner.work <= _MOST_WORK:
+        trials = contest.planners(
+            replanned(planning, clones[practices.index(practice)].model), clones
+        )
+
+    is_random, is_won = clones[0].is_random, any(each.shown for each in trials)
+    # The rival cannot keep to a band, nor match a planner where the state is hidden for good.
+    enters = not (keep or (is_won and plant.runs_on and dynamics.remembers))
+    if enters and (is_usable or is_random or plant.is_episodic):
         last = contest.trial(replace(rival(), limits=limits))
-        trials += [last] * (usable or is_random)
-        unshown = episodic and not any(each.shown for each in trials)
-        if unshown and contest.beats_a_poor_copy(last, practice):
+        trials += [last] * (is_usable or is_random)
+        is_won = any(each.shown for each in trials)
+        if (
+            not (is_won or is_random)
+            and plant.is_episodic
+            and contest.beats_a_poor_copy(last, practice)
+        ):
             return replace(last.policy, notes=(*last.policy.notes, _POOR_COPY))
     best = max(trials, key=lambda each: (each.shown, each.gain.value), default=None)
-    if best and not best.shown and is_random and trials[-1].gain.bound(CONFIDENCE) >= 0:
-        best = trials[-1]
-    elif best is None or not best.shown:
-        return _described(practice, plant, PRACTICE, _no_gain(plant, clones[0], best))
-    if not isinstance(best.policy.core, PredictiveCore):
-        return replace(best.policy, notes=(*best.policy.notes, _gained(plant, best)))
-    return _described(best.policy, plant, "predictive control", _planned(contest, best))
+    if best and is_won:
+        return _delivered(contest, best)
+    # Where actions were simply drawn at random, there is no practice to keep.
+    if is_random and trials and not trials[-1].loses:
+        return _delivered(contest, trials[-1])
+    return _described(practice, plant, PRACTICE, _no_gain(plant, clones[0], best))
 
 
 def fit_episodes(
@@ -165,6 +177,13 @@ def fit_episodes(
     )
     why = "the log cannot tell how good another policy is" if gain is None else _NOT_SHOWN
     return replace(practice, settings={"method": PRACTICE}, notes=tuple(_copied(plant, clone, why)))
+
+
+def _delivered(contest: Contest, trial: Trial) -> Policy:
+    plant, policy = contest.replay.plant, trial.policy
+    if isinstance(policy.core, PredictiveCore):
+        return _described(policy, plant, "predictive control", _planned(contest, trial))
+    return replace(policy, notes=(*policy.notes, _gained(plant, trial)))
 
 
 def _described(policy: Policy, plant: Plant, method: str, notes: Iterator[str]) -> Policy:

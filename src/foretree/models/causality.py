@@ -1,4 +1,4 @@
-"""Which columns the action moves, and after how many steps."""
+"""Which columns the action moves, and whether it answers them: tests of Granger causality."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
@@ -8,57 +8,23 @@ from scipy.special import chdtrc
 
 from foretree.data.split import FOLDS, some_rows
 from foretree.features.memory import Memory
-from foretree.features.signals import Series, Signals
+from foretree.features.signals import Signals
 from foretree.models.autoregression import Autoregression
 from foretree.models.forecast import held_out_predictions
 from foretree.models.selection import Design, Span
 from foretree.models.validation import GROUPS, SIGNIFICANT, HeldOut, advantage
-from foretree.regressors.least_squares import Moments
+from foretree.regressors.least_squares import TINY_PENALTY, Moments
 
-LONGEST_DELAY = 64
 _ANSWERS = 1, 4, 16  # steps within which a controller may answer a reading
 _LEVEL = 1e-3  # the chance that any of the tests finds an effect where there is none
 _MOST_TESTS, _MOST_FACTORS, _SAMPLED_ROWS = 4, 19, 5_000  # budgets
-_SCANNED_CELLS = 60_000  # rows times signals
-_SELDOM = 0.1  # of the steps
-_PENALTY = 1e-4  # just enough to solve where columns repeat one another
-
-
-def setpoints(signals: Signals, series: Series) -> np.ndarray:
-    """(observed, observed): whether two columns go together as a setpoint and its measurement.
-
-    One, as it stands, predicts the other better than its mean does. Or one is stepped, they lie in
-    one range, and the action answers their difference.
-    """
-    rows, width = series.rows, signals.width
-    values = signals.sensors.unscaled(rows[:: 1 + len(rows) // 2_000, : signals.width])
-    gaps = np.array([np.square(values - column[:, None]).mean(axis=0) for column in values.T])
-    numbers = np.arange(signals.width) < len(signals.schema.numeric)
-    numbers &= signals.varies[: signals.width]
-    follows = (gaps < values.var(axis=0)) & ~np.eye(signals.width, dtype=bool)
-    changes = np.diff(rows, axis=0)[np.diff(series.runs) == 0][:_SAMPLED_ROWS]
-    slopes = np.linalg.lstsq(changes[:, :width], changes[:, width:])[0].T * signals.sensors.scale
-    opposed = np.abs(slopes[:, :, None] + slopes[:, None]) < np.abs(slopes[:, None]) / 3
-    near = np.abs(values.mean(axis=0)[:, None] - values.mean(axis=0)) < values.std(axis=0)
-    follows |= opposed.any(axis=0) & near & is_stepped(series)[:width]
-    return np.asarray((follows | follows.T) & numbers & numbers[:, None])
-
-
-def is_stepped(series: Series) -> np.ndarray:
-    """For each signal, whether it mostly stands still, and otherwise jumps by much of its spread.
-
-    So does a setting. A coarse sensor stands still too, but then moves by little.
-    """
-    jumps = np.abs(np.nan_to_num(series.following - series.rows))
-    moving = (jumps > 0).mean(axis=0)
-    return np.asarray((moving < _SELDOM) & (jumps.mean(axis=0) > moving / 2))
 
 
 def helps(design: Design, span: Span, output: int, base: np.ndarray, more: np.ndarray) -> bool:
     """Whether `more` signals improve on `base` for an output's held-out rows (Granger, 1969)."""
     losses = [
         design.moments.part(terms, np.array([output])).held_out(
-            _PENALTY * design.prior(terms)[:, None]
+            TINY_PENALTY * design.prior(terms)[:, None]
         )
         for terms in (design.terms(base | more, span), design.terms(base, span))
     ]
@@ -85,7 +51,7 @@ class _Sample(NamedTuple):
         linear = self.design.basis[np.ix_(self.places, self.design.terms(used, span))]
         basis = np.hstack([linear, *more])
         moments = Moments.of(basis, self.target, self.design.groups[self.places], GROUPS)
-        return moments.held_out(np.full((basis.shape[1], 1), _PENALTY))
+        return moments.held_out(np.full((basis.shape[1], 1), TINY_PENALTY))
 
     def curve(self, used: np.ndarray) -> np.ndarray:
         """A term: what trees that never saw a row make of its latest `used` signals."""
@@ -185,7 +151,8 @@ def _is_excited(
     ]
     known, surprises = np.hstack(past), series.rows.copy()
     weights = np.linalg.solve(
-        known.T @ known + _PENALTY * np.eye(known.shape[1]), known.T @ series.rows[rows][:, acted]
+        known.T @ known + TINY_PENALTY * np.eye(known.shape[1]),
+        known.T @ series.rows[rows][:, acted],
     )
     surprises[:, acted] = 0
     surprises[np.ix_(rows, acted)] = series.rows[rows][:, acted] - known @ weights
@@ -193,68 +160,11 @@ def _is_excited(
     design, sizes, errors = Design(held_out.on(series), design.memory, np.array([signal])), [], []
     for terms in (design.terms(others | acted, span), design.terms(others, span)):
         moments = design.moments.part(terms)
-        weights = moments.solved(np.ones(GROUPS), np.full((len(terms), 1), _PENALTY))
+        weights = moments.solved(np.ones(GROUPS), np.full((len(terms), 1), TINY_PENALTY))
         sizes.append(len(terms))
         errors.append(moments.errors(weights, slice(None)).sum() + 1e-30)
     statistic = (len(design.rows) - sizes[0]) * np.log(errors[1] / errors[0])
     return bool(chdtrc(sizes[0] - sizes[1], statistic) < _LEVEL / _MOST_TESTS)
-
-
-def dead_time(
-    held_out: HeldOut,
-    span: Span,
-    outputs: np.ndarray,
-    others: np.ndarray,
-    action: np.ndarray,
-    follows: np.ndarray,
-) -> tuple[int, int]:
-    """The delay of an `action` (a mask of signals) that best explains the outputs' changes.
-
-    It is 0 unless a delay is better by a standard error. With it comes how much longer it may be,
-    within that error.
-    """
-    series = held_out.series
-    design = Design(
-        held_out, Memory.of([0] * len(others), min(span.lags, 2), span.slowest), outputs
-    )
-    longest = min(LONGEST_DELAY, int(np.median(series.lengths[series.runs])) // 4)
-    places = np.arange(min(len(design.rows), _SCANNED_CELLS // len(others)))
-    rows, groups = design.rows[places], design.groups[places]
-    explained = []  # for each set of other signals: a basis of them, and what they leave over
-    sets, which = np.unique(others & ~follows[outputs], axis=0, return_inverse=True)
-    for number in np.argsort(-np.bincount(which), kind="stable")[:_MOST_TESTS]:
-        known = design.basis[places][:, design.terms(sets[number], span)]
-        known = np.linalg.qr(np.vstack([known, 1e-3 * np.eye(known.shape[1])]))[0][: len(known)]
-        changes = design.targets[places][:, which == number]
-        explained.append((known, changes - known @ (known.T @ changes)))
-
-    memory = Memory.of([0] * action.sum(), 1, span.slowest)
-    acted, origins = (np.ascontiguousarray(x[:, action]) for x in (series.rows, series.origins))
-    wanted = np.unique((rows[:, None] - np.arange(longest + 1)).clip(0))
-    past = memory.step(memory.before(acted, series.runs, origins, wanted), acted[wanted])
-    past, first = np.vstack([past, memory.at_rest(origins)]), series.starts[series.runs[rows]]
-
-    def losses(delay: int) -> np.ndarray:
-        at = np.searchsorted(wanted, rows - delay)
-        basis = past[np.where(rows - delay >= first, at, len(wanted) + series.runs[rows])]
-        misses = []
-        for known, changes in explained:
-            rest = basis - known @ (known.T @ basis)
-            gram = rest.T @ rest + _PENALTY * np.eye(rest.shape[1])
-            misses += list((changes - rest @ np.linalg.solve(gram, rest.T @ changes)).T)
-        return np.array([np.bincount(groups, np.square(each)) for each in misses]).T
-
-    scanned, best = [losses(0)], 0
-    for delay in range(1, longest + 1):
-        scanned.append(losses(delay))
-        sizes = [np.log(scanned[each].sum(axis=0) + 1e-30).sum() for each in (best, delay)]
-        best = delay if sizes[1] < sizes[0] else best
-        # Past the true delay, the fit only gets worse.
-        if delay > best + 2 and advantage(scanned[best], scanned[delay]) > 2 * SIGNIFICANT:
-            break
-    plausible = np.flatnonzero([advantage(scanned[best], each) <= 1 for each in scanned])
-    best = best if plausible[0] else 0
-    return best, int(plausible[-1]) - best
 
 
 def has_feedback(members: Autoregression, held_out: HeldOut, width: int) -> bool:

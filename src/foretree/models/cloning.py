@@ -55,15 +55,13 @@ class Clone(NamedTuple):
         is_random = varies[acted].any() and all(
             advantage(x.losses, constant) <= SIGNIFICANT for x in fits
         )
-        is_random &= signals.is_flags or _fill_their_range(series.rows[:, width:])
+        is_random &= signals.is_flags or _are_uniform(series.rows[:, width:])
         return [cls(x.mean, bool(is_random), x.validation.errors[0]) for x in fits]
 
 
-def _fill_their_range(amounts: np.ndarray) -> bool:
-    """Whether each outer quarter of the range has half of its share of the rows, or more.
+def _are_uniform(amounts: np.ndarray) -> bool:
+    """Whether the amounts are likelier under a uniform distribution than under a normal one.
 
     If not, they are a usual amount with some dither, and that is a practice.
     """
-    low, high = amounts.min(axis=0), amounts.max(axis=0)
-    quarters = amounts <= low + (high - low) / 4, amounts >= high - (high - low) / 4
-    return bool(np.mean(quarters, axis=1).min() >= 1 / 8)
+    return bool((np.ptp(amounts, axis=0) <= np.sqrt(2 * np.pi * np.e) * amounts.std(axis=0)).all())

@@ -7,15 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from foretree.data.cells import listing
-from foretree.data.names import resolved
-from foretree.data.schema import Schema
-from foretree.features.memory import Memory
 from foretree.features.signals import Signals
 from foretree.models.autoregression import Autoregression
-from foretree.models.causality import dead_time, helps, is_stepped, moved_signals, setpoints
 from foretree.models.selection import FAMILIES, NO_MEMORY, Design, Selection, Span, affordable_spans
+from foretree.models.structure import Structure
 from foretree.models.validation import GUESS, HeldOut, Validation
-from foretree.support.errors import InputError
 
 _STEP = 0.25  # of the action's spread in the log
 
@@ -33,7 +29,6 @@ class Dynamics:
     slack: np.ndarray  #: (acted,) the steps by which the delays may be longer, for all the log says
     shown: bool  #: whether the log shows that the action moves anything
     validation: Validation
-    forgetful: Validation  #: that of the best model without memory
     past_helps: bool = False  #: whether memory clearly helps at one step; not stored
 
     @classmethod
@@ -46,54 +41,14 @@ class Dynamics:
         families: Sequence[str] = FAMILIES,
     ) -> Self:
         """`disturbances` are all the columns that the action does not move, if they are known."""
-        width, varies = signals.width, signals.varies
-        observed = varies & (np.arange(len(varies)) < width)
-        spans = affordable_spans(held_out, int(varies.sum()))
-        span = max(spans, key=lambda each: (each.slowest, -abs(each.lags - 4)))
-        observed[0] |= not observed.any()  # with nothing that varies, it predicts a constant
-        outside = np.pad(
-            np.isin(signals.columns, places_of(signals.schema, disturbances or ())),
-            (0, len(varies) - width),
-        )
-        following = np.pad(setpoints(signals, held_out.series), (0, len(varies) - width))
-        # The plant's past can foretell a setpoint's schedule, which is no effect of the action.
-        # Nor has a setpoint an effect of its own, though it could take the credit for the action's.
-        stepped = is_stepped(held_out.series)
-        aims = stepped & following[~stepped].any(axis=0)
-        outside = aims if disturbances is None else outside
-        outputs = np.flatnonzero(observed & ~outside)
-        if not len(outputs):
-            raise InputError("disturbances names every column, so the action would move nothing.")
-
-        delays, slack = np.zeros((2, len(varies)), int)
-        for action in _actions(signals) if span != NO_MEMORY else ():
-            found = dead_time(held_out, span, outputs, varies & ~action, action, following)
-            delays[action], slack[action] = found
-        memory = Memory.of(delays, *np.max(spans, axis=0).tolist())
-        design = Design(held_out, memory, outputs)
-        moved = moved_signals(design, span, signals, following)
-        shown = bool(moved.any())
-        if disturbances is not None or not shown:
-            moved = observed & ~outside
-        used = varies & (moved | ~aims)
-        for signal in np.flatnonzero(following[moved].any(axis=0) & used & ~moved):
-            more = np.arange(len(used)) == signal
-            tested = np.flatnonzero(moved[outputs]).tolist()
-            used[signal] = any(helps(design, span, k, used & ~more, more) for k in tested)
-
-        low, high = signals.limits[:, moved]
-        design = Design(held_out, memory, np.flatnonzero(moved))
-        selection = Selection(design, used, np.array([2 * low - high, 2 * high - low]), rng)
-        fitted = selection.winner(spans, families, causal=True)
-        return cls(
-            signals,
-            *fitted[:4],
-            delays[width:],
-            slack[width:],
-            shown,
-            *fitted[4:6],
-            fitted.past_helps,
-        )
+        spans = affordable_spans(held_out, int(signals.varies.sum()))
+        found = Structure.of(signals, held_out, spans, disturbances)
+        low, high = signals.limits[:, found.moved]
+        design = Design(held_out, found.memory, np.flatnonzero(found.moved))
+        selection = Selection(design, found.used, np.array([2 * low - high, 2 * high - low]), rng)
+        fit = selection.winner(spans, families, causal=True)
+        chosen = fit.mean, fit.members, fit.family, fit.span, found.delays, found.slack
+        return cls(signals, *chosen, found.shown, fit.validation, fit.past_helps)
 
     @property
     def remembers(self) -> bool:
@@ -169,8 +124,7 @@ class Dynamics:
         """All but the signals: settings that JSON can hold, and groups of arrays."""
         settings = {x: getattr(self, x) for x in ("family", "span", "delays", "slack", "shown")}
         models = {name: getattr(self, name).to_arrays() for name in ("mean", "members")}
-        errors = {name: getattr(self, name)._asdict() for name in ("validation", "forgetful")}
-        return settings, models | errors
+        return settings, models | {"validation": self.validation._asdict()}
 
     @classmethod
     def from_parts(
@@ -183,7 +137,7 @@ class Dynamics:
         mean, members = (
             Autoregression.from_arrays(group(x), len(signals)) for x in ("mean", "members")
         )
-        own, plain = (Validation(**group(x)) for x in ("validation", "forgetful"))
+        own = Validation(**group("validation"))
         acted = len(signals) - signals.width
         delays, slack = (np.array(settings[x], int).reshape(acted) for x in ("delays", "slack"))
         shape = len(own.leads), len(mean.outputs)
@@ -192,19 +146,4 @@ class Dynamics:
         ):
             raise ValueError("its model does not match its columns")
         chosen = str(settings["family"]), Span(*settings["span"]), delays, slack
-        return cls(signals, mean, members, *chosen, bool(settings["shown"]), own, plain)
-
-
-def places_of(schema: Schema, names: Sequence[str]) -> list[int]:
-    """Of the columns that the user named as disturbances."""
-    names = [names] if isinstance(names, str) else names
-    return [schema.columns.index(resolved(x, schema.columns, "disturbances")) for x in names]
-
-
-def _actions(signals: Signals) -> list[np.ndarray]:
-    """A mask of signals for each number of the action that varies, or one for all its labels."""
-    places = np.arange(len(signals.varies))
-    acted = signals.varies & (places >= signals.width)
-    if len(signals.codebook):
-        return [acted] if acted.any() else []
-    return [places == place for place in np.flatnonzero(acted)]
+        return cls(signals, mean, members, *chosen, bool(settings["shown"]), own)

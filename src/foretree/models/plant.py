@@ -14,9 +14,10 @@ from foretree.data.split import LEAST_BLOCKS, some_rows
 from foretree.data.transitions import Transitions
 from foretree.features.signals import MOST_FLAGS, Series, Signals, in_order, runs_of
 from foretree.models.autoregression import Autoregression
-from foretree.models.causality import LONGEST_DELAY, setpoints
+from foretree.models.delays import LONGEST_DELAY
 from foretree.models.dynamics import Dynamics
 from foretree.models.outcomes import fit_reward
+from foretree.models.setpoints import paired
 from foretree.models.validation import SIGNIFICANT, HeldOut, advantage
 
 MOST_SIGNALS = 64
@@ -104,6 +105,12 @@ class Plant:
         dynamics = self.dynamics
         return dynamics.shown and (dynamics.past_helps or bool(dynamics.delays.any()))
 
+    @property
+    def is_episodic(self) -> bool:
+        """Whether it is fully observed episodes, in which the model holds for a few steps."""
+        holds = self.dynamics.shown and not self.dynamics.unsupported(FEWEST_STEPS)
+        return holds and not (self.runs_on or self.needs_memory)
+
     @cached_property
     def covered(self) -> np.ndarray:
         """(2, signals): the range about which the log says something.
@@ -112,7 +119,7 @@ class Plant:
         """
         signals, moved = self.signals, self.dynamics.mean.outputs
         low, high = signals.scaler.unscaled(signals.limits)
-        for output, other in np.argwhere(setpoints(signals, self.held_out.series)):
+        for output, other in np.argwhere(paired(signals, self.held_out.series)):
             if output in moved and other not in moved:
                 low[output], high[output] = min(low[[output, other]]), max(high[[output, other]])
         low, high = signals.scaler.scaled(np.array([low, high]))

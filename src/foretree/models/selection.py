@@ -115,7 +115,6 @@ class Fitted(NamedTuple):
     family: str
     span: Span
     validation: Validation
-    forgetful: Validation  #: that of the best candidate without memory
     losses: np.ndarray  #: (groups, outputs): held-out squared errors of one step
     past_helps: bool  #: whether memory clearly lowers those
 
@@ -169,11 +168,10 @@ class Selection:
         # With twice the error, it differs from the winner by more than all that the winner misses.
         if _log_loss(rival) - _log_loss(best) > np.log(2) * best.losses[0].size:
             rival = best
-        held_out = self.design.held_out
-        own, plain = (Validation.of(held_out.by_octave(x.misses)) for x in (best, forgetful))
+        validation = Validation.of(self.design.held_out.by_octave(best.misses))
         models = self._mean(best), self._members(best, rival)
         sharper = _beats(best, forgetful, _ONE_STEP)
-        return Fitted(*models, best.family, best.span, own, plain, best.losses[:, 0], sharper)
+        return Fitted(*models, best.family, best.span, validation, best.losses[:, 0], sharper)
 
     def _families(
         self, line: _Candidate, families: Container[str], ahead: _Candidate | None = None

@@ -10,6 +10,8 @@ import numpy as np
 
 from foretree.data.split import FOLDS
 
+TINY_PENALTY = 1e-4  #: just enough to solve where standardized columns repeat one another
+
 
 class Moments(NamedTuple):
     """Group g belongs to fold g % `FOLDS`."""
