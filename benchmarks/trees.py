@@ -130,9 +130,12 @@ def setup(name):
 
 
 def fastest(call, budget):
-    """The least time of as many calls as fit in `budget` seconds, and at least one."""
+    """The least time of as many calls as fit in `budget` seconds, and of at least four.
+
+    On a virtual machine, memory that has never been used can cost as much as the trees in it.
+    """
     times = []
-    while sum(times) < budget:
+    while sum(times) < budget or len(times) < 4:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

@@ -40,6 +40,7 @@ SIGNIFICANT = 1.645
 _TERMS, _LINEAR_TERMS, _SMOOTH_TERMS, _PRODUCTS, _CELLS = 600, 1024, 120, 1.5e9, 2**18
 # Budgets of the trees: the leaves and rows of one, and the rows of all of a fold's together.
 _LEAVES, _GROWING_ROWS, _FOREST_ROWS = 1000, 100_000, 150_000
+_FOREST_COLUMNS = 32  # a wider row costs as much as several
 _NEGLIGIBLE = 0.02  # of its standard error: a smaller coefficient is dropped
 _WEIGHT_SPREAD = 0.3  # the prior deviation of a candidate's weight, if all are alike
 
@@ -241,7 +242,7 @@ class Regression:
         least = len(used) // _LEAVES if len(kinds) > _LEAVES else 0
         trees = Grower(states, places[used]).grow(
             y[used, None] * signs,
-            n_trees=affordable(n_trees, len(kinds)),
+            n_trees=affordable(n_trees, len(kinds) * max(states.shape[1] // _FOREST_COLUMNS, 1)),
             rng=rng,
             limits=Limits(
                 min_samples_split=max(least, least_node_size(len(kinds), len(used), count))

@@ -104,13 +104,18 @@ def _solved(
     profiles *= stage.margins.trust * (1 - stage.margins.doubt)
     owners = np.append(np.arange(len(stage.effects.terms)), np.zeros(len(shapes), int))
     states, here, there = problem.states, problem.here, problem.there
-    levels, effects = stage.level.terms(states) * sizes, stage.effects.terms(states)[:, owners]
+    levels, effects = np.empty((len(states), len(sizes))), np.empty((len(states), len(owners)))
+    for part in blocks(len(states), len(sizes) + len(owners)):
+        levels[part] = stage.level.terms(states[part]) * sizes
+        effects[part] = stage.effects.terms(states[part])[:, owners]
     # Rows of one state and action share a row of the design.
     cells, of_row = np.unique(here * problem.n_actions + taken, return_inverse=True)
     (at, acted), weights = np.divmod(cells, problem.n_actions), decisions.sample.weights
     root = np.sqrt(np.bincount(of_row, weights))
-    design = np.hstack([levels[at], effects[at] * profiles.T[acted]])
-    design *= root[:, None] / noise
+    design = np.empty((len(cells), len(sizes) + len(profiles)))
+    for part in blocks(*design.shape):
+        terms = levels[at[part]], effects[at[part]] * profiles.T[acted[part]]
+        design[part] = np.hstack(terms) * (root[part, None] / noise)
     inverse = np.linalg.inv(design.T @ design + np.eye(design.shape[1])) / noise
     # Each state's best Q-value, and in single precision how far below it the others are.
     tops, gaps = np.empty(len(states)), np.empty((len(states), problem.n_actions), np.float32)

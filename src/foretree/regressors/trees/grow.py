@@ -17,6 +17,7 @@ MAX_ROWS = 2**29  # node numbers are 32-bit
 MAX_TARGET = 1e290  # sums of targets must not overflow
 _WAVE_BYTES = 2**31  # address space reserved for trees at a time
 _COPY_BYTES = 2**17  # rows are copied together once they fit this much of a core's own cache
+_LINE = 64  # bytes
 _LEAST_RUN = 8  # over fewer rows, adding integers saves less than unpacking their sums costs
 #: In the units of `Grower._work`: the least forest that goes to a cluster, and one task there.
 CLUSTER_WORK, _TASK_WORK = 30_000_000, 3_000_000
@@ -183,7 +184,8 @@ def _grow(job: _Job, seeds: np.ndarray, n_jobs: int | None = None) -> _Trees:
     terms, count_channel, run = _terms(job)
     row_bytes = blocks[:, 0].nbytes + terms[:, 0].nbytes + merged[:, 0].nbytes
     copied = min(max(_COPY_BYTES // row_bytes, 16), n_rows)
-    stop = np.zeros(1, np.uint8)
+    # Threads poll this, and add to their trees' gains, at every node: none may share a cache line.
+    stop = aligned((_LINE,), np.uint8)
     shared = (
         *(blocks, (0,) * width, (0,) * min(width, 16), n_features, np.vstack([merged, mass])),
         *(1 / max(float(np.ptp(merged, axis=1).max()), 1e-300), count_channel, run),
@@ -199,7 +201,7 @@ def _grow(job: _Job, seeds: np.ndarray, n_jobs: int | None = None) -> _Trees:
         nodes = np.empty((count, 2 * leaves - 1), NODE)
         values = np.empty((*nodes.shape, len(merged)))
         values[:, 0] = 0
-        sizes, gains = np.zeros(count, np.int64), np.zeros((count, n_features))
+        sizes, gains = np.zeros(count, np.int64), np.zeros((count, n_features + _LINE // 8))
 
         def task(part: slice) -> None:
             try:
@@ -216,7 +218,7 @@ def _grow(job: _Job, seeds: np.ndarray, n_jobs: int | None = None) -> _Trees:
         step = max(1, min(100_000 // work, -(-count // max(threads, 1))))
         parts = [slice(first, first + step) for first in range(0, count, step)]
         map_threads(task, parts, threads, abort=lambda: stop.fill(1))
-        return _closed_up(nodes, sizes), _closed_up(values, sizes), sizes, gains
+        return _closed_up(nodes, sizes), _closed_up(values, sizes), sizes, gains[:, :n_features]
 
     per_wave = max(threads, 1, _WAVE_BYTES // (2 * leaves * (16 + 8 * len(merged))))
     return _joined([wave(seeds[i : i + per_wave]) for i in range(0, len(seeds), per_wave)])
