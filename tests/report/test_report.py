@@ -20,11 +20,11 @@ import foretree as ft
 from foretree.data.actions import bounded
 from foretree.evaluation.estimate import Comparison, Estimate
 from foretree.policy.core import Core
+from foretree.policy.rules import RuleSearch, covered
 from foretree.report import facts, write_report
 from foretree.report.influence import influence
 from foretree.report.policy_map import policy_map
-from foretree.report.rules import learn_rules
-from foretree.report.sampled import Column, SampledDecisions
+from foretree.report.sampled import SampledDecisions
 from foretree.support.errors import InputError
 
 GOOD = Estimate(
@@ -110,7 +110,7 @@ def test_a_known_rule_is_found_with_its_columns_and_departures(page):
     made = page(policy, data)
     assert made.parts == ["verdict", "data", "departures", "columns", "map", "rules", "learning"]
     assert "If heat is above 70 and grade is B, then cool" in made["rules"]
-    assert "If heat is above 70 and grade is A or C, then hold" in made["rules"]
+    assert "If heat is above 70 and grade is not B, then hold" in made["rules"]
     assert "agree with the policy in 100% of 750 decisions" in made["rules"]
     share = f"{np.mean((rows['heat'] > 70) & (rows['grade'] == 'B')):.0%}"
     assert f"differently in {share}" in made["departures"]
@@ -189,7 +189,10 @@ def test_blanks_and_history_get_rules(page):
     data = log({"dose": dose}, np.arange(1200) % 2)
     assert "If dose is blank, then 1" in page(known(data, lambda x: x[:, 1]), data)["rules"]
     text = page(known(data, lambda x: (x[:, 0] > 0.8) | (x[:, 1] > 0)), data)["rules"]
-    assert "If dose is above 0.8 (or blank), then 1" in text
+    assert "If dose is above 0.8, then 1" in text
+    assert "If dose is blank, then 1" in text
+    text = page(known(data, lambda x: x[:, 0] > 0.2), data)["rules"]
+    assert "If dose is above 0.2 (or blank), then 1" in text
     frame = {"episode": np.arange(1200) // 6, "x": rng.random(1200), "reward": rng.random(1200)}
     frame["action"] = rng.choice(["l", "r"], 1200)
     data = ft.read_log(pl.DataFrame(frame), history=1, episode_end="terminal")
@@ -262,12 +265,14 @@ def test_any_small_log_gets_a_page(tmp_path_factory, n, actions, scale, seed):
 @given(st.integers(0, 1000), st.integers(1, 7))
 def test_exactly_one_rule_covers_each_row(seed, most):
     rng = np.random.default_rng(seed)
-    rows = np.where(rng.random((300, 2)) < 0.2, np.nan, rng.integers(5, size=(300, 2)))
-    columns = [Column(0, "x", None), Column(1, "kind", tuple("abcde"))]
-    targets = np.sin(np.nan_to_num(rows[:150], nan=seed) @ rng.normal(size=(2, 1)))
-    rules = learn_rules(rows[:150], targets, columns, most=most, labels=False)
+    numbers = np.where(rng.random(300) < 0.2, np.nan, rng.integers(5, size=300))
+    kinds = rng.choice(np.array([None, *"abcde"]), 300)
+    data = log({"x": numbers, "kind": kinds}, np.arange(300) % 2)
+    features = data.features()[0]
+    values = np.sin(features[:150] @ rng.normal(size=(features.shape[1], 3)))
+    rules = RuleSearch(features[:150], data.schema).best(values, most)
     assert len(rules) <= most
-    assert (sum(rule.covers(rows).astype(int) for rule in rules) == 1).all()
+    assert (sum(covered(rule, features).astype(int) for rule in rules) == 1).all()
 
 
 @pytest.mark.parametrize(

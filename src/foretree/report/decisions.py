@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from foretree.data.actions import DiscreteActions
+from foretree.policy.rules import Rule, RuleSearch, covered
 from foretree.report.drawing import number, short
-from foretree.report.rules import SMALLEST_LEAF, Rule, learn_rules
 from foretree.report.sampled import Column, SampledDecisions, commonest
 
-_RULES, _SITUATIONS, _BARS, _BINS, _NUMBERS = 7, 3, 8, 5, 4
+_RULES, _SITUATIONS, _BARS, _BINS, _NUMBERS = 7, 3, 8, 5, 4  # the most that are shown
+_FEWEST_ROWS = 5  # behind a rule or a rate
+_RATES = np.linspace(0, 1, 11)
 
 
 class Finding(NamedTuple):
@@ -46,15 +48,14 @@ class Departures(NamedTuple):
 def summary(sampled: SampledDecisions, columns: list[Column]) -> Summary:
     """Rules that imitate the policy, and how often they agree with it."""
     making, testing = ~sampled.held_out, sampled.held_out
-    rules = learn_rules(
-        sampled.rows[making], sampled.targets[making], columns, most=_RULES, labels=sampled.discrete
-    )
+    chosen, search = sampled.chosen[making], _search(sampled, columns)
+    options = sampled.options(chosen)
     agrees, found = np.zeros(len(sampled.rows), bool), []
-    for rule in rules:
-        covered = rule.covers(sampled.rows)
-        action = sampled.typical(sampled.chosen[covered & making])
-        agrees[covered] = sampled.same(sampled.chosen[covered], action)
-        found.append(_finding(sampled, rule, agrees, covered & making))
+    for rule in search.best(1.0 * sampled.same(chosen[:, None], options), _RULES):
+        rows = covered(rule, sampled.features)
+        action = sampled.typical(sampled.chosen[rows & making])
+        agrees[rows] = sampled.same(sampled.chosen[rows], action)
+        found.append(_finding(sampled, search, rule, agrees, rows & making))
     always = sampled.same(sampled.chosen[testing], sampled.typical(sampled.chosen[making]))
     found.sort(key=lambda each: -each.coverage)
     return Summary(found, agrees[testing].mean(), always.mean(), int(testing.sum()))
@@ -63,31 +64,33 @@ def summary(sampled: SampledDecisions, columns: list[Column]) -> Summary:
 def departures(sampled: SampledDecisions, columns: list[Column]) -> Departures:
     """How often the policy would not have done what the log did, and where most often."""
     differs, making = ~sampled.same(sampled.chosen, sampled.logged), ~sampled.held_out
-    rules = learn_rules(
-        sampled.rows[making], differs[making, None].astype(float), columns, most=6, labels=False
-    )
-    situations = []
-    for rule in rules:
-        covered = rule.covers(sampled.rows)
-        tested = differs[covered & sampled.held_out]
+    search, situations = _search(sampled, columns), []
+    for rule in search.best(-np.square(differs[making, None] - _RATES), 2 * _SITUATIONS):
+        rows = covered(rule, sampled.features)
+        tested = differs[rows & sampled.held_out]
         # Only what stands out by more than luck in the held-out rows counts.
-        if len(tested) and tested.mean() > differs.mean() + max(0.05, len(tested) ** -0.5):
-            situations.append(_finding(sampled, rule, differs, covered & differs))
-    situations = [each for each in situations if each.rate is not None]
+        luck = max(0.05, 1 / np.sqrt(len(tested) or 1))
+        if len(tested) >= _FEWEST_ROWS and tested.mean() > differs.mean() + luck:
+            situations.append(_finding(sampled, search, rule, differs, rows & differs))
     situations.sort(key=lambda each: -each.coverage * (each.rate or 0))
     return Departures(differs.mean(), list(_mixes(sampled)), situations[:_SITUATIONS])
 
 
+def _search(sampled: SampledDecisions, columns: list[Column]) -> RuleSearch:
+    features, places = sampled.features[~sampled.held_out], [each.place for each in columns]
+    return RuleSearch(features, sampled.schema, places, _FEWEST_ROWS)
+
+
 def _finding(
-    sampled: SampledDecisions, rule: Rule, holds: np.ndarray, acting: np.ndarray
+    sampled: SampledDecisions, search: RuleSearch, rule: Rule, holds: np.ndarray, acting: np.ndarray
 ) -> Finding:
     """`holds` says where the rule's claim is true; the rows `acting` give its usual actions."""
-    covered = rule.covers(sampled.rows)
-    tested = holds[covered & sampled.held_out]
+    rows = covered(rule, sampled.features)
+    tested = holds[rows & sampled.held_out]
     return Finding(
-        rule.conditions(sampled.rows),
-        covered.mean(),
-        tested.mean() if len(tested) >= SMALLEST_LEAF else None,
+        [(sampled.column(j).name, short(words, 250)) for j, words in search.conditions(rule)],
+        rows.mean(),
+        tested.mean() if len(tested) >= _FEWEST_ROWS else None,
         *(
             sampled.named(sampled.typical(each[acting]))
             for each in (sampled.chosen, sampled.logged)

@@ -7,9 +7,10 @@ import numpy as np
 from foretree.data.schema import Field
 from foretree.regressors.trees.grow import Grower, Limits
 from foretree.report.drawing import png, ramp, short
-from foretree.report.sampled import Column, SampledDecisions
+from foretree.report.sampled import Column, SampledDecisions, commonest
 
-_MEASURED, _CALLS, _PIXELS = 12, 2400, 24
+#: Budgets: the columns measured, decisions asked for, pixels of an image, and actions imitated.
+_MEASURED, _CALLS, _PIXELS, _OUTPUTS = 12, 2400, 24, 16
 _SIDE = 96  # heat maps are reduced to at most this many cells a side
 
 
@@ -66,10 +67,9 @@ def _changed(sampled: SampledDecisions, places: np.ndarray, count: int) -> float
 
 def _surrogate_gains(sampled: SampledDecisions) -> np.ndarray:
     """Each column's drop in squared error, in trees that imitate the policy."""
-    schema = sampled.schema
-    features = schema.features(sampled.rows)
+    schema, features, chosen = sampled.schema, sampled.features, sampled.chosen
     gains = Grower(features).grow(
-        sampled.targets,
+        1.0 * (chosen[:, None] == commonest(chosen)[:_OUTPUTS]) if sampled.discrete else chosen,
         n_trees=int(np.clip(1e8 / features.size, 10, 100)),
         rng=np.random.default_rng(0),
         limits=Limits(min_samples_leaf=5, max_depth=10),

@@ -16,7 +16,7 @@ from foretree.policy.explanation import column_fields, noticing, unusual_rows
 from foretree.policy.policy import Policy
 from foretree.report.drawing import number, short
 
-ROWS, _CELLS = 3000, 2**23
+_ROWS, _CELLS, _OPTIONS = 3000, 2**23, 50  # budgets
 #: Continuous actions count as the same if each number is within this share of its range.
 TOLERANCE = 0.1
 _MOST_NUMBERS = 64  # fields with more, and with two axes or more, are images
@@ -48,7 +48,7 @@ class SampledDecisions:
         """`policy` is a Policy, or one discrete action's label."""
         ours = isinstance(policy, Policy)
         schema, effort = (policy.schema, _effort(policy)) if ours else (data.schema, 1.0)
-        count = min(len(data), int(ROWS * effort), max(_CELLS // len(schema.columns), 600))
+        count = min(len(data), int(_ROWS * effort), max(_CELLS // len(schema.columns), 600))
         rng = np.random.default_rng(0)
         part = data[picked := rng.choice(len(data), count, replace=False)]
         unusual = None
@@ -93,11 +93,14 @@ class SampledDecisions:
         return np.where(decisions.any(axis=1), decisions.argmax(axis=1), -1)
 
     @cached_property
-    def targets(self) -> np.ndarray:
-        """(rows, outputs) for trees that imitate the policy. Rare actions share an output."""
-        if not self.discrete:
-            return self.chosen
-        return (self.chosen[:, None] == commonest(self.chosen)[:16]).astype(float)
+    def features(self) -> np.ndarray:
+        return self.schema.features(self.rows)
+
+    def options(self, actions: np.ndarray) -> np.ndarray:
+        """Actions that stand for these: the commonest, or the median and a random few."""
+        if self.discrete:
+            return commonest(actions)[:_OPTIONS]
+        return np.vstack([np.median(actions, axis=0), actions[:_OPTIONS]])
 
     def same(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Whether two actions are the same, row by row."""
@@ -107,10 +110,10 @@ class SampledDecisions:
 
     def typical(self, actions: np.ndarray) -> np.ndarray:
         """The commonest action, or the median of the largest group of nearly equal ones."""
+        options = self.options(actions)
         if self.discrete:
-            return np.asarray(commonest(actions)[0])
-        tried = np.vstack([np.median(actions, axis=0), actions[:50]])
-        near = self.same(tried[:, None], actions)
+            return np.asarray(options[0])
+        near = self.same(options[:, None], actions)
         return np.asarray(np.median(actions[near[near.sum(axis=1).argmax()]], axis=0))
 
     def amounts(self, actions: np.ndarray) -> np.ndarray:
