@@ -11,7 +11,8 @@ import polars as pl
 import pytest
 
 import foretree as ft
-from foretree.experiments import demo, kiln, pixels
+from foretree.experiments import kiln, pixels
+from foretree.experiments.dryer import BATCHES
 
 
 def test_the_gain_is_real_and_the_printed_commands_give_the_same_policy(command, monkeypatch):
@@ -23,7 +24,7 @@ def test_the_gain_is_real_and_the_printed_commands_give_the_same_policy(command,
     assert estimate["gain_low"] > 0
     width = estimate["high"] - estimate["low"]
     assert estimate["value"] == pytest.approx(dryer["true_value"], abs=width)
-    logged = pl.read_csv(dryer["log"])["profit"].sum() / demo.BATCHES
+    logged = pl.read_csv(dryer["log"])["profit"].sum() / BATCHES
     assert dryer["true_value"] - dryer["true_gain"] == pytest.approx(logged, abs=2)
     assert "Better than logged practice" in Path(dryer["report"]).read_text("utf-8")
     plant = result["kiln"]

@@ -9,19 +9,7 @@ import warnings
 
 import typer
 
-from foretree.cli import (
-    act,
-    collect,
-    demo,
-    evaluate,
-    export,
-    fit,
-    identify,
-    logs,
-    reproduce,
-    retarget,
-    train,
-)
+from foretree.cli import act, collect, evaluate, experiments, export, fit, identify, logs, train
 from foretree.support.errors import described
 
 app = typer.Typer(
@@ -32,11 +20,11 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in (
-    *(demo.demo, logs.check, identify.identify, fit.fit, train.train, collect.collect),
-    *(evaluate.evaluate, retarget.retarget, act.act, export.export),
+    *(experiments.demo, logs.check, identify.identify, fit.fit, train.train, collect.collect),
+    *(evaluate.evaluate, fit.retarget, act.act, export.export),
 ):
     app.command()(_command)
-app.add_typer(reproduce.app, name="reproduce")
+app.add_typer(experiments.app, name="reproduce")
 
 
 def main() -> None:

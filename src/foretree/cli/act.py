@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from foretree.cli.guard import Force, guard
+from foretree.cli.guard import guard
 from foretree.cli.logs import with_log_options
-from foretree.cli.output import Json, emit
+from foretree.cli.options import Force, Json, Saved
+from foretree.cli.results import emit, load_policy
 
 
 @with_log_options(
@@ -16,7 +17,7 @@ from foretree.cli.output import Json, emit
     *("decimal", "missing", "time_format", "encoding", "sheet", "names", "footer"),
 )
 def act(
-    policy: Annotated[Path, typer.Argument(help="A saved policy.")],
+    policy: Saved,
     tables: Annotated[list[str], typer.Argument(metavar="TABLE...", help="Rows to act on.")],
     output: Annotated[
         Path | None, typer.Option(help="A .csv, .tsv, .parquet, .jsonl or .xlsx file.")
@@ -32,13 +33,12 @@ def act(
     if it has one, says what was applied.
     """
     from foretree.logs.write import check_output, for_spreadsheet, write_table
-    from foretree.policy.policy import load
     from foretree.policy.tables import act_on_table
 
     if output is not None:
         check_output(output)
         guard([(output, "table of actions")], [policy, *tables], force)
-    frame, notes, blank = act_on_table(load(policy), tables, keep=keep, **options)
+    frame, notes, blank = act_on_table(load_policy(policy), tables, keep=keep, **options)
     for note in notes:
         typer.echo(note, err=True)
     if output is not None:

@@ -3,18 +3,21 @@
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+import foretree as ft
 from foretree.cli.environment import Env, EnvArguments, environment
-from foretree.cli.guard import Force, guard, refusal
-from foretree.cli.output import Json, Seed, emit
+from foretree.cli.guard import guard, refusal
+from foretree.cli.options import (
+    Force,
+    Json,
+    Seed,
+)
+from foretree.cli.results import emit, rescuing
 from foretree.support.atomic import is_occupied, write_beside
 from foretree.support.errors import ForetreeError, InputError
-
-if TYPE_CHECKING:
-    from foretree.data.transitions import Transitions
 
 
 def collect(
@@ -28,7 +31,6 @@ def collect(
     json: Json = False,
 ) -> None:
     """Record a log from an environment. If it stops early, the steps so far are written."""
-    import foretree as ft
     from foretree.logs.write import check_output
 
     check_output(output, (".parquet", ".csv", ".tsv", ".jsonl"))  # a workbook would round numbers
@@ -36,13 +38,13 @@ def collect(
     if not force and is_occupied(output) and _length(output) != steps:
         raise refusal(output, "exists, and is not the log that this would write")
     loaded = None if policy is None else ft.load(policy)
-    with environment(env, env_arguments) as made:
-        try:
-            data = ft.collect(made, steps=steps, policy=loaded, seed=seed)
-        except BaseException as error:
-            if (kept := getattr(error, "data", None)) is not None:
-                _rescue(kept, output)
-            raise
+
+    def rescue(kept: "ft.Transitions") -> str:
+        written = write_beside(output, partial(ft.write_log, kept))
+        return f"The {len(kept):,} steps so far are in {written}."
+
+    with environment(env, env_arguments) as made, rescuing("data", "steps", rescue):
+        data = ft.collect(made, steps=steps, policy=loaded, seed=seed)
     if force:
         ft.write_log(data, output)
     elif (written := write_beside(output, partial(ft.write_log, data))) != output:
@@ -56,22 +58,9 @@ def collect(
 
 def _length(log: Path) -> int | None:
     """The rows of an earlier log: no step is spent on a run that cannot equal it."""
-    import foretree as ft
 
     try:
         with warnings.catch_warnings(action="ignore"):
             return len(ft.read_log(log))
     except ForetreeError:
         return None
-
-
-def _rescue(data: "Transitions", output: Path) -> None:
-    """Write a stopped run's steps. A failure to do so must not hide why it stopped."""
-    from foretree.logs.write import write_log
-
-    try:
-        written = write_beside(output, partial(write_log, data))
-    except (OSError, ForetreeError) as error:
-        typer.echo(f"Stopped early, and the steps so far could not be written: {error}", err=True)
-    else:
-        typer.echo(f"Stopped early. The {len(data):,} steps so far are in {written}.", err=True)

@@ -4,15 +4,17 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
+import gymnasium as gym
 import typer
 
-from foretree.cli.learning import keywords
+from foretree.cli.options import (
+    Texts,
+    keywords,
+    repeatable,
+)
 from foretree.support.errors import ForetreeError, described, is_environments
-
-if TYPE_CHECKING:
-    from foretree.envs import experience
 
 Env = Annotated[
     str,
@@ -21,16 +23,11 @@ Env = Annotated[
         "or id, in a module that may be in this folder."
     ),
 ]
-EnvArguments = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--env-arg", metavar="NAME=VALUE", help="A keyword for the environment. May be repeated."
-    ),
-]
+EnvArguments = Annotated[Texts, repeatable("--env-arg", "NAME=VALUE", "An environment keyword.")]
 
 
 @contextmanager
-def environment(name: str, arguments: list[str] | None) -> Iterator["experience.Env"]:
+def environment(name: str, arguments: list[str] | None) -> Iterator[gym.Env[Any, Any]]:
     """The environment, made now and closed afterwards."""
     from foretree.envs.experience import opened
 

@@ -3,20 +3,26 @@
 import re
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
+import gymnasium as gym
 import typer
 
-from foretree.cli.cluster import Scheduler, computing_on
+import foretree as ft
 from foretree.cli.environment import EnvArguments, environment
-from foretree.cli.guard import Force, guard
-from foretree.cli.logs import flag, read, typed, with_log_options
-from foretree.cli.output import Json, Seed, emit
-from foretree.cli.reporting import Report, assessed
+from foretree.cli.guard import guard
+from foretree.cli.logs import flag, read, with_log_options
+from foretree.cli.options import (
+    Force,
+    Json,
+    Report,
+    Scheduler,
+    Seed,
+    computing_on,
+    typed,
+)
+from foretree.cli.results import Result, load_policy
 from foretree.support.errors import InputError
-
-if TYPE_CHECKING:
-    from foretree.policy.policy import Policy
 
 
 @with_log_options()
@@ -53,17 +59,15 @@ def evaluate(
     **options: Any,
 ) -> None:
     """Say how good a policy is, from a log or by running it."""
-    from foretree.evaluation.check import check
     from foretree.evaluation.evaluate import evaluation
-    from foretree.policy.policy import load
 
     if not (logs := files if always is not None else files[1:]):
         raise InputError("Give a policy and then a log or an environment; or --always and a log.")
     is_environment = _is_environment(logs)
     saved = [baseline] if baseline is not None and Path(baseline).is_file() else []
     guard([(report, "report")], [*(files[:-1] if is_environment else files), *saved], force)
-    other = None if baseline is None else load(baseline) if saved else _action(baseline)
-    policy = load(files[0]) if always is None else _action(always)
+    other = None if baseline is None else load_policy(baseline) if saved else _action(baseline)
+    policy = load_policy(files[0]) if always is None else _action(always)
     if is_environment:
         if options:
             raise InputError(f"{flag(next(iter(options)))} applies only to a log.")
@@ -72,41 +76,31 @@ def evaluate(
         raise InputError("--env-arg applies only to an environment.")
     else:
         source = read(logs, options if always is not None else _as_trained(policy) | options)
-        typer.echo(f"{check(source)}\n", err=True)
+        typer.echo(f"{ft.check(source)}\n", err=True)
         opening = nullcontext(source)
     with computing_on(scheduler), opening as source:
-        estimate, rows = evaluation(
-            policy,
-            source,
-            baseline=other,
-            by=by,
-            discount=discount,
-            horizon=horizon,
-            episodes=episodes,
-            seed=seed,
-        )
-    result, lines = assessed(policy, rows, estimate, report)
-    emit(result.pop("estimate") | result, "\n".join(lines), json)
+        spans: dict[str, Any] = {"discount": discount, "horizon": horizon, "episodes": episodes}
+        estimate, rows = evaluation(policy, source, baseline=other, by=by, seed=seed, **spans)
+    result = Result(estimate.to_json(), [str(estimate)])
+    result.add_report(report, policy, rows, estimate=estimate)
+    result.print(json)
 
 
 def _action(text: str) -> Any:
     """A label, or the numbers of a continuous action with commas between them."""
     pieces = [typed(piece.strip()) for piece in text.split(",")]
-    return (
-        pieces if len(pieces) > 1 and not any(isinstance(x, str) for x in pieces) else typed(text)
-    )
+    numbers = len(pieces) > 1 and not any(isinstance(x, str) for x in pieces)
+    return pieces if numbers else typed(text)
 
 
 def _is_environment(logs: list[str]) -> bool:
     """Whether they are one Gymnasium id, such as `Pendulum-v1` or `my_module:Plant-v0`."""
-    import gymnasium as gym
-
     name = logs[0]
     is_id = name in gym.registry or re.fullmatch(r"[\w.]{2,}:[\w/.-]+", name) is not None
     return len(logs) == 1 and is_id and not Path(name).exists()
 
 
-def _as_trained(policy: "Policy") -> dict[str, Any]:
+def _as_trained(policy: "ft.Policy") -> dict[str, Any]:
     """The options for reading a log that the policy itself settles."""
     from foretree.data.actions import DiscreteActions
 

@@ -5,40 +5,43 @@ from typing import Annotated, Any
 
 import typer
 
-from foretree.cli.guard import Force, guard
-from foretree.cli.output import Json, emit
+import foretree as ft
+from foretree.cli.guard import guard
+from foretree.cli.options import (
+    Force,
+    Json,
+    Saved,
+)
+from foretree.cli.results import emit, load_policy
+from foretree.data.cells import listing
 
 _LOOKAHEAD = {
     "included": "The model looks ahead, as the policy does.",
     "dropped": "The look-ahead was left out, so the model acts differently from the policy.",
     "none": "The policy does not look ahead, and neither does the model.",
 }
+_WITHOUT = "Without the look-ahead, the model is smaller but acts differently."
+_REQUIRED = "Make allowed a required input, so JavaScript can give it."
 _JAVASCRIPT = "JavaScript runtimes ignore it, unless you export with --require-allowed."
 
 
 def export(
-    policy: Annotated[Path, typer.Argument(help="A saved policy.")],
+    policy: Saved,
     output: Annotated[Path, typer.Option(help="The .onnx file to write.")],
-    lookahead: Annotated[
-        bool,
-        typer.Option(help="Without the look-ahead, the model is smaller but acts differently."),
-    ] = True,
-    require_allowed: Annotated[
-        bool,
-        typer.Option(
-            "--require-allowed", help="Make allowed a required input, so JavaScript can give it."
-        ),
-    ] = False,
+    lookahead: Annotated[bool, typer.Option(help=_WITHOUT)] = True,
+    require_allowed: Annotated[bool, typer.Option("--require-allowed", help=_REQUIRED)] = False,
     force: Force = False,
     json: Json = False,
 ) -> None:
     """Write a policy as an ONNX model."""
-    from foretree.export import export_onnx
-    from foretree.policy.policy import load
 
     guard([(output, "ONNX export")], [policy], force)
-    model = export_onnx(
-        load(policy), output, lookahead=lookahead, require_allowed=require_allowed, force=force
+    model = ft.export_onnx(
+        load_policy(policy),
+        output,
+        lookahead=lookahead,
+        require_allowed=require_allowed,
+        force=force,
     )
     size = output.stat().st_size
     inputs, optional = list(model["inputs"]), list[dict[str, Any]]()
@@ -55,6 +58,4 @@ def export(
 
 
 def _listed(tensors: list[dict[str, Any]]) -> str:
-    from foretree.data.cells import listing
-
     return listing(f"{t['name']!r} {t['type']}[{', '.join(map(str, t['shape']))}]" for t in tensors)

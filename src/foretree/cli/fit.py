@@ -1,20 +1,48 @@
-"""`foretree fit`."""
+"""`foretree fit` and `foretree retarget`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from foretree.cli.cluster import Scheduler, computing_on
-from foretree.cli.guard import Force, guard
-from foretree.cli.learning import Choices, Discount, Horizon, Output, chosen, deliver
-from foretree.cli.limits import Disturbances, Keep, MaxMove, MinHold, bands, disturbed, moves
+import foretree as ft
+from foretree.cli.guard import guard
 from foretree.cli.logs import Logs, read, with_log_options
-from foretree.cli.output import Json, Seed
-from foretree.cli.reporting import Report, assessed
-from foretree.support.errors import InputError
+from foretree.cli.options import (
+    Choices,
+    Discount,
+    Disturbances,
+    Force,
+    Horizon,
+    Json,
+    MaxMove,
+    MinHold,
+    Output,
+    Report,
+    Scheduler,
+    Seed,
+    Texts,
+    assignments,
+    chosen,
+    computing_on,
+    disturbed,
+    moves,
+    repeatable,
+)
+from foretree.cli.results import delivered, load_policy
 
-if TYPE_CHECKING:
-    from foretree.policy.policy import Policy
+Budget = Annotated[
+    Texts, repeatable("--budget", "ACTION=SHARE", "The largest share of rows for an action.")
+]
+Keep = Annotated[
+    Texts,
+    repeatable(
+        "--keep-within --keep",
+        "COLUMN=LOW:HIGH",
+        "A band to hold a column in; one end may be empty.",
+    ),
+]
 
 
 @with_log_options()
@@ -30,13 +58,7 @@ def fit(
     leaves: Annotated[
         int | None, typer.Option(help="Make the policy a rule of at most so many leaves.")
     ] = None,
-    budget: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="ACTION=SHARE",
-            help="The most rows that may get an action. Repeatable.",
-        ),
-    ] = None,
+    budget: Budget = None,
     max_move: MaxMove = None,
     min_hold: MinHold = None,
     keep: Keep = None,
@@ -49,40 +71,53 @@ def fit(
     **options: Any,
 ) -> None:
     """Learn a policy from a log, and say how good it is."""
-    import foretree as ft
     from foretree.planning.bellman import check_discount
 
-    choices = chosen(settings, horizon)
-    choices |= {} if leaves is None else {"leaves": leaves}
-    choices |= {"budget": dict(map(_share, budget))} if budget else {}
-    limits = {"max_move": moves(max_move), "min_hold": min_hold, "keep": bands(keep)}
+    choices = chosen(
+        settings,
+        horizon=horizon,
+        leaves=leaves,
+        budget=assignments(budget, "--budget ACTION=SHARE", _share) or None,
+        keep=assignments(keep, "--keep-within COLUMN=LOW:HIGH", _band) or None,
+        max_move=moves(max_move),
+        min_hold=min_hold,
+    )
     check_discount(discount)
     guard([(output, "policy"), (report, "report")], logs, force)
     data = read(logs, options)
-    limits["disturbances"] = disturbed(disturbances, data.schema.columns)
-    choices |= {name: value for name, value in limits.items() if value is not None}
+    if disturbances:
+        choices["disturbances"] = disturbed(disturbances, data.schema.columns)
     checked = ft.check(data)
     typer.echo(f"{checked}\n", err=json)
-
-    def assess(policy: "Policy") -> tuple[dict[str, Any], list[str]]:
-        estimate = ft.evaluate(policy, data, seed=seed) if evaluate else None
-        result, lines = assessed(policy, data, estimate, report)
-        return result, ["", *lines] if evaluate else lines
-
-    with computing_on(scheduler):
-        deliver(
-            lambda: ft.fit(data, discount=discount, seed=seed, **choices),
-            output,
-            json,
-            after=assess,
-            log=checked.to_json(),
-        )
+    learn = partial(ft.fit, data, discount=discount, seed=seed, **choices)
+    with computing_on(scheduler), delivered(learn, output, json) as (policy, result):
+        result.add(log=checked.to_json())
+        if estimate := ft.evaluate(policy, data, seed=seed) if evaluate else None:
+            result.add("", str(estimate), estimate=estimate.to_json())
+        result.add_report(report, policy, data, estimate=estimate)
 
 
-def _share(text: str) -> tuple[str, float]:
-    """An action and its share, from `mail=0.2` or `mail=20%`."""
-    action, _, share = (piece.strip() for piece in text.rpartition("="))
-    try:
-        return action, float(share.removesuffix("%")) / (100 if share.endswith("%") else 1)
-    except ValueError:
-        raise InputError(f"--budget takes ACTION=SHARE, such as mail=0.2; not {text!r}.") from None
+def retarget(
+    policy: Annotated[Path, typer.Argument(help="A saved policy that plans with a model.")],
+    reward: Annotated[str, typer.Option(help="A formula, such as '-abs(next_T1 - 50)'.")],
+    output: Output,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Make a policy for a new setpoint or cost from the stored model, with no new data."""
+    guard([(output, "policy")], [policy], force)
+    with delivered(lambda: load_policy(policy).with_reward(reward), output, json):
+        pass
+
+
+def _share(text: str) -> float:
+    """From `0.2` or `20%`."""
+    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+
+
+def _band(text: str) -> tuple[float | None, float | None]:
+    """From `20:23` or `:90`."""
+    low, high = (float(end) if end.strip() else None for end in text.split(":"))
+    if low is high is None:
+        raise ValueError
+    return low, high

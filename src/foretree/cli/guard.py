@@ -4,14 +4,9 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from foretree.support.atomic import PathLike, check_writable, is_occupied
 from foretree.support.errors import InputError, PolicyFileError
-
-Force = Annotated[bool, typer.Option("--force", help="Replace a file, whatever it holds.")]
 
 #: How the files that foretree writes begin, where that tells their kind.
 _SIGNATURES = {

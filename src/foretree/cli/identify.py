@@ -6,11 +6,18 @@ from typing import Annotated, Any
 
 import typer
 
-from foretree.cli.guard import Force, guard
-from foretree.cli.limits import Disturbances, disturbed
+import foretree as ft
+from foretree.cli.guard import guard
 from foretree.cli.logs import Logs, read, with_log_options
-from foretree.cli.output import Json, Seed, emit
-from foretree.cli.reporting import Report
+from foretree.cli.options import (
+    Disturbances,
+    Force,
+    Json,
+    Report,
+    Seed,
+    disturbed,
+)
+from foretree.cli.results import Result
 
 
 @with_log_options()
@@ -31,7 +38,6 @@ def identify(
 
     The log needs no reward.
     """
-    import foretree as ft
 
     guard([(output, "model"), (report, "report")], logs, force)
     data = read(logs, options, reward_needed=False)
@@ -40,13 +46,9 @@ def identify(
     typer.echo(f"{checked}\n", err=json)
     named = disturbed(disturbances, data.schema.columns)
     model = ft.identify(data, seed=seed, horizon=horizon, disturbances=named)
-    result, lines = model.to_json() | {"log": checked.to_json()}, [str(model)]
+    result = Result(model.to_json() | {"log": checked.to_json()}, [str(model)])
     if output is not None:
         model.save(output)
-        result["output"] = str(output)
-        lines.append(f"Saved the model to {output}.")
-    if report is not None:
-        ft.write_report(model, data, report)
-        result["report"] = str(report)
-        lines.append(f"Wrote the report to {report}.")
-    emit(result, "\n".join(lines), json)
+        result.add(f"Saved the model to {output}.", output=str(output))
+    result.add_report(report, model, data)
+    result.print(json)

@@ -6,16 +6,18 @@ import re
 import warnings
 from collections.abc import Callable
 from dataclasses import fields
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from foretree.cli.output import Json, emit
+import foretree as ft
+from foretree.cli.options import (
+    Json,
+    typed,
+)
+from foretree.cli.results import emit
 from foretree.logs.options import Options
 from foretree.support.errors import InputError
-
-if TYPE_CHECKING:
-    from foretree.data.transitions import Transitions
 
 Logs = Annotated[
     list[str], typer.Argument(metavar="LOG...", help="Files, folders, patterns or a Minari id.")
@@ -67,17 +69,16 @@ def with_log_options(*names: str) -> Callable[[Callable[..., None]], Callable[..
     return decorate
 
 
-def read(logs: list[str], options: dict[str, Any], reward_needed: bool = True) -> "Transitions":
+def read(logs: list[str], options: dict[str, Any], reward_needed: bool = True) -> "ft.Transitions":
     """`read_log` for a command that prints the report, and so needs no warnings."""
     from foretree.logs.findings import LogWarning
-    from foretree.logs.read import read_log
 
     warnings.simplefilter("ignore", LogWarning)
     given = dict(options)
     if "action_space" in given:
         given["action_space"] = _action_space(given["action_space"])
     try:
-        return read_log(logs, **given)
+        return ft.read_log(logs, **given)
     except InputError as error:
         if not reward_needed and "reward" not in options and "reward" in str(error):
             return read(logs, options | {"reward": "0"})
@@ -90,7 +91,6 @@ def read(logs: list[str], options: dict[str, Any], reward_needed: bool = True) -
 @with_log_options()
 def check(logs: Logs, json: Json = False, **options: Any) -> None:
     """Say what a log holds, and what is wrong with it."""
-    import foretree as ft
 
     report = ft.check(read(logs, options))
     emit(report.to_json(), str(report), json)
@@ -108,13 +108,3 @@ def _action_space(text: str) -> Any:
         return bounded(*zip(*bounds, strict=True))
     labels = list(map(typed, pieces))
     return pieces if any(isinstance(label, str) for label in labels) else labels
-
-
-def typed(text: str) -> Any:
-    """A number or a truth value, if the text is one."""
-    for kind in (int, float):
-        try:
-            return kind(text)
-        except ValueError:
-            continue
-    return {"true": True, "false": False}.get(text.lower(), text)

@@ -5,34 +5,40 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from foretree.cli.cluster import Scheduler, computing_on
+import foretree as ft
 from foretree.cli.environment import Env, EnvArguments, environment
-from foretree.cli.guard import Force, guard
-from foretree.cli.learning import Choices, Discount, Horizon, Output, chosen, deliver
-from foretree.cli.limits import MaxMove, MinHold, moves
+from foretree.cli.guard import guard
 from foretree.cli.logs import flag, read, with_log_options
-from foretree.cli.output import Json, Seed
-from foretree.cli.reporting import Report, assessed
+from foretree.cli.options import (
+    Choices,
+    Discount,
+    Force,
+    Horizon,
+    Json,
+    MaxMove,
+    MinHold,
+    Output,
+    Report,
+    Scheduler,
+    Seed,
+    Texts,
+    chosen,
+    computing_on,
+    moves,
+    repeatable,
+)
+from foretree.cli.results import delivered
 from foretree.support.errors import InputError
-
-if TYPE_CHECKING:
-    from foretree.data.transitions import Transitions
-    from foretree.policy.policy import Policy
 
 Checkpoint = Annotated[
     Path | None,
     typer.Option(help="A folder to keep the run in, and resume from. Default: OUTPUT.checkpoint."),
 ]
-StartLogs = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--log", metavar="LOG", help="A log or checkpoint to start from. May be repeated."
-    ),
-]
+StartLogs = Annotated[Texts, repeatable("--log", "LOG", "A log or checkpoint to start from.")]
 TestEpisodes = Annotated[
     int, typer.Option(help="Further episodes to run, to measure the finished policy.", min=0)
 ]
@@ -60,36 +66,34 @@ def train(
     **options: Any,
 ) -> None:
     """Learn a policy by trial and error. If it is stopped, the same command resumes."""
-    import foretree as ft
     from foretree.learners.defaults import train_with_rows
     from foretree.runs.loop import Run
 
-    run = Run(steps, discount, seed, chosen(settings, horizon), moves(max_move), min_hold)
+    run = Run(steps, discount, seed, chosen(settings, horizon=horizon), moves(max_move), min_hold)
     folder = checkpoint or Path(f"{output}.checkpoint")
     _check_paths(output, report, folder, logs or [], force)
     log = _read_start(logs or [], options)
     if test_episodes == 1:
         raise InputError("--test-episodes must be at least 2, to give an interval.")
-    rows: list[Transitions] = []
+    rows: list[ft.Transitions] = []
 
-    def learn() -> "Policy":
+    def learn() -> "ft.Policy":
         policy, data = train_with_rows(made, run, checkpoint=folder, log=log)
         rows.append(data)
         return policy
-
-    def finish(policy: "Policy") -> tuple[dict[str, Any], list[str]]:
-        estimate = None
-        if test_episodes:
-            estimate = ft.evaluate(policy, made, episodes=test_episodes, seed=seed)
-        result, lines = assessed(policy, rows[0], estimate, report)
-        kept = checkpoint or _retired(folder, output)
-        return result | {"checkpoint": str(kept)}, [*lines, f"The run's steps are in {kept}."]
 
     with computing_on(scheduler), environment(env, env_arguments) as made, _notices():
         if log is not None and "observation" not in options:
             _require_names(log, made)
         try:
-            deliver(learn, output, json, after=finish)
+            with delivered(learn, output, json) as (policy, result):
+                estimate = None
+                if test_episodes:
+                    estimate = ft.evaluate(policy, made, episodes=test_episodes, seed=seed)
+                    result.add(str(estimate), estimate=estimate.to_json())
+                result.add_report(report, policy, rows[0], estimate=estimate)
+                kept = checkpoint or _retired(folder, output)
+                result.add(f"The run's steps are in {kept}.", checkpoint=str(kept))
         except BaseException as error:
             if rows or getattr(error, "data", None) is not None:
                 typer.echo(f"The steps are in {folder}. The same command resumes.", err=True)
@@ -108,21 +112,20 @@ def _check_paths(
     guard([(output, "policy"), (report, "report")], inputs, force)
 
 
-def _read_start(logs: list[str], options: dict[str, Any]) -> "Transitions | None":
-    import foretree as ft
-    from foretree.runs.checkpoint import is_checkpoint, read_checkpoint
+def _read_start(logs: list[str], options: dict[str, Any]) -> "ft.Transitions | None":
+    from foretree.runs.checkpoint import is_checkpoint
 
     if not logs:
         if options:
             raise InputError(f"{flag(next(iter(options)))} applies only with --log.")
         return None
     whole = len(logs) == 1 and not options and is_checkpoint(logs[0])
-    log = read_checkpoint(logs[0]) if whole else read(logs, options)
+    log = ft.read_checkpoint(logs[0]) if whole else read(logs, options)
     typer.echo(f"{ft.check(log)}\n", err=True)
     return log
 
 
-def _require_names(log: "Transitions", env: Any) -> None:
+def _require_names(log: "ft.Transitions", env: Any) -> None:
     from foretree.data.cells import listing
     from foretree.envs.experience import space_schema
     from foretree.runs.start import goes_by_place

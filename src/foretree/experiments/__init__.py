@@ -1,1 +1,1 @@
-"""The two papers' experiments and figures."""
+"""The demo, and the two papers' experiments and figures."""

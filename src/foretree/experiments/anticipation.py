@@ -7,13 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from foretree.experiments.anticipation_report import report
-from foretree.experiments.anticipation_runs import (
-    OPTIMIZERS,
-    TASKS,
-    Condition,
-    Outcome,
-    run_all,
-)
+from foretree.experiments.anticipation_runs import OPTIMIZERS, TASKS, Condition, Outcome, run_all
 from foretree.policy.networks import MAX_HORIZON
 from foretree.support.atomic import check_writable
 from foretree.support.errors import InputError, require_whole
@@ -28,7 +22,6 @@ WARMUP = 50
 def reproduce(
     folder: Path,
     seeds: int,
-    *,
     episodes: int,
     warmup: int | None = None,
     horizons: Sequence[int] = HORIZONS,

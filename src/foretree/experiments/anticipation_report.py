@@ -9,12 +9,12 @@ import numpy as np
 from foretree.envs.khepera import Khepera
 from foretree.envs.khepera.simulator import SimulatedRobot
 from foretree.envs.khepera.task import TARGET_DISTANCE
-from foretree.experiments.anticipation_baselines import baselines
 from foretree.experiments.anticipation_runs import (
     BLOCK,
     OPTIMIZERS,
     TASKS,
     Outcome,
+    baselines,
     by_horizon,
     regression_line,
     success_curve,

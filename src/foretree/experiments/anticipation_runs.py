@@ -1,12 +1,12 @@
-"""Running the published algorithm over a grid of settings, and scoring the runs."""
+"""Running and scoring the published algorithm, and fixed policies that show how hard a task is."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
-from foretree.envs.experience import Env
+from foretree.envs.experience import Env, Experience
 from foretree.support.errors import DivergenceError
 from foretree.support.workers import task_results
 
@@ -18,6 +18,9 @@ TASKS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 OPTIMIZERS = {"sgd": "SGD", "adam": "Adam"}
 BLOCK = 10  #: episodes over which the paper averages each point of a curve
+#: The action that turns left as hard as possible, by its size: the thruster's, and the Khepera's.
+_FULL_LEFT = {1: np.array([1.0]), 2: np.array([-1.0, 1.0])}
+GENTLE = 0.3
 
 
 class Condition(NamedTuple):
@@ -79,6 +82,34 @@ def run_all(trials: Sequence[Condition], processes: int) -> Iterator[Outcome]:
 
 def _run_task(_: None, trial: Condition) -> Outcome:
     return run(trial)
+
+
+def baselines(task: str, episodes: int) -> dict[str, float]:
+    """Each fixed policy's percentage of successes."""
+    name, options = TASKS[task]
+    with gym.make(name, **options) as env:
+        left = _FULL_LEFT[gym.spaces.flatdim(env.action_space)]
+        rng = np.random.default_rng(1)
+        policies: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+            "Straight": lambda _: 0 * left,
+            "Random": lambda _: rng.uniform(-1, 1, len(left)),
+            "Blind left turn": lambda _: GENTLE * left,
+            "Scripted": lambda observation: _needed_turn(observation) * left,
+        }
+        rates = {}
+        for label, policy in policies.items():
+            experience = Experience(counted := Successes(env), seed=0)
+            while len(counted.outcomes) < episodes:
+                experience.step(policy(experience.observation))
+            rates[label] = 100 * float(np.mean(counted.outcomes))
+    return rates
+
+
+def _needed_turn(observation: np.ndarray) -> float:
+    """In proportion to how far left the goal is, whether it is in a picture or a bearing."""
+    if observation.dtype == np.uint8:
+        return float(31.5 - np.flatnonzero(observation < 150).mean()) / 16
+    return 5 * float(observation[1])
 
 
 def by_horizon(runs: Sequence[Outcome], task: str, optimizer: str) -> dict[int, list[Outcome]]:

@@ -12,21 +12,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from foretree.evaluation.evaluate import evaluate
-from foretree.experiments.demo import command_lines, write_new_log
+from foretree.experiments.demo import Demo, command
 from foretree.identification.identify import identify
-from foretree.learners.defaults import fit
-from foretree.logs.read import read_log
 from foretree.report import write_report
-from foretree.support.text import titled
 
-ROWS, DISCOUNT, DEAD_TIME, GAIN, MAX_MOVE = 4_000, 0.95, 4, 3.0, 5
-ROLES = {
-    "action": "gas",
-    "time": "time",
-    "episode": "per-file",
-    "episode_end": "cutoff",
-}
+FILES = ("kiln.csv", "kiln.foretree", "kiln.html", "kiln-model.html")
+ROWS, DEAD_TIME, GAIN = 4_000, 4, 3.0
+ROLES = {"action": "gas", "time": "time", "episode": "per-file", "episode_end": "cutoff"}
 REWARD = "-abs(next_temperature - setpoint)"
 
 #: From a row's readings to the gas valve's opening, in percent.
@@ -70,52 +62,25 @@ def true_reward(control: Control, seed: int, steps: int = 1_440) -> float:
     return -float(np.abs(day["temperature"][1:] - day["setpoint"][:-1]).mean())
 
 
-def paths(folder: Path) -> list[Path]:
-    """Where the log, the policy, its report and the model's report go."""
-    return [folder / f"kiln{end}" for end in (".csv", ".foretree", ".html", "-model.html")]
-
-
-def demo(folder: Path, seed: int, force: bool = False) -> tuple[dict[str, Any], str]:
-    """Write the files of `paths`; the result as data and as text."""
-    log, saved, page, model_page = paths(folder)
-    write_new_log(simulate(operators(seed), ROWS, seed), log, force)
-    data = read_log(log, reward=REWARD, **ROLES)  # type: ignore[arg-type]
-    model = identify(data, seed=seed)
-    write_report(model, data, model_page)
-    policy = fit(data, discount=DISCOUNT, seed=seed, max_move=MAX_MOVE)
-    policy.save(saved)
-    estimate = evaluate(policy, data, seed=seed)
-    write_report(policy, data, page, estimate=estimate)
-    truth, logged = (true_reward(x, seed) for x in (policy.controller().act, operators(seed)))
-    learning = {"reward": REWARD, "discount": DISCOUNT, "max_move": MAX_MOVE, "seed": seed}
-    commands = command_lines(
-        (["identify", log], ROLES | {"seed": seed, "report": model_page}),
-        (["fit", log], ROLES | learning | {"output": saved, "report": page}),
-    )
+def demo(folder: Path, seed: int, force: bool) -> tuple[dict[str, Any], str]:
+    """Write `FILES`; the result as data and as text."""
+    frame, page = simulate(operators(seed), ROWS, seed), folder / FILES[-1]
+    learning = {"discount": 0.95, "max_move": 5, "seed": seed}
+    run = Demo(frame, folder / FILES[0], ROLES | {"reward": REWARD}, learning, force)
+    write_report(model := identify(run.data, seed=seed), run.data, page)
+    truth, logged = (true_reward(x, seed) for x in (run.policy.controller().act, operators(seed)))
     found = [
         f"gain {each.gain.value:.2f} (truly {GAIN:g}), time constant "
-        f"{each.time_constant.value:.0f} minutes, dead time {each.dead_time.value:.0f} minutes"
+        f"{each.time_constant.value:.0f} minutes, dead time {each.dead_time.value:.0f} minutes; "
         for each in model.responses.get("gas", {}).values()
     ]
-    lines = [
-        *(("Model", each) for each in found[:1]),
-        ("Verdict", estimate.verdict),
-        *(fact for fact in estimate.facts() if fact[0] in ("Per step", "Travel", "Reason")),
-        ("Truth", f"{truth:.1f} a step and gain {truth - logged:+.1f}, by simulating a new day"),
-    ]
-    text = (
-        f"Learned to control a kiln from one made-up run of {ROWS:,} minutes, {log}.\n"
-        f"{titled(lines)}\nOpen {model_page} and {page} for the reports.\n\n"
-        "To do the same yourself:\n  "
-    ) + "\n  ".join(commands)
-    result = {
-        "log": str(log),
-        "policy": str(saved),
-        "report": str(page),
-        "model_report": str(model_page),
-        "estimate": estimate.to_json(),
-        "true_reward": truth,
-        "true_gain": truth - logged,
-        "commands": commands,
-    }
-    return result, text
+    truly = f"{truth:.1f} a step and gain {truth - logged:+.1f}, by simulating a new day"
+    return run.told(
+        f"Learned to control a kiln from one made-up run of {ROWS:,} minutes",
+        ("Per step", "Travel"),
+        {"Truth": truly, "Model": f"{''.join(found[:1])}see {page}"},
+        model_report=str(page),
+        true_reward=truth,
+        true_gain=truth - logged,
+        commands=[command("identify", run.log, **ROLES, seed=seed, report=page), run.fit],
+    )

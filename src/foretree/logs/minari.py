@@ -39,8 +39,8 @@ def read_minari(source: Any) -> Part:
     name = str(source if isinstance(source, Path) else source.id)
     try:
         dataset = _opened(source) if isinstance(source, Path) else source
-        order = list(flattened(_parts(dataset.observation_space)))
-        episodes = [_columns(each, order, name) for each in dataset.iterate_episodes()]
+        order = list(flattened(_parts(dataset.observation_space) or {UNNAMED: None}))
+        episodes = list(dataset.iterate_episodes())
     except InputError:
         raise
     except ImportError as error:  # each way to store one has its own library
@@ -49,23 +49,18 @@ def read_minari(source: Any) -> Part:
         raise InputError(f"Cannot read the Minari dataset {name}: {error}") from error
     if not episodes:
         raise InputError(f"The Minari dataset {name} has no episodes.")
-    first = [seen for seen, _ in episodes[0][0].values()]
-    schema = Schema(
-        tuple(Field(key, seen.shape[1:]) for key, seen in zip(order, first, strict=True)),
-        stacked_type(seen.dtype for seen in first),
-    )
-    layout = LogLayout(schema, None)
+    first = _observations(episodes[0])
+    fields = tuple(Field(key, first[key].shape[1:]) for key in order)
+    layout = LogLayout(Schema(fields, stacked_type(x.dtype for x in first.values())), None)
     with suppress(InputError):  # one without bounds leaves them to the log, or to the user
-        names = spread_names("action", dataset.action_space.shape or ())
-        layout = LogLayout(
-            schema, declared_space(dataset.action_space, tuple(names) * (len(names) > 1))
-        )
-    if any(rest.keys() != episodes[0][1].keys() for _, rest in episodes):
+        names = tuple(spread_names("action", dataset.action_space.shape or ()))
+        space = declared_space(dataset.action_space, names * (len(names) > 1))
+        layout = replace(layout, action_space=space)
+    columns = dict(zip(order, (field.name for field in layout.fields), strict=True))
+    rows = [_columns(each, columns, name) for each in episodes]
+    if any(each.keys() != rows[0].keys() for each in rows):
         raise InputError(f"{name}: only some episodes have an action_mask.")
-    arrays = {key: np.concatenate([rest[key] for _, rest in episodes]) for key in episodes[0][1]}
-    for key, field in zip(order, layout.fields, strict=True):
-        for side, prefix in enumerate(("", "next_")):
-            arrays[prefix + field.name] = np.concatenate([seen[key][side] for seen, _ in episodes])
+    arrays = {key: np.concatenate([each[key] for each in rows]) for key in rows[0]}
     part = part_of_arrays(arrays, name, Options(observation=tuple(arrays)))
     return replace(part, layout=layout.to_text())
 
@@ -82,35 +77,25 @@ def _opened(folder: Path) -> Any:
 
 
 def _parts(space: Any) -> Any:
-    """A space's parts in the form of an observation, in the space's order."""
-
-    def nested(each: Any) -> Any:
-        inner = getattr(each, "spaces", None)
-        if inner is None:
-            return None
-        pairs = inner.items() if hasattr(inner, "items") else enumerate(inner)
-        return {key: nested(value) for key, value in pairs}
-
-    return nested(space) or {UNNAMED: None}
+    """A space's parts in the form of an observation, in the space's order; None if it has none."""
+    inner = getattr(space, "spaces", {})
+    pairs = inner.items() if hasattr(inner, "items") else enumerate(inner)
+    return {key: _parts(part) for key, part in pairs} or None
 
 
-def _columns(
-    episode: Any, order: list[str], name: str
-) -> tuple[dict[str, tuple[np.ndarray, np.ndarray]], dict[str, np.ndarray]]:
-    """Each field's observations and next observations, and the other columns."""
-    steps, seen = len(episode.rewards), episode.observations
+def _observations(episode: Any) -> dict[str, np.ndarray]:
+    seen = episode.observations
     named = flattened(seen) if isinstance(seen, dict | tuple) else {UNNAMED: seen}
-    mask = (episode.infos or {}).get("action_mask")
-    for values in [*named.values(), *([] if mask is None else [mask])]:
-        if len(values) != steps + 1:
-            raise InputError(
-                f"{name}: episode {episode.id} has {steps} actions and {len(values)} observations "
-                f"or masks; Minari's format needs {steps + 1}."
-            )
-    arrays = {key: np.asarray(named[key]) for key in order}
-    masks = {} if mask is None else {"allowed_actions": mask[:-1], "next_allowed_actions": mask[1:]}
-    return {key: (values[:-1], values[1:]) for key, values in arrays.items()}, {
-        **{key: np.asarray(flags, bool) for key, flags in masks.items()},
+    return {key: np.asarray(values) for key, values in named.items()}
+
+
+def _columns(episode: Any, names: dict[str, str], source: str) -> dict[str, np.ndarray]:
+    """`names` gives each observed field's column."""
+    steps, seen = len(episode.rewards), _observations(episode)
+    states = {name: seen[key] for key, name in names.items()}
+    if (mask := (episode.infos or {}).get("action_mask")) is not None:
+        states["allowed_actions"] = np.asarray(mask, bool)
+    columns = {
         "episode": np.full(steps, episode.id),
         "step": np.arange(steps),
         "action": episode.actions,
@@ -118,3 +103,11 @@ def _columns(
         "terminated": episode.terminations,
         "truncated": episode.truncations,
     }
+    for name, values in states.items():
+        if len(values) != steps + 1:
+            raise InputError(
+                f"{source}: episode {episode.id} has {steps} actions and {len(values)} "
+                f"observations or masks; Minari's format needs {steps + 1}."
+            )
+        columns |= {name: values[:-1], f"next_{name}": values[1:]}
+    return columns

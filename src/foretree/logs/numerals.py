@@ -1,4 +1,4 @@
-"""Numbers as people write them: decimal commas, grouped thousands, accountants' minus signs."""
+"""Numbers as people and programs write them: with commas, currencies, or as printed arrays."""
 
 import re
 
@@ -13,6 +13,9 @@ NO_READING = (
 )
 _EITHER = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|EUR|USD|GBP|CHF|CAD|AUD|JPY|CNY|INR|SEK|NOK|DKK|PLN|kr\.?|zł)"
+_NUMBER = r"(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+]?inf|nan)"
+_ROW = rf"\s*{_NUMBER}(?:[,\s]+{_NUMBER})*[,\s]*"
+_ARRAY = rf"^\s*(?:\[{_ROW}\]|\({_NUMBER}(?:, {_NUMBER})+\))\s*$"
 _CODE = r"-99|-?9{3,}(\.9+)?|-?9\.91?e\+37"
 _GROUPED = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 
@@ -97,3 +100,19 @@ def missing_code(numbers: pl.Series) -> float | None:
             if len(rest) and 0 < 5 * (rest.max() - rest.min()) < abs(rest - code).min():
                 return code
     return None
+
+
+def as_lists(text: pl.Series) -> pl.Series:
+    """Cells such as `[0.5, 2]`, `[0.5 2. ]` or `(0.5, 2)` as lists, if all are equally long."""
+    first = text.drop_nulls()[:1]
+    if not _bare(first).str.contains(_ARRAY).any():
+        return text
+    if not (bare := _bare(text)).str.contains(_ARRAY).all():
+        return text
+    lists = bare.str.extract_all(_NUMBER).cast(pl.List(pl.Float64))
+    return lists if lists.list.len().drop_nulls().n_unique() == 1 else text
+
+
+def _bare(text: pl.Series) -> pl.Series:
+    """Without the types that NumPy prints round numbers in a list: `np.float32(0.5)`."""
+    return text.str.replace_all(r"np\.\w+\(([^()]*)\)", "$1")

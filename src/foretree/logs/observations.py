@@ -11,7 +11,7 @@ from foretree.data.cells import CellError, Coded
 from foretree.data.names import NOTHING, UNNAMED
 from foretree.data.schema import Field, Schema, check_categories, stacked_type
 from foretree.logs.images import holds_images, load_images
-from foretree.logs.printed import as_lists
+from foretree.logs.numerals import as_lists
 from foretree.logs.table import Table
 from foretree.logs.times import is_timestamp
 from foretree.support.errors import InputError

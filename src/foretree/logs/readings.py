@@ -1,7 +1,6 @@
 """Readings that come when they will, as historians export them, put on a regular clock."""
 
 import re
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -17,6 +16,7 @@ from foretree.logs.times import SECOND, duration, is_clock, timed
 from foretree.support.errors import InputError
 
 MAX_CELLS = 2**31
+_ROUNDING = 1e-9  # of an interval
 _QUALITY = "(?i)^(opc|status)?[ _]?(quality|validity)$"
 
 
@@ -64,41 +64,44 @@ def on_clock(table: Table) -> Table:
             )
     for own, _ in sources.values() if not keys.row_order else ():
         check_clock(table, clocks[0], times, stamped, ranks, own[np.lexsort((own, ranks[own]))])
-    edges = np.flatnonzero(np.diff(ranks[rows], prepend=-1, append=-1))
-    ticks, latest = list[np.ndarray](), []
-    picks = {name: list[np.ndarray]() for name in sources}
-    for start, stop in pairwise(edges):
-        run = rows[start:stop]
-        owns = {}
-        for name, (own, _) in sources.items():
-            low, high = ranks[own].searchsorted([ranks[run[0]], ranks[run[0]] + 1])
-            owns[name] = own[low:high]
-        early = times[run[0]] + (times[run[-1]] - times[run[0]]) / 10
-        begin = max(x for own in (run, *owns.values()) for x in times[own[:1]] if x <= early)
-        first, last = np.ceil(begin / step - 1e-9), np.floor(times[run[-1]] / step + 1e-9)
-        if (last - first + sum(x.size for x in ticks)) * len(sources) > MAX_CELLS:
-            raise InputError(f"interval={interval!r} would make over {MAX_CELLS:,} cells.")
-        ticks.append(clock := np.arange(first, last + 1) * step)
-        due = clock + 1e-9 * step
-        latest.append(run[times[run].searchsorted(due, "right") - 1])
-        fresh = clock - times[latest[-1]] <= (max_gap or np.inf) * unit
-        for name, own in owns.items():
-            held = np.append(own, -1)[times[own].searchsorted(due, "right") - 1]
-            picks[name].append(np.where(fresh, held, -1))
-    if not len(clock := np.concatenate(ticks)):
-        raise InputError(f"{table.title} is shorter than one interval, {interval!r}.")
-    time = pl.Series(clocks[0], clock)
+    events = pl.DataFrame({"run": ranks, "time": times / step}).with_row_index("row")
+    readings = {name: events[own] for name, (own, _) in sources.items()}
+    ticks = _ticks(events, readings, f"{table.title}, with interval={interval!r},")
+
+    def latest(among: pl.DataFrame) -> pl.Series:
+        due = ticks.with_columns(pl.col("time") + _ROUNDING)
+        return due.join_asof(among, on="time", by="run", check_sortedness=False)["row"]
+
+    last, clock = latest(events[rows]).to_numpy(), ticks["time"].to_numpy() * step
+    stale, time = clock - times[last] > (max_gap or np.inf) * unit, pl.Series(clocks[0], clock)
     columns = [time.cast(pl.Int64).cast(pl.Datetime("us")) if stamped else time]
     for name, (_, values) in sources.items():
-        held = pl.Series(np.concatenate(picks[name]))
-        columns.append(values.gather(held.set(held < 0, None)).alias(name))
-    base = table.only(*keys.episode, clocks[0]).take(np.concatenate(latest))
-    reading = table.reading
-    reading.notes.append(
-        f"{len(table):,} readings, each held until the next, make {len(base):,} rows."
+        columns.append(values.gather(blank_where(latest(readings[name]), stale)).alias(name))
+    note = f"{len(table):,} readings, each held until the next, make {len(ticks):,} rows."
+    table.reading.notes.append(note)
+    table.reading.rows = len(ticks)
+    clocked = table.only(*keys.episode, clocks[0]).take(last).replacing(columns)
+    return clocked.with_options(time=clocks[:1], max_gap=None)
+
+
+def _ticks(events: pl.DataFrame, readings: dict[str, pl.DataFrame], source: str) -> pl.DataFrame:
+    """Each run's whole times. `events` and each column's `readings` have a run and a time."""
+    time = pl.col("time")
+    firsts = pl.concat(x.group_by("run").agg(time.min()) for x in (events, *readings.values()))
+    ends = events.group_by("run").agg(start=time.min(), end=time.max())
+    early = firsts.join(ends, "run").filter(
+        time <= (9 * pl.col("start") + pl.col("end")) / 10 + _ROUNDING
     )
-    reading.rows = len(base)
-    return base.replacing(columns).with_options(time=clocks[:1], max_gap=None)
+    spans = early.group_by("run").agg(
+        first=(time.max() - _ROUNDING).ceil(), stop=(pl.max("end") + _ROUNDING).floor() + 1
+    )
+    if not 0 < (count := (spans["stop"] - spans["first"]).sum()) * len(readings) <= MAX_CELLS:
+        problem = (
+            f"would make over {MAX_CELLS:,} cells" if count else "is shorter than one interval"
+        )
+        raise InputError(f"{source} {problem}.")
+    ticks = spans.sort("run").select("run", time=pl.int_ranges("first", "stop"))
+    return ticks.explode("time").drop_nulls().cast({"time": float})
 
 
 def _sources(

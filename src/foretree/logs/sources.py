@@ -18,8 +18,8 @@ from foretree.logs import arrays, formats, minari
 from foretree.logs.footers import blank_rows, without_footer
 from foretree.logs.header import NAMELESS, column_names
 from foretree.logs.layout import LAYOUT
+from foretree.logs.numerals import as_lists
 from foretree.logs.options import Options
-from foretree.logs.printed import as_lists
 from foretree.logs.table import Part, Table
 from foretree.support.errors import ForetreeError, InputError
 

@@ -1,17 +1,33 @@
-"""`foretree reproduce`."""
+"""`foretree demo` and `foretree reproduce`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from foretree.cli.cluster import Scheduler, computing_on
-from foretree.cli.guard import Force, guard
-from foretree.cli.output import Json, emit
+from foretree.cli.guard import guard
+from foretree.cli.options import Force, Json, Scheduler, Seed, computing_on
+from foretree.cli.results import emit
 
 app = typer.Typer(help="Redo a paper's experiments.", no_args_is_help=True, rich_markup_mode=None)
-Folder = Annotated[Path, typer.Option(help="The folder for plots and tables.")]
+Folder = Annotated[Path, typer.Option(help="The folder for the files.")]
 Seeds = Annotated[int, typer.Option(help="How many seeds to run.", min=1)]
+
+
+def demo(
+    output: Folder = Path("results/demo"), seed: Seed = 0, force: Force = False, json: Json = False
+) -> None:
+    """Go from two plants' logs to policies and reports, then learn to navigate from raw pixels."""
+    from foretree.experiments import dryer, kiln, pixels
+
+    _guard(output, (*dryer.FILES, *kiln.FILES), force)
+    plants = {}
+    for name, plant in (("dryer", dryer), ("kiln", kiln)):
+        plants[name], text = plant.demo(output, seed, force)
+        if not json:
+            print(text, end="\n\n", flush=True)
+    result, text = pixels.demo(seed)
+    emit(result | plants, text, json)
 
 
 @app.command()
@@ -51,18 +67,11 @@ def anticipation(
 
     _guard(output, FILES, force)
     with computing_on(scheduler):
-        result, text = reproduce(
-            output,
-            seeds,
-            episodes=episodes,
-            warmup=warmup,
-            horizons=horizon or HORIZONS,
-            n_jobs=n_jobs,
-        )
-    emit(result, text, json)
+        emit(*reproduce(output, seeds, episodes, warmup, horizon or HORIZONS, n_jobs), json)
 
 
 def _guard(folder: Path, names: tuple[str, ...], force: bool) -> None:
+    kinds = {".csv": "log", ".foretree": "policy", ".html": "report", ".png": "figure"}
     if folder.is_dir():
-        kinds = ("figure" if name.endswith(".png") else "table of results" for name in names)
-        guard(zip(map(folder.joinpath, names), kinds, strict=True), [], force)
+        paths = map(folder.joinpath, names)
+        guard([(x, kinds.get(x.suffix, "table of results")) for x in paths], [], force)
