@@ -7,8 +7,8 @@ entered from several Python threads.
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -41,43 +41,32 @@ def map_threads(
 ) -> list[Result]:
     """`function` of each item, in order.
 
-    On Ctrl-C or an error, queued items are dropped and `abort` tells running ones to return.
     With no threads the items run in the caller's, which suits work too short to interrupt.
     So they do inside a task, which stops between two items if it has been cancelled.
     """
     if threads == 0 or in_task():
         return [function(item) for item in items if _not_cancelled()]
-    queue, results = deque(enumerate(items)), dict[int, Result]()
+    return list(thread_results(function, items, threads, abort))
 
-    def work() -> None:
-        while True:
-            try:
-                index, item = queue.popleft()
-            except IndexError:
-                return
-            try:
-                results[index] = function(item)
-            except BaseException:
-                queue.clear()
-                raise
 
+def thread_results(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int,
+    abort: Callable[[], None],
+) -> Iterator[Result]:
+    """On Ctrl-C or an error, queued items are dropped and `abort` tells running ones to return."""
     with ThreadPoolExecutor(threads) as pool:
         try:
-            for worker in [pool.submit(work) for _ in range(min(threads, len(queue)))]:
-                result_of(worker)
+            futures = deque(pool.submit(function, item) for item in items)
+            while futures:
+                # In short spells, because an endless wait cannot be interrupted on Windows.
+                if wait([futures[0]], 0.2).done:
+                    yield futures.popleft().result()
         except BaseException:
-            queue.clear()
+            pool.shutdown(wait=False, cancel_futures=True)
             abort()
             raise
-    return [results[index] for index in range(len(results))]
-
-
-def result_of(future: Future[Result]) -> Result:
-    """Wait in short spells, because an endless wait cannot be interrupted on Windows."""
-    while not future.done():
-        with suppress(TimeoutError):
-            future.exception(timeout=0.2)
-    return future.result()
 
 
 def in_task() -> bool:

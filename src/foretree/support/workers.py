@@ -5,14 +5,19 @@ They run in threads, in processes or on a Dask cluster, and the place never chan
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
-from foretree.support.parallel import as_task, in_task, one_blas_thread, result_of, thread_count
+from foretree.support.parallel import (
+    as_task,
+    in_task,
+    one_blas_thread,
+    thread_count,
+    thread_results,
+)
 from foretree.support.remote import Cluster, connected
 
 Shared = TypeVar("Shared")
@@ -44,17 +49,6 @@ def on_cluster() -> bool:
     return _CLUSTER.get() is not None and not in_task()
 
 
-def map_tasks(
-    task: Callable[[Shared, Item], Result],
-    shared: Shared,
-    items: Iterable[Item],
-    *,
-    local: bool = False,
-) -> list[Result]:
-    """`task(shared, item)` for each item, in order. See `task_results`."""
-    return list(task_results(task, shared, items, local=local))
-
-
 def task_results(
     task: Callable[[Shared, Item], Result],
     shared: Shared,
@@ -73,47 +67,41 @@ def task_results(
             `shared`, the items and the results can be pickled.
         processes: With no cluster, use so many processes, for tasks that hold the GIL.
     """
-    items = list(items)
-    if in_task() or not items:
-        return (_run(task, shared, item) for item in items)
-    if not local and (remote := _CLUSTER.get()) is not None:
-        return remote.results(task, shared, items)
-    if local or processes is None or processes == 1:
-        return _in_threads(task, shared, items, thread_count(processes))
-    from joblib import Parallel, delayed
+    items, over, threads = list(items), threading.Event(), thread_count(processes)
+    run = partial(_run, task, shared, over.is_set)
+    if items and not local and on_cluster() and (remote := _CLUSTER.get()):
+        yield from remote.results(task, shared, items)
+    elif items and not local and processes and threads > 1:
+        from joblib import Parallel, delayed
 
-    pool = Parallel(processes, backend="loky", return_as="generator")
-    return iter(pool(delayed(_run_in_process)(task, shared, item) for item in items))
+        pool = Parallel(processes, backend="loky", return_as="generator")
+        yield from pool(delayed(_run_in_process)(task, shared, item) for item in items)
+    elif min(threads, len(items)) > 1:
+        with one_blas_thread():
+            yield from thread_results(run, items, threads, over.set)
+    else:  # in the caller's thread, Ctrl-C reaches the task itself
+        yield from map(run, items)
 
 
-def _in_threads(
-    task: Callable[[Any, Any], Result], shared: Any, items: list[Any], threads: int
-) -> Iterator[Result]:
-    if min(threads, len(items)) == 1:  # in the caller's thread, Ctrl-C reaches the task itself
-        yield from (_run(task, shared, item) for item in items)
-        return
-    over, pool = threading.Event(), ThreadPoolExecutor(threads)
-    with one_blas_thread():
-        try:
-            futures = deque(pool.submit(_run, task, shared, item, over.is_set) for item in items)
-            while futures:
-                yield result_of(futures.popleft())
-        finally:
-            over.set()
-            pool.shutdown(cancel_futures=True)
+def map_tasks(
+    task: Callable[[Shared, Item], Result],
+    shared: Shared,
+    items: Iterable[Item],
+    *,
+    local: bool = False,
+) -> list[Result]:
+    """All of `task_results`."""
+    return list(task_results(task, shared, items, local=local))
 
 
 def _run(
-    task: Callable[[Any, Any], Result],
-    shared: Any,
-    item: Any,
-    is_cancelled: Callable[[], bool] = lambda: False,
+    task: Callable[[Any, Any], Result], shared: Any, over: Callable[[], bool], item: Any
 ) -> Result:
-    with as_task(is_cancelled):
+    with as_task(over):
         return task(shared, item)
 
 
 def _run_in_process(task: Callable[[Any, Any], Result], shared: Any, item: Any) -> Result:
     # Otherwise the first process to start JAX would reserve most of a GPU's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    return _run(task, shared, item)
+    return _run(task, shared, lambda: False, item)
