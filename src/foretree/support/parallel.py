@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from itertools import islice
 from typing import TypeVar
 
 from foretree.support.errors import InputError
@@ -58,10 +59,13 @@ def thread_results(
     """On Ctrl-C or an error, queued items are dropped and `abort` tells running ones to return."""
     with ThreadPoolExecutor(threads) as pool:
         try:
-            futures = deque(pool.submit(function, item) for item in items)
+            # A few at a time: a Ctrl-C that lands in a collection of garbage can be swallowed.
+            queued = (pool.submit(function, item) for item in items)
+            futures = deque(islice(queued, 8 * threads))
             while futures:
                 # In short spells, because an endless wait cannot be interrupted on Windows.
                 if wait([futures[0]], 0.2).done:
+                    futures.extend(islice(queued, 1))
                     yield futures.popleft().result()
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
