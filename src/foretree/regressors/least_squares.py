@@ -127,15 +127,16 @@ def fitted_frequencies(
         weights = np.linalg.solve(gram, hidden.T @ targets)
         misses = targets - hidden @ weights
         sizes = np.square(misses).sum(axis=0) + penalty * np.square(weights).sum(axis=0) + 1e-30
-        whitened = np.linalg.solve(np.linalg.cholesky(gram), hidden.T).T
+        whitened = hidden @ np.linalg.inv(np.linalg.cholesky(gram)).T
         return np.log(sizes).sum(), whitened, weights / np.sqrt(sizes), misses / np.sqrt(sizes)
 
     (loss, hidden, weights, misses), damping = projected(frequencies), 1.0
     for _ in range(steps):
         sines = -np.sin(inputs @ frequencies)
-        slopes = (inputs[:, :, None] * sines[:, None]).reshape(len(inputs), -1)
-        explained = np.vstack([lines.T @ slopes, hidden.T @ slopes])
-        curvature = slopes.T @ slopes - explained.T @ explained
+        # Lagged inputs are so alike that single precision would stall the descent.
+        slopes = (inputs.T.copy()[:, None] * sines.T.copy()).reshape(-1, len(inputs))
+        explained = slopes @ np.hstack([lines, hidden])
+        curvature = slopes @ slopes.T - explained @ explained.T
         curvature *= np.tile(weights @ weights.T, (len(frequencies),) * 2)
         gradient = (inputs.T @ (sines * (misses @ weights.T))).ravel()
         unit = np.eye(len(gradient)) * (np.trace(curvature) / len(gradient) + 1e-30)
