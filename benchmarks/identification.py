@@ -120,5 +120,6 @@ if __name__ == "__main__":
     parser.add_argument("--every", type=int, default=1, help="take every so many runs or loops")
     parser.add_argument("--first", type=int, default=2000, help="the first random plant's seed")
     warnings.simplefilter("ignore")
+    ft.identify(Loop.drawn(0).log(0, 1_000))  # imports are not timed, for the peers or for us
     for part in (given := parser.parse_args()).parts:
         parts[part](given)
