@@ -60,8 +60,8 @@ def test_effects_are_found_although_the_state_drives_the_action():
     taken = (rng.random(3000) < chance) * 1
     y = (taken - chance) * (0.5 + x[:, 1]) + rng.normal(size=3000)
     given = stack.Treatments(taken, np.c_[1 - chance, chance])
-    sample = stack.Sample.of(x, Split.of(np.arange(3000), rng))
-    effects = np.diff(stack.Regression(sample, given).fit(y, rng, 40).model.predict(x))[:, 0]
+    dataset = stack.Dataset.of(x, Split.of(np.arange(3000), rng))
+    effects = np.diff(stack.Regression(dataset, given).fit(y, rng, 40).model.predict(x))[:, 0]
     assert np.sqrt(np.mean((effects - 0.5 - x[:, 1]) ** 2)) < 0.15
 
 

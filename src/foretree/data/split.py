@@ -27,13 +27,10 @@ class Split(NamedTuple):
         Episodes are cut only if there are under `least`.
         """
         _, ids, lengths = np.unique(episodes, return_inverse=True, return_counts=True)
-        order = np.argsort(ids, kind="stable")
-        steps = np.empty(len(ids), int)
-        steps[order] = np.arange(len(ids)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         parts = np.ones(len(lengths), int)
         if len(lengths) < least:
             parts = np.minimum(np.ceil(lengths * LEAST_BLOCKS / len(ids)).astype(int), lengths)
-        part, into = np.divmod(steps * parts[ids], lengths[ids])
+        part, into = np.divmod(steps_into(ids) * parts[ids], lengths[ids])
         blocks = (np.cumsum(parts) - parts)[ids] + part
         # Each run of `FOLDS` blocks is dealt at random, so every fold spans the whole log.
         deals = np.tile(np.arange(FOLDS), (-(-parts.sum() // FOLDS), 1))
@@ -48,6 +45,13 @@ class Split(NamedTuple):
     def training(self, fold: int) -> np.ndarray:
         """The mask of rows that may train what the fold will judge: not its own, nor the gaps."""
         return np.asarray((self.folds != fold) & (self.follows != fold))
+
+
+def steps_into(episodes: np.ndarray) -> np.ndarray:
+    """Each row's place among those of its episode, from 0."""
+    order, steps = np.argsort(episodes, kind="stable"), np.empty(len(episodes), int)
+    steps[order] = np.arange(len(order)) - np.searchsorted(episodes[order], episodes[order])
+    return steps
 
 
 def some_rows(count: int, most: int, rng: np.random.Generator) -> np.ndarray:

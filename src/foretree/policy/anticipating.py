@@ -70,20 +70,14 @@ class AnticipatingCore(Core):
     horizon: int
 
     def q_values(self, features: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
-        return spread(self.ranked(self.view(features)).clip(*self.bounds), self.tried)
+        return self.merits(features)[1]
+
+    def merits(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ranks = self.ranked(self.view(features))
+        return spread(ranks, self.tried), spread(ranks.clip(*self.bounds), self.tried)
 
     def choose(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         return first_best(spread(self.ranked(self.view(features)), self.tried), allowed)
-
-    def decide(
-        self, features: np.ndarray, allowed: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        ranks = self.ranked(self.view(features))
-        chosen = first_best(spread(ranks, self.tried), allowed)
-        return chosen, spread(ranks.clip(*self.bounds), self.tried)
-
-    def weigh(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.arange(len(self.tried)), spread(self.ranked(self.view(features)), self.tried)[0]
 
     def foresee(self, features: np.ndarray) -> Foresight | None:
         if self.model is None or not self.horizon:

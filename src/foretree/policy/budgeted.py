@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from foretree.policy.core import Core, Foresight, core_class, first_best
+from foretree.policy.core import Core, Foresight, core_class
 from foretree.policy.files import under
 
 
@@ -20,17 +20,8 @@ class BudgetedCore(Core):
     def q_values(self, features: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
         return self.within.q_values(features)
 
-    def choose(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
-        return self.decide(features, allowed)[0]
-
-    def decide(
-        self, features: np.ndarray, allowed: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        values = self.q_values(features)
-        return first_best(values - self.prices, allowed), values
-
-    def weigh(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return np.arange(len(self.prices)), self.q_values(features)[0] - self.prices
+    def merits(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return (values := self.q_values(features)) - self.prices, values
 
     def foresee(self, features: np.ndarray) -> Foresight | None:
         return self.within.foresee(features)

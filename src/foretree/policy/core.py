@@ -46,21 +46,25 @@ class Core(ABC):
         For continuous ones, (rows,): the value of `actions` (rows, numbers in [-1, 1]).
         """
 
+    def merits(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For discrete actions: the values by which `choose` ranks them, and the `q_values`."""
+        return (values := self.q_values(features)), values
+
     def choose(self, features: np.ndarray, allowed: np.ndarray | None) -> np.ndarray:
         """Each row's encoded action."""
-        return first_best(self.q_values(features), allowed)
+        return first_best(self.merits(features)[0], allowed)
 
     def decide(
         self, features: np.ndarray, allowed: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """For discrete actions: `choose` and `q_values`, for the work of one."""
-        values = self.q_values(features)
-        return first_best(values, allowed), values
+        merits, values = self.merits(features)
+        return first_best(merits, allowed), values
 
     def weigh(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For one row (1, features): the encoded candidates, and the values that `choose` ranks."""
-        values = self.q_values(features)[0]
-        return np.arange(len(values)), values
+        """For one row (1, features): the encoded candidates, and their merits."""
+        merits = self.merits(features)[0][0]
+        return np.arange(len(merits)), merits
 
     def foresee(self, features: np.ndarray) -> Foresight | None:
         """The scenarios of one row (1, features), if the core looks ahead."""

@@ -67,7 +67,3 @@ class RegressorCore(Core):
             f"A policy built on {kind.__module__}.{kind.__name__} cannot be saved: that would need "
             "pickle, which runs code on loading. Fit it with foretree.ExtraTreesRegressor."
         )
-
-    @classmethod
-    def from_parts(cls, *_: Any, **__: Any) -> Self:
-        raise ValueError("a foreign regressor is never stored")

@@ -1,7 +1,7 @@
 """A finished policy: it takes the user's observations and answers in their labels and units."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -205,13 +205,8 @@ class Policy:
 
     def save(self, path: PathLike) -> None:
         """Write the policy to `path`. A file already there is replaced whole or not at all."""
-        settings, arrays = self.core.to_parts()
-        arrays = {f"core/{name}": array for name, array in arrays.items()}
-        if self.learning_curve is not None:
-            arrays["learning_curve"] = self.learning_curve
-        header = {
+        header: dict[str, Any] = {
             "kind": self.core.kind,
-            "core": settings,
             "schema": self.schema.to_json(),
             "actions": space_to_json(self.action_space),
             "discount": float(self.discount),
@@ -220,17 +215,14 @@ class Policy:
             "action_names": self.action_names,
             "limits": self.limits.to_json(),
         }
-        if self.training is not None:
-            header["training"], parts = self.training.to_parts()
-            arrays |= {f"training/{name}": array for name, array in parts.items()}
-        if self.familiar is not None:
-            arrays |= {f"familiar/{name}": a for name, a in self.familiar.to_parts().items()}
-        if self.allowed_actions is not None:
-            header["allowed"], parts = self.allowed_actions.to_parts()
-            arrays |= {f"allowed/{name}": array for name, array in parts.items()}
-        if self.camera is not None:
-            header["camera"], parts = self.camera.to_parts()
-            arrays |= {f"camera/{name}": array for name, array in parts.items()}
+        groups = {} if self.familiar is None else {"familiar": self.familiar.to_parts()}
+        parts = {"core": self.core, "training": self.training, "allowed": self.allowed_actions}
+        for name, part in (parts | {"camera": self.camera}).items():
+            if part is not None:
+                header[name], groups[name] = part.to_parts()
+        arrays = files.grouped(groups)
+        if self.learning_curve is not None:
+            arrays["learning_curve"] = self.learning_curve
         files.write(path, header, arrays)
 
     def __repr__(self) -> str:
@@ -293,34 +285,30 @@ def stored_policy(path: PathLike, header: dict[str, Any], arrays: dict[str, np.n
         raise PolicyFileError(
             f"{path} holds a policy of the unknown kind {kind!r}. Upgrade foretree."
         )
+
+    def part(name: str, read: Callable[..., Any], *sizes: Any) -> Any:
+        return read(header[name], files.under(name, arrays), *sizes) if name in header else None
+
     try:
         schema, space = Schema.from_json(header["schema"]), space_from_json(header["actions"])
-        parts = files.under("core", arrays)
-        core = core_class(kind).from_stored(header["core"], parts, schema, space)
-        details = header["discount"], header["settings"], tuple(header["notes"])
-        training = None
-        if "training" in header:
-            training = Training.from_parts(header["training"], files.under("training", arrays))
-        summary = files.under("familiar", arrays)
-        familiar = Familiar.from_parts(summary, schema.n_features) if summary else None
-        if "blanks" in summary:  # where format 1 kept them
-            schema = replace(schema, blanks=tuple(summary["blanks"].tolist()))
-        moves = header.get("limits", {})
-        limits = MoveLimits.of(moves.get("max_move"), moves.get("min_hold"), space)
-        names = tuple(map(str, header.get("action_names", getattr(space, "names", ["action"]))))
-        allowed = None
-        if "allowed" in header:
-            parts, sizes = files.under("allowed", arrays), (schema.n_features, len(space))
-            allowed = AllowedActions.from_parts(header["allowed"], parts, *sizes)
-        camera = None
-        if "camera" in header:
-            camera = Camera.from_parts(
-                header["camera"], files.under("camera", arrays), schema, len(space)
-            )
+        core = core_class(kind).from_stored(
+            header["core"], files.under("core", arrays), schema, space
+        )
+        familiar, moves = files.under("familiar", arrays), header.get("limits", {})
+        if "blanks" in familiar:  # where format 1 kept them
+            schema = replace(schema, blanks=tuple(familiar["blanks"].tolist()))
+        names = header.get("action_names", getattr(space, "names", ["action"]))
+        return Policy(
+            *(core, schema, space, header["discount"], header["settings"], tuple(header["notes"])),
+            learning_curve=arrays.get("learning_curve"),
+            training=part("training", Training.from_parts),
+            familiar=Familiar.from_parts(familiar, schema.n_features) if familiar else None,
+            allowed_actions=part(
+                "allowed", AllowedActions.from_parts, schema.n_features, len(space)
+            ),
+            limits=MoveLimits.of(moves.get("max_move"), moves.get("min_hold"), space),
+            action_names=tuple(map(str, names)),
+            camera=part("camera", Camera.from_parts, schema, len(space)),
+        )
     except (LookupError, TypeError, ValueError) as error:
         raise PolicyFileError(f"{path} is damaged: {error}.") from error
-    curve = arrays.get("learning_curve")
-    policy = Policy(
-        core, schema, space, *details, curve, training, familiar, allowed, limits, names
-    )
-    return replace(policy, camera=camera)

@@ -77,7 +77,7 @@ class Stack:
         return cls(terms, coefficients, forest)
 
 
-class Sample(NamedTuple):
+class Dataset(NamedTuple):
     """Weighted rows in folds. Row i is in `states[places[i]]`."""
 
     states: np.ndarray  #: distinct
@@ -155,11 +155,11 @@ def fit(
     n_trees: int = 40,
 ) -> CrossFit:
     """The mean of `y` (rows,) given `x` (rows, features)."""
-    return Regression(Sample.of(x, split, weights)).fit(y, rng, n_trees)
+    return Regression(Dataset.of(x, split, weights)).fit(y, rng, n_trees)
 
 
 class Regression:
-    """Fits any targets of one sample: their mean or, with `treatments`, the effects on them.
+    """Fits any targets of one dataset: their mean or, with `treatments`, the effects on them.
 
     Where too few rows can be held out, only the constant counts. The `relevance` of another fit,
     such as the mean's, gives its features half of the prior.
@@ -167,17 +167,20 @@ class Regression:
 
     def __init__(
         self,
-        sample: Sample,
+        dataset: Dataset,
         treatments: Treatments | None = None,
         relevance: np.ndarray | None = None,
     ) -> None:
-        count, self._is_mean = len(sample.places), treatments is None
-        self._sample, self._folds = sample, usable_folds(sample.split)
+        count, self._is_mean = len(dataset.places), treatments is None
+        self._dataset, self._folds = dataset, usable_folds(dataset.split)
         self._treatments = treatments or Treatments(np.zeros(count, int), np.zeros((count, 1)))
-        self._design = _Design(sample, self._treatments, relevance)
+        odds = None
+        if relevance is not None:
+            odds = 1 + relevance * len(relevance) / max(relevance.sum(), 1)
+        self._design = _Design(dataset, self._treatments, odds)
 
     def fit(self, y: np.ndarray, rng: np.random.Generator, n_trees: int) -> CrossFit:
-        (_, _, weights, split), design, folds = self._sample, self._design, self._folds
+        (_, _, weights, split), design, folds = self._dataset, self._design, self._folds
         mean = float(np.average(y, weights=weights)) if self._is_mean else 0.0
         unit = float(np.abs(y - mean).max()) or 1.0
         y = (y - mean) / unit
@@ -190,7 +193,7 @@ class Regression:
             rest = y - base[design.cells]
             forests[fold] = self._forest(rest, fold, -(-n_trees // len(folds)), rng)
             for cells in (held[p] for p in blocks(len(held), self._treatments.chances.shape[1])):
-                trees = self._sample.at(forests[fold].predict, rows := design.rows[cells])[:, 0]
+                trees = self._dataset.at(forests[fold].predict, rows := design.rows[cells])[:, 0]
                 added = [self._treatments.contrast(x, rows) for x in np.hsplit(trees, _TREES)]
                 predicted[cells] = np.column_stack([own[cells], *(added + base[cells])])
         predicted = predicted[design.cells]
@@ -201,14 +204,8 @@ class Regression:
             model.coefficients[0] += mean
             if not of_trees.any():
                 return model
-            forest = Forest.join(
-                [
-                    replace(
-                        each, values=of_trees @ each.values.reshape(len(each.nodes), _TREES, -1)
-                    )
-                    for each in trees
-                ]
-            )
+            values = (of_trees @ x.values.reshape(len(x.nodes), _TREES, -1) for x in trees)
+            forest = Forest.join([replace(x, values=next(values)) for x in trees])
             return replace(model, forest=replace(forest, roots=forest.roots.reshape(1, -1)))
 
         def weighed(rows: np.ndarray | slice) -> np.ndarray:
@@ -232,21 +229,19 @@ class Regression:
 
     def _forest(self, y: np.ndarray, fold: int, n_trees: int, rng: np.random.Generator) -> Forest:
         """Extra-Trees without a fold, with each action's value at each smoothing side by side."""
-        (states, places, weights, split), treatments = self._sample, self._treatments
+        (states, places, weights, split), treatments = self._dataset, self._treatments
         rows, count = np.flatnonzero(split.training(fold)), treatments.chances.shape[1]
         kinds, own = np.unique(places[rows], return_inverse=True)
-        used = (
-            rows[some_rows(len(rows), _GROWING_ROWS, rng)] if len(kinds) > _GROWING_ROWS else rows
-        )
+        is_large = len(kinds) > _GROWING_ROWS
+        used = rows[some_rows(len(rows), _GROWING_ROWS, rng)] if is_large else rows
         signs = treatments.centred(contrasts(count, treatments.doses, rng), used)
         least = len(used) // _LEAVES if len(kinds) > _LEAVES else 0
+        least = max(least, least_node_size(len(kinds), len(used), count))
         trees = Grower(states, places[used]).grow(
             y[used, None] * signs,
             n_trees=affordable(n_trees, len(kinds) * max(states.shape[1] // _FOREST_COLUMNS, 1)),
             rng=rng,
-            limits=Limits(
-                min_samples_split=max(least, least_node_size(len(kinds), len(used), count))
-            ),
+            limits=Limits(min_samples_split=least),
             weights=weights[used] if np.ptp(weights) else None,
         )[0]
         # Overlap weights (Li et al., 2018) make the rows of different actions in a node comparable.
@@ -315,34 +310,24 @@ def blocks(count: int, width: int) -> Iterator[slice]:
 class _Design:
     """The linear candidates' terms: the likeliest products of a state's term and an action's."""
 
-    def __init__(
-        self, sample: Sample, treatments: Treatments, relevance: np.ndarray | None
-    ) -> None:
-        self._sample, self._treatments, x = sample, treatments, sample.states[sample.places]
+    def __init__(self, dataset: Dataset, treatments: Treatments, odds: np.ndarray | None) -> None:
+        self._dataset, self._treatments, x = dataset, treatments, dataset.states[dataset.places]
         self._grams: np.ndarray | None = None
         # Rows that are alike in all but their targets make a cell, which one of them stands for.
         mark = np.sqrt(np.arange(2.0, 2 + treatments.chances.shape[1]))[:, None]
-        alike = (
-            sample.places,
-            sample.split.folds,
-            sample.split.follows,
-            treatments.centred(mark, slice(None)),
-        )
-        self.rows, self.cells = distinct_rows(np.column_stack([treatments.taken, *alike]))
+        acted = treatments.taken, treatments.centred(mark, slice(None))  # this tells chances apart
+        alike = dataset.places, dataset.split.folds, dataset.split.follows, *acted
+        self.rows, self.cells = distinct_rows(np.column_stack(alike))
         self._basis, by_action = treatments.basis()
         most = min(_TERMS, int(np.sqrt(_PRODUCTS / len(x))))
-        odds = (
-            None if relevance is None else 1 + relevance * len(relevance) / max(relevance.sum(), 1)
-        )
         terms, by_state = Terms.of(x, max(most, min(x.shape[1] + 1, _LINEAR_TERMS)), odds)
         # What a state changes about a dose's effect is likely to be simpler than that effect.
         prior = by_state[:, None] * by_action**2 / (by_action @ by_action)
         prior[0] = by_state[0] * by_action
         lines = terms.is_linear
         # The constant goes with every action. So does each line, if there is room.
-        needed = (
-            lines if lines.sum() * len(by_action) <= _LINEAR_TERMS else np.arange(len(terms)) == 0
-        )
+        has_room = lines.sum() * len(by_action) <= _LINEAR_TERMS
+        needed = lines if has_room else np.arange(len(terms)) == 0
         most = max(most, needed.sum() * len(by_action) + most // 2)
         kept = np.sort(np.argsort(-(prior + needed[:, None]), axis=None, kind="stable")[:most])
         of_state, self._of_action = np.divmod(kept, len(by_action))
@@ -356,7 +341,7 @@ class _Design:
 
     def _at(self, rows: np.ndarray) -> np.ndarray:
         """(terms, rows)."""
-        terms = self._terms(self._sample.states[self._sample.places[rows]]).T
+        terms = self._terms(self._dataset.states[self._dataset.places[rows]]).T
         actions = self._treatments.centred(self._basis, rows).T
         if len(actions) > 1:
             terms, actions = terms[self._of_state], np.ascontiguousarray(actions)[self._of_action]
@@ -365,7 +350,7 @@ class _Design:
 
     def moments(self, y: np.ndarray) -> list[NormalEquations]:
         """Those of each usable fold's training rows, then of all. Grams are summed only once."""
-        _, _, weights, split = self._sample
+        _, _, weights, split = self._dataset
         masks = np.array([*map(split.training, usable_folds(split)), np.ones(len(y), bool)])
         if is_first := self._grams is None:
             self._grams = np.zeros((len(masks), self.size, self.size))
@@ -415,7 +400,7 @@ class _Design:
         """(features,) the sum of the squared t statistics of the terms that use each."""
         noise = moments.less(coefficients).square / moments.mass or 1.0
         squares = np.bincount(self._of_state, coefficients**2 * np.diag(moments.gram) / noise)
-        return self._terms.by_column(squares, self._sample.states.shape[1])
+        return self._terms.by_column(squares, self._dataset.states.shape[1])
 
     def model(self, coefficients: np.ndarray) -> Stack:
         """With the constant first, and without the terms that do not count."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foretree.evaluation.estimate import Comparison, Estimate
-from foretree.report.drawing import Axis, Tick, percent, short
+from foretree.report.drawing import Axis, Tick, percent, points, short
 
 
 class GainRow(NamedTuple):
@@ -77,17 +77,13 @@ def budgets(estimate: Estimate, own: dict[str, float]) -> BudgetPlot | None:
         return None
     shares, *gains = np.array([(x.share, x.gain_low, x.gain, x.gain_high) for x in found], float).T
     across, up = Axis(0, 1), Axis.around([0, *np.ravel(gains)])
-    x, (low, middle, high) = across.at(shares), (100 - up.at(gains)).round(2)
-
-    def joined(xs: np.ndarray, ys: np.ndarray) -> str:
-        return " ".join(f"{a:g},{b:g}" for a, b in zip(xs, ys, strict=True))
-
+    x, (low, middle, high) = across.at(shares), up.at(gains)
     action = str(found[0].action)
     return BudgetPlot(
         short(action),
-        list(zip(x.tolist(), middle.tolist(), (shares == own.get(action)).tolist(), strict=True)),
-        joined(x, middle),
-        joined(np.append(x, x[::-1]), np.append(low, high[::-1])),
+        list(zip(x.tolist(), (100 - middle).round(2), shares == own.get(action), strict=True)),
+        points(x, middle),
+        points(np.append(x, x[::-1]), np.append(low, high[::-1])),
         round(100 - float(up.at(0)), 2),
         [Tick(at, f"{at}%") for at in range(0, 101, 25)],
         up.ticks(),

@@ -46,6 +46,11 @@ class Axis(NamedTuple):
         return [Tick(float(self.at(i * step)), number(i * step, 10 * step)) for i in counts]
 
 
+def points(across: Any, up: Any) -> str:
+    """Those of an SVG line or shape, in which heights count from the top."""
+    return " ".join(f"{x:g},{100 - y:.4g}" for x, y in zip(across, up, strict=True))
+
+
 def number(value: float, span: float | None = None) -> str:
     """A figure to about a hundredth of `span`, or else in full. No trailing zeros."""
     value = float(value)

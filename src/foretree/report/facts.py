@@ -7,15 +7,17 @@ import numpy as np
 
 from foretree.data.cells import listing
 from foretree.data.schema import Field
+from foretree.data.split import steps_into
 from foretree.data.transitions import Transitions
 from foretree.evaluation.check import check
 from foretree.evaluation.estimate import LOGGED, Estimate
+from foretree.learners.discrete.stages import MOST_STAGES
 from foretree.logs.read import KNOWN_BEFORE
 from foretree.policy.policy import Policy
-from foretree.report.drawing import Axis, Tick, number, percent, short
+from foretree.report.drawing import Axis, Tick, number, percent, points, short
 
 _CHECKED_ROWS, _CHECKED_CELLS = 500_000, 2**25
-_POINTS, _MOST_STAGES = 200, 5
+_POINTS = 200  # of a curve
 _GAIN_WORDS = {
     "good": ("raise", "more", "cautious", "gain"),
     "bad": ("lower", "less", "hopeful", "loss"),
@@ -62,14 +64,8 @@ def measured(estimate: Estimate | None) -> bool:
 
 def stage_of_rows(data: Transitions) -> np.ndarray | None:
     """Each row's stage from 0, if episodes are a few decisions that end in an outcome."""
-    _, ids, lengths = np.unique(data.episodes, return_inverse=True, return_counts=True)
-    if not 2 <= lengths.max() <= _MOST_STAGES or not data.terminated.any():
-        return None
-    stages = np.empty(len(ids), int)
-    stages[ids.argsort(kind="stable")] = np.arange(len(ids)) - (lengths.cumsum() - lengths).repeat(
-        lengths
-    )
-    return stages
+    stages = steps_into(data.episodes)
+    return stages if 0 < stages.max() < MOST_STAGES and data.terminated.any() else None
 
 
 def outcome(data: Transitions) -> str | None:
@@ -187,13 +183,7 @@ def learning_curve(policy: Policy) -> Curve | None:
     trend = (sums[ends] - sums[np.maximum(ends - window, 0)]) / np.minimum(ends, window)
     across, up = Axis(0, steps[-1]), Axis.around(totals)
     at = np.linspace(0, count - 1, min(count, _POINTS)).round().astype(int)
-    lines = (
-        " ".join(
-            f"{x:g},{100 - y:.4g}"
-            for x, y in zip(across.at(steps[at]), up.at(each[at]), strict=True)
-        )
-        for each in (totals, trend)
-    )
+    lines = (points(across.at(steps[at]), up.at(each[at])) for each in (totals, trend))
     first, last = (number(trend[i], (up.high - up.low) / 10) for i in (window - 1, -1))
     words = (
         f"Over {count:,} training episodes, the average reward went from {first} to "

@@ -9,6 +9,7 @@ import numpy as np
 
 from foretree.data.actions import ActionSpace, DiscreteActions
 from foretree.data.cells import CellError
+from foretree.data.split import some_rows
 from foretree.data.transitions import Transitions
 from foretree.policy.budgeted import BudgetedCore
 from foretree.policy.policy import Policy
@@ -16,6 +17,7 @@ from foretree.support.errors import InputError
 
 _CELLS = 10**7  # a budget: the Q-values from which prices are set
 _TIE = 1e-11  # as a share of the Q-values: gains that differ by less do so by rounding
+_SLACK = 1e-9  # what rounding may add to a share
 
 
 def shares_of(budget: Any, space: ActionSpace) -> np.ndarray:
@@ -58,7 +60,7 @@ def with_budget(policy: Policy, data: Transitions, budget: Mapping[Any, float]) 
 def sampled_values(policy: Policy, data: Transitions, most: int) -> tuple[np.ndarray, ...]:
     """Of at most so many rows: the features, Q-values (-inf if not allowed) and weights (sum 1)."""
     if len(data) > most:
-        data = data[np.sort(np.random.default_rng(0).choice(len(data), most, replace=False))]
+        data = data[some_rows(len(data), most, np.random.default_rng(0))]
     features = policy.schema.features(data.observations)
     values = policy.core.q_values(features)
     if data.allowed is not None:
@@ -78,10 +80,10 @@ def prices_for(values: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> n
     while True:
         chosen = (values - prices).argmax(axis=1)
         excess = np.bincount(chosen, weights, len(shares)) - shares
-        if excess[action := excess.argmax()] <= 1e-9:
+        if excess[action := excess.argmax()] <= _SLACK:
             return prices
         rows = np.flatnonzero((chosen == action) & free)
-        if weights[rows].sum() < excess[action] - 1e-9:
+        if weights[rows].sum() < excess[action] - _SLACK:
             raise InputError(
                 "The budget cannot be kept: in too many rows, every action that was tried and is "
                 "allowed has a limit. Raise a share, or leave an action out of budget."
@@ -89,6 +91,6 @@ def prices_for(values: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> n
         others = np.delete(values[rows] - prices, action, axis=1).max(axis=1)
         gains = values[rows, action] - prices[action] - others
         order = np.argsort(gains)
-        last = np.searchsorted(weights[rows][order].cumsum(), excess[action] - 1e-9)
+        last = np.searchsorted(weights[rows][order].cumsum(), excess[action] - _SLACK)
         prices[action] += gains[order[min(last, len(rows) - 1)]] + step
         step *= 1.2  # or two limited actions could pass the same rows to and fro for ever

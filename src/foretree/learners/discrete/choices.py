@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +49,7 @@ class Choices:
         return bool(self.smoothing or self.model or self.horizon)
 
     @property
-    def smoothing(self) -> dict[str, float]:
+    def smoothing(self) -> dict[str, Any]:
         given = {name: getattr(self, name) for name in ("node_size", "pooling", "shrinkage")}
         fixed = {name: value for name, value in given.items() if value is not None}
         return fixed | ({"pooling": NO_POOLING} if self.pooling == 0 else {})

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MEMORY = 8
+_MEMORY = 8  # results that are mixed
+_SETBACK = 1.5  # a trial is dropped if its squared residual is so many times the last
 
 
 class Solution(NamedTuple):
@@ -26,8 +27,8 @@ def fixed_point(
 ) -> Solution:
     """Values that `step` leaves alone, to within `tolerance` of their spread, by Anderson mixing.
 
-    Each trial mixes the last few results so as to cancel their residuals. A trial that does worse
-    than plain repetition would have done is dropped, so this converges wherever that does.
+    Each trial mixes the last few results so as to cancel their residuals (Anderson, 1965). One that
+    does worse than plain repetition is dropped, so this converges wherever that does.
     The first `plain_steps` are not mixed.
     """
     # A residual r can hide an error of r / (1 - discount).
@@ -49,7 +50,7 @@ def fixed_point(
             trial = np.clip(result - np.einsum("i,in->n", mix, np.array(results)), *bounds)
         new_result = step(trial)
         new_residual = new_result - trial
-        if mixed and np.square(new_residual).sum() > 1.5 * np.square(residual).sum():
+        if mixed and np.square(new_residual).sum() > _SETBACK * np.square(residual).sum():
             results, residuals, pause = [], [], _MEMORY // 2
             continue
         results = [*results, new_result - result][-_MEMORY:]

@@ -11,7 +11,7 @@ from foretree.learners.discrete.problem import Problem
 from foretree.models.practice import Practice, Support
 from foretree.policy.stacked import Margins, Stage, rarity
 from foretree.regressors import stack
-from foretree.regressors.stack import SIGNIFICANT, CrossFit, Regression, Sample, Treatments, blocks
+from foretree.regressors.stack import SIGNIFICANT, CrossFit, Dataset, Regression, Treatments, blocks
 
 _TIE_BREAK = 1e-6  # effects that have not been shown count this little
 _ROUNDING = 1e-10
@@ -34,7 +34,7 @@ class StageFit(NamedTuple):
 class Decisions:
     """The rows that one `Stage` is fitted to, with what does not depend on their targets."""
 
-    sample: Sample
+    dataset: Dataset
     tried: np.ndarray  #: (actions,) booleans
     treatments: Treatments
     level: Regression
@@ -56,17 +56,16 @@ class Decisions:
             states, taken, count, split, rng, allowed=allowed, stated=stated, doses=doses
         )
         support = None if practice.randomised else Support.of(states, taken, count, rng, doses)
-        sample = Sample.of(states, split, None if data.weights is None else data.weights[rows])
+        dataset = Dataset.of(states, split, None if data.weights is None else data.weights[rows])
         given = Treatments(taken, practice.chances, doses)
-        return cls(sample, tried, given, Regression(sample), practice, support, problem.must_rank)
+        return cls(dataset, tried, given, Regression(dataset), practice, support, problem.must_rank)
 
     def fit(self, targets: np.ndarray, choices: Choices, rng: np.random.Generator) -> StageFit:
         """The R-learner (Nie and Wager, 2021)."""
         level = self.level.fit(targets, rng, choices.trees)
         rest = targets - level.held_out
-        effects = Regression(self.sample, self.treatments, level.relevance).fit(
-            rest, rng, choices.trees
-        )
+        regression = Regression(self.dataset, self.treatments, level.relevance)
+        effects = regression.fit(rest, rng, choices.trees)
         needed, randomised = choices.caution * SIGNIFICANT, self.practice.randomised
         if randomised:
             evidence, margins = self._against_constant(rest, effects), Margins()
@@ -87,7 +86,7 @@ class Decisions:
         # The first level was that of practice. This one goes with the effects, whatever is done.
         own, best = np.empty(len(targets)), np.empty(len(targets), int)
         for rows in blocks(*chances.shape):
-            values = margins.applied(self.sample.at(chosen.predict, rows), chances[rows])
+            values = margins.applied(self.dataset.at(chosen.predict, rows), chances[rows])
             own[rows] = values[np.arange(len(values)), taken[rows]]
             best[rows] = values.argmax(axis=1)
         level = self.level.fit(targets - own, rng, choices.trees)
@@ -97,14 +96,14 @@ class Decisions:
 
     def has_effect_on(self, residuals: np.ndarray, rng: np.random.Generator) -> bool:
         """Whether held-out rows give a sign that the action bears on these residuals."""
-        _, _, weights, split = self.sample
+        _, _, weights, split = self.dataset
         centred = residuals - np.average(residuals, weights=weights)
-        effects = Regression(self.sample, self.treatments).fit(centred, rng, FOLDS)
+        effects = Regression(self.dataset, self.treatments).fit(centred, rng, FOLDS)
         return stack.standard_errors(weights * centred * effects.held_out, split) > 1
 
     def _against_constant(self, rest: np.ndarray, effects: CrossFit) -> float:
         """The evidence that an action's effect differs between states."""
-        _, _, weights, split = self.sample
+        _, _, weights, split = self.dataset
         cells = np.unique(self.treatments.taken * FOLDS + split.folds, return_inverse=True)[1]
         gap = effects.held_out - effects.held_out_constant
         gap -= (np.bincount(cells, gap) / np.bincount(cells))[cells]
@@ -120,7 +119,7 @@ class Decisions:
 
         If it is enough they count, and that guess explains only what they leave.
         """
-        chances, weights = self.treatments.chances, self.sample.weights
+        chances, weights = self.treatments.chances, self.dataset.weights
         usual = -np.concatenate(
             [
                 self.treatments.contrast(rarity(chances[rows]), rows)
@@ -134,7 +133,7 @@ class Decisions:
         gap, left = effects, rest
         if slope(rest) > 0:
             gap, left = effects - slope(effects) * usual, rest - slope(rest) * usual
-        evidence = stack.evidence(weights * gap * left, self.sample.split)
+        evidence = stack.evidence(weights * gap * left, self.dataset.split)
         trust = 1.0 if evidence > needed or not needed else _TIE_BREAK
         rare = max(slope(rest - trust * effects), noise / np.sqrt(len(rest))) if needed else 0.0
         return evidence, Margins(trust, float(rare), noise)
@@ -145,13 +144,13 @@ class Decisions:
         Those have little say in a fit, yet among many of them one will always look good.
         """
         chances, of_rare = self.treatments.chances, np.zeros(len(rest))
-        for fold in stack.usable_folds(split := self.sample.split):
+        for fold in stack.usable_folds(split := self.dataset.split):
             model, held = effects.without(fold), np.flatnonzero(split.held_out(fold))
             for rows in (held[part] for part in blocks(len(held), chances.shape[1])):
-                values = self.sample.at(model.predict, rows)
+                values = self.dataset.at(model.predict, rows)
                 values -= (values * chances[rows]).sum(axis=1, keepdims=True)
                 of_rare[rows] = self.treatments.contrast(values * rarity(chances[rows]), rows)
-        root = np.sqrt(self.sample.weights)
+        root = np.sqrt(self.dataset.weights)
         columns = np.column_stack([effects.held_out, of_rare]) * root[:, None]
         solver = np.linalg.pinv(columns)
         slope, change = solver @ (rest * root)

@@ -8,14 +8,14 @@ import numpy as np
 from foretree.learners.discrete.choices import Choices
 from foretree.learners.discrete.convergence import fixed_point
 from foretree.learners.discrete.effects import Decisions, StageFit
-from foretree.learners.discrete.problem import Problem, Round
+from foretree.learners.discrete.problem import ROUGH, Problem, Round
 from foretree.learners.discrete.smoothing import ChosenSmoothing, choose_smoothing
 from foretree.planning.bellman import best_values
 from foretree.regressors.stack import blocks, standard_errors
 from foretree.regressors.trees.averaging import contrasts
 
-# Budgets: fits, their rows times actions in all, and the Q-values computed between two of them.
-_MOST_FITS, _FIT_CELLS, _BACKUP_CELLS = 6, 3 * 10**8, 10**9
+# Budgets: fits, their rows times actions in all, and the backups and Q-values between two fits.
+_MOST_FITS, _FIT_CELLS, _BACKUPS, _BACKUP_CELLS = 6, 3 * 10**8, 300, 10**9
 #: Targets have settled when they move by less than this share of the noise in them.
 _SETTLED = 0.25
 _HOPELESS = 3  # standard errors: a stack that starts so far behind the trees is not iterated
@@ -40,7 +40,9 @@ def challenge(
 
     def gains(rival: np.ndarray | None, own: Iterate) -> np.ndarray:
         assert rival is not None
-        return np.asarray(np.nan_to_num(rival**2 - own.fit.residuals**2) * decisions.sample.weights)
+        return np.asarray(
+            np.nan_to_num(rival**2 - own.fit.residuals**2) * decisions.dataset.weights
+        )
 
     targets, residuals = trees.held_out
     iterates = iterated_fits(problem, decisions, targets, choices, rng)
@@ -50,9 +52,7 @@ def challenge(
     *_, last = iterates
     if not last.settled:
         return None
-    start = ChosenSmoothing(
-        trees.smoothing, 0.0, np.full(len(targets), last.targets.mean()), shown=True
-    )
+    start = ChosenSmoothing.start(trees.smoothing, last.targets)
     home = gains(choose_smoothing(problem, last.targets, start, {}, rng).residuals, last)
     return last if (away + home).sum() > 0 else None
 
@@ -110,7 +110,7 @@ def _solved(
         effects[part] = stage.effects.terms(states[part])[:, owners]
     # Rows of one state and action share a row of the design.
     cells, of_row = np.unique(here * problem.n_actions + taken, return_inverse=True)
-    (at, acted), weights = np.divmod(cells, problem.n_actions), decisions.sample.weights
+    (at, acted), weights = np.divmod(cells, problem.n_actions), decisions.dataset.weights
     root = np.sqrt(np.bincount(of_row, weights))
     design = np.empty((len(cells), len(sizes) + len(profiles)))
     for part in blocks(*design.shape):
@@ -136,13 +136,13 @@ def _solved(
             values[part] += noise * best_values(changed, None if allowed is None else allowed[part])
         return np.asarray(values[places].clip(*problem.bounds))
 
-    limit = min(choices.max_iterations, 300, max(_BACKUP_CELLS // gaps.size, 2))
+    limit = min(choices.max_iterations, _BACKUPS, max(_BACKUP_CELLS // gaps.size, 2))
     solution = fixed_point(
         step,
         tops[there],
         discount=problem.discount,
         bounds=problem.bounds,
-        tolerance=0.02,
+        tolerance=ROUGH,
         limit=limit,
     )
     return problem.targets(solution.values)

@@ -10,8 +10,12 @@ from foretree.learners.discrete.convergence import fixed_point
 from foretree.learners.discrete.problem import ROUNDS, Problem, Round, schedule
 from foretree.learners.discrete.smoothing import MOST_SHRINKAGE, ChosenSmoothing, choose_smoothing
 from foretree.policy.anticipating import Caution
-from foretree.regressors.trees.averaging import NO_EFFECT, Averager, shared_trees
+from foretree.regressors.trees.averaging import NO_EFFECT, Averager, Smoothing
 from foretree.regressors.trees.forest import Forest
+
+_PRIOR_ROWS = 10  # the least weight of the guess that a rare action is worse
+_PLAIN_STEPS = 300  # a budget
+_LIGHT_SMOOTHING = 10  # rows: with less there is next to no noise, so a search is spared
 
 
 def observed_rounds(
@@ -27,31 +31,19 @@ def observed_rounds(
     show one, and those seldom taken are held back.
     """
     fixed, caution = choices.smoothing, choices.caution * sceptical
-    rows = np.arange(len(problem.here))
+    count, iterations = len(problem.here), 0
     shares = None if practice is None else practice.predict(problem.states)[:, 0]
-    values, iterations = np.zeros(len(rows)), 0
-    choice = ChosenSmoothing.first(problem, fixed, shown=not sceptical)
+    values = np.zeros(count)
+    choice = ChosenSmoothing.start(Smoothing(**fixed), problem.data.rewards, not sceptical)
 
-    def averaging(targets: np.ndarray, choice: ChosenSmoothing, count: int) -> Averager:
-        trees = shared_trees(
-            *(problem.states, problem.here, problem.actions, problem.n_actions),
-            *(targets, choice.baseline),
-            node_size=choice.smoothing.node_size,
-            n_trees=count,
-            rng=rng,
-        )
-        return Averager(
-            *(trees, problem.states, problem.here, problem.actions, problem.n_actions),
-            *(problem.states, problem.data.weights),
-        )
+    def averaging(targets: np.ndarray, choice: ChosenSmoothing, n_trees: int) -> Averager:
+        return problem.averager(targets, choice.baseline, choice.smoothing.node_size, n_trees, rng)
 
     def margin(choice: ChosenSmoothing) -> Caution:
         """The noise, over the number of rows that an action's estimate rests on."""
         size, pooling, shrinkage = choice.smoothing
-        prior, nearby = (
-            10 + min(shrinkage, MOST_SHRINKAGE),
-            min(size + pooling * problem.n_actions, len(rows)),
-        )
+        prior = _PRIOR_ROWS + min(shrinkage, MOST_SHRINKAGE)
+        nearby = min(size + pooling * problem.n_actions, count)
         return Caution(caution * choice.error / prior + problem.tie_break, nearby / prior)
 
     def step(averager: Averager, choice: ChosenSmoothing, values: np.ndarray) -> np.ndarray:
@@ -61,7 +53,7 @@ def observed_rounds(
         )
 
     for number, (n_trees, tolerance) in enumerate(schedule(choices.trees), 1):
-        targets, last = problem.targets(values), number == ROUNDS
+        targets = problem.targets(values)
         if not problem.face_value:
             smoothed = choose_smoothing(problem, targets, choice, fixed, rng)
             # Smoothing would erase a goal that was seldom reached, before its value has spread.
@@ -76,33 +68,22 @@ def observed_rounds(
             tolerance=1e-9 if problem.face_value else tolerance,
             limit=choices.max_iterations,
             # On an exact table, repetition reaches the very values that tell near-ties apart.
-            plain_steps=min(len(problem.states), 300) if problem.face_value else 0,
+            plain_steps=min(len(problem.states), _PLAIN_STEPS) if problem.face_value else 0,
         )
         values, iterations = solution.values, iterations + solution.iterations
         final = problem.targets(values)
         q_forest = averager.forest(final, choice.smoothing)
-        baseline = choice.baseline + (final - targets).mean()
-        choice = choice._replace(baseline=baseline)
-        if last and not problem.face_value and sum(choice.smoothing) > 10:
-            # Values may vary over states far more sharply than the actions' effects do. Then the
-            # effects are better fitted apart, on what the state leaves unexplained.
+        choice = choice._replace(baseline=choice.baseline + (final - targets).mean())
+        if number == ROUNDS and not problem.face_value and sum(choice.smoothing) > _LIGHT_SMOOTHING:
+            # Values may vary over states far more sharply than the actions' effects do. Then trees
+            # of their own, on what the state leaves unexplained, predict held-out rows better.
             whole = choose_smoothing(problem, final, choice, fixed, rng)
-            rest = final - whole.baseline
-            apart = choose_smoothing(
-                problem, rest, whole._replace(baseline=np.zeros(len(rows))), fixed, rng
-            )
-            wider = sum(apart.smoothing[:2]) >= max(100, 4 * sum(whole.smoothing[:2]))
-            if apart.smoothing.shrinkage < NO_EFFECT and wider and apart.error < whole.error:
+            rest, start = final - whole.baseline, whole._replace(baseline=np.zeros(count))
+            apart = choose_smoothing(problem, rest, start, fixed, rng)
+            if apart.smoothing.shrinkage < NO_EFFECT and apart.error < whole.error:
                 level = averager.forest(final, choice.smoothing._replace(shrinkage=NO_EFFECT))
                 effects = averaging(rest, apart, n_trees).forest(rest, apart.smoothing)
                 q_forest, choice = Forest.join([level, effects]), apart
         follows = shares is not None and choice.smoothing.shrinkage >= NO_EFFECT
-        yield Round(
-            q_forest,
-            choice.smoothing,
-            margin(choice),
-            iterations,
-            solution.converged,
-            follows,
-            held_out,
-        )
+        progress = iterations, solution.converged
+        yield Round(q_forest, choice.smoothing, margin(choice), *progress, follows, held_out)

@@ -12,11 +12,12 @@ from foretree.data.transitions import Transitions
 from foretree.features.scaling import View, log_scales
 from foretree.planning.bellman import backup, best_values, value_bounds
 from foretree.policy.anticipating import Caution
-from foretree.regressors.trees.averaging import Smoothing
+from foretree.regressors.trees.averaging import Averager, Smoothing, shared_trees
 from foretree.regressors.trees.forest import Forest
 from foretree.regressors.trees.grow import distinct_rows, mostly_repeat
 
 ROUNDS = 3  # growths of the trees
+_EPISODE_LOSS = 0.01  # what the solver's discount takes off over an episode, if 1 was stated
 ROUGH, _FINE = 2e-2, 2e-3  # tolerances, as shares of the spread of values
 
 
@@ -91,15 +92,14 @@ class Problem:
         """Each declared action's number, if all are numbers, which then may well be in order."""
         space = self.data.action_space
         assert isinstance(space, DiscreteActions)
-        numeric = not any(isinstance(label, str) for label in space.labels)
-        return np.array(space.labels, float) if numeric else None
+        return np.array(space.labels, float) if space.are_numbers else None
 
     @cached_property
     def discount(self) -> float:
         """At 1, going round in circles would tie with reaching the goal, so stay just below it."""
         if self.stated_discount < 1:
             return self.stated_discount
-        return 1 - (1e-7 if self.face_value else 0.01 * (self.episodes.max() + 1) / len(self.here))
+        return 1 - (1e-7 if self.face_value else _EPISODE_LOSS / np.bincount(self.episodes).mean())
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
@@ -109,6 +109,27 @@ class Problem:
     def tie_break(self) -> float:
         """A difference in value too small to matter, yet larger than rounding errors."""
         return 1e-12 * float(np.abs(self.data.rewards).max() or 1e-30)
+
+    def averager(
+        self,
+        targets: np.ndarray,
+        baseline: np.ndarray,
+        node_size: int,
+        n_trees: int,
+        rng: np.random.Generator,
+        rows: np.ndarray | slice = slice(None),
+        asked: np.ndarray | None = None,
+    ) -> Averager:
+        """`shared_trees` on some rows, to give the Q-values of the states `asked`, or of all."""
+        logged = self.states, self.here[rows], self.actions[rows], self.n_actions
+        trees = shared_trees(
+            *logged, targets[rows], baseline[rows], node_size=node_size, n_trees=n_trees, rng=rng
+        )
+        weights = None if self.data.weights is None else self.data.weights[rows]
+        if asked is None:
+            return Averager(trees, *logged, self.states, weights)
+        used, places = np.unique(self.here[rows], return_inverse=True)
+        return Averager(trees, self.states[used], places, *logged[2:], self.states[asked], weights)
 
     def targets(self, next_values: np.ndarray) -> np.ndarray:
         """Each row's backup, given the value of its next state."""

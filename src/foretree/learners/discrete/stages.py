@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from foretree.data.split import LEAST_BLOCKS
+from foretree.data.split import LEAST_BLOCKS, steps_into
 from foretree.learners.discrete.choices import Choices
 from foretree.learners.discrete.effects import Decisions, StageFit
 from foretree.learners.discrete.problem import Problem
@@ -12,7 +12,7 @@ from foretree.planning.bellman import backup, best_values
 from foretree.policy.stacked import StageTest
 from foretree.regressors.stack import blocks
 
-_MOST_STAGES = 6  # a budget: each has a model of its own
+MOST_STAGES = 6  # a budget: each has a model of its own
 
 
 class Stages(NamedTuple):
@@ -28,9 +28,8 @@ class Stages(NamedTuple):
             return cls(np.zeros(count, int), np.full(count, -1), ())
         if not are_short(problem):
             return None
-        lengths, order = np.bincount(problem.episodes), np.argsort(problem.episodes, kind="stable")
-        numbers, successors = np.empty(count, int), np.full(count, -1)
-        numbers[order] = np.arange(count) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        numbers, successors = steps_into(problem.episodes), np.full(count, -1)
+        order = np.argsort(problem.episodes, kind="stable")
         before, after = order[:-1], order[1:]
         follows = (numbers[after] > 0) & (problem.there[before] == problem.here[after])
         successors[before[follows]] = after[follows]
@@ -67,7 +66,7 @@ class Stages(NamedTuple):
             outcomes[rows] = targets + discount * left_out
             noise[rows] = fits[0].residuals / 2 + discount * left_out
             for part in blocks(len(rows) * (number > 0), len(problem.tried)):
-                values = decisions.sample.at(fits[0].stage.q_values, part)
+                values = decisions.dataset.at(fits[0].stage.q_values, part)
                 taken = values[np.arange(len(values)), data.encoded_actions[rows[part]]]
                 outcomes[rows[part]] += best_values(values, _part(data.allowed, rows[part])) - taken
         return fits
@@ -77,7 +76,7 @@ def are_short(problem: Problem) -> bool:
     """Whether there are many episodes of a few steps, and the longest of them all end."""
     lengths = np.bincount(problem.episodes)
     ended = np.bincount(problem.episodes, problem.data.terminated)[lengths == lengths.max()]
-    return bool(lengths.max() <= _MOST_STAGES and len(lengths) >= LEAST_BLOCKS and ended.all())
+    return bool(lengths.max() <= MOST_STAGES and len(lengths) >= LEAST_BLOCKS and ended.all())
 
 
 def _part(allowed: np.ndarray | None, rows: np.ndarray) -> np.ndarray | None:
