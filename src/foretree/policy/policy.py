@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -285,27 +285,25 @@ def stored_policy(path: PathLike, header: dict[str, Any], arrays: dict[str, np.n
         raise PolicyFileError(
             f"{path} holds a policy of the unknown kind {kind!r}. Upgrade foretree."
         )
+    folder = partial(files.under, arrays=arrays)
 
     def part(name: str, read: Callable[..., Any], *sizes: Any) -> Any:
-        return read(header[name], files.under(name, arrays), *sizes) if name in header else None
+        return read(header[name], folder(name), *sizes) if name in header else None
 
     try:
         schema, space = Schema.from_json(header["schema"]), space_from_json(header["actions"])
-        core = core_class(kind).from_stored(
-            header["core"], files.under("core", arrays), schema, space
-        )
-        familiar, moves = files.under("familiar", arrays), header.get("limits", {})
+        core = core_class(kind).from_stored(header["core"], folder("core"), schema, space)
+        familiar, moves = folder("familiar"), header.get("limits", {})
         if "blanks" in familiar:  # where format 1 kept them
             schema = replace(schema, blanks=tuple(familiar["blanks"].tolist()))
         names = header.get("action_names", getattr(space, "names", ["action"]))
+        sizes = schema.n_features, len(space)
         return Policy(
             *(core, schema, space, header["discount"], header["settings"], tuple(header["notes"])),
             learning_curve=arrays.get("learning_curve"),
             training=part("training", Training.from_parts),
             familiar=Familiar.from_parts(familiar, schema.n_features) if familiar else None,
-            allowed_actions=part(
-                "allowed", AllowedActions.from_parts, schema.n_features, len(space)
-            ),
+            allowed_actions=part("allowed", AllowedActions.from_parts, *sizes),
             limits=MoveLimits.of(moves.get("max_move"), moves.get("min_hold"), space),
             action_names=tuple(map(str, names)),
             camera=part("camera", Camera.from_parts, schema, len(space)),
