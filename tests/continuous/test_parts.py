@@ -45,7 +45,7 @@ def test_actual_returns_stop_at_endings_and_time_limits():
 
 def test_rare_endings_are_oversampled_and_their_odds_corrected():
     replay = replay_of(np.arange(1000), np.arange(1000) + 1, terminated=np.arange(1000) == 999)
-    share = replay.batches(np.random.default_rng(0), np.arange(1000), (3, 64)).terminated.mean()
+    share = replay.batches(np.random.default_rng(0), [np.arange(1000)], (3, 64)).terminated.mean()
     assert share == 1 / 16
     fitted = (Layer(np.zeros((2, 4)), np.full((1, 4), np.log(share / (1 - share)))),)
     odds = np.exp(forward(replay.in_units(fitted), np.zeros((1, 2)))[0, ENDING])
@@ -53,13 +53,15 @@ def test_rare_endings_are_oversampled_and_their_odds_corrected():
 
 
 def test_drift_of_a_model_that_stands_still():
-    x = np.arange(12)
-    still = SimpleNamespace(predict=lambda states, actions: (states, None, None))
-    errors = trust.drift(still, replay_of(x, x + 1), x, 4)
+    x, rng, every = np.arange(12), np.random.default_rng(0), np.ones((2, 12), bool)
+    still = SimpleNamespace(predict_each=lambda states, actions: (states, None, None))
+    errors = trust.drift(still, replay_of(x, x + 1), every, 4, rng)
     np.testing.assert_allclose(errors, np.array([1, 4, 9, 16]) / x.var(), rtol=1e-5)
     assert trust.trusted_horizon(errors) == 2
-    unordered = trust.drift(still, replay_of(x[::-1], x[::-1] + 1), x, 4)
+    unordered = trust.drift(still, replay_of(x[::-1], x[::-1] + 1), every, 4, rng)
     np.testing.assert_allclose(unordered, np.array([1, 2, 3, 4]) / x.var(), rtol=1e-5)
+    in_pairs = trust.drift(still, replay_of(x, x + 1), x // 2 % 2 == [[0], [1]], 4, rng)
+    np.testing.assert_allclose(in_pairs, np.array([1, 4, 5, 6]) / x.var(), rtol=1e-5)
 
 
 def test_images_are_projected_and_other_features_kept():

@@ -65,7 +65,7 @@ def free_runs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A model is fed its own predictions and the logged actions, from each of the rows `starts`.
 
-    `successors` are each row's next, or -1. Returns the rows (horizon, starts) that the runs pass,
+    `successors` are each row's next, or -1. Returns the rows (horizon, ...) that the runs pass,
     with -1 once a record has stopped, and where each row is predicted to arrive.
     """
     rows = [starts]

@@ -9,6 +9,7 @@ import numpy as np
 
 from foretree.data.actions import ActionSpace, DiscreteActions
 from foretree.data.schema import Schema
+from foretree.data.split import FOLDS
 from foretree.data.transitions import Transitions
 from foretree.features.scaling import Scaler
 from foretree.learners.continuous import trust
@@ -43,12 +44,13 @@ from foretree.policy.remembering import RememberingCore
 from foretree.regressors.networks import Layer, Network, forward, new_network, rescaled
 from foretree.support.errors import DivergenceError, InputError, require_whole
 
-MEMBERS = 4
+MEMBERS = FOLDS
 #: Up to so many numbers in a state and an action, networks are 64 wide, and beyond it 128. A log
 #: cannot correct a wide network's mistakes.
 _SMALL, _SMALL_IN_A_LOG = 12, 32
 BURST = 25  #: updates in one compiled call; Ctrl-C is heard between calls
 MODEL_ROWS = 64  #: for each member in one update
+_TEST_ROWS = 1024
 CONTROL_ROWS = 128  #: real steps in one update, and at most so many look-aheads
 #: Look-aheads, times their steps, times the weights of a hidden layer, in one update of `train`.
 LOOK_AHEAD_WORK = 256 * 128**2
@@ -165,15 +167,17 @@ class Learner:
     def learn_model(self, bursts: int, held_out: np.ndarray | None = None) -> Iterator[None]:
         """Fit the model, yielding after each burst of updates.
 
-        With a mask of `held_out` rows, each member keeps the weights that did best on those, and
-        the model's drift is measured on them.
+        With a mask (members, rows) of `held_out` rows, each member keeps the weights that did best
+        on its own, and the model's drift is measured on them.
         """
-        replay, rows = self.replay, self._drawn_from()
-        learned, tested = (rows, rows) if held_out is None else (rows[~held_out], rows[held_out])
-        test = None if held_out is None else replay.batches(self.rng, tested, (1, 1024))
+        replay, rng, rows = self.replay, self.rng, self._drawn_from()
+        learned, test = [rows], None
+        if held_out is not None:
+            learned = [rows[~each] for each in held_out]
+            test = replay.batches(rng, [rows[each] for each in held_out], (MEMBERS, _TEST_ROWS))
         kept, lowest = to_numpy(self.ensemble), np.full(MEMBERS, np.inf)
         for pace in _paces(bursts):
-            batches = replay.batches(self.rng, learned, (BURST, MEMBERS, MODEL_ROWS))
+            batches = replay.batches(rng, learned, (BURST, MEMBERS, MODEL_ROWS))
             self.ensemble, self.moments = improve_model(self.ensemble, self.moments, batches, pace)
             if test is not None:
                 losses = np.asarray(member_losses(self.ensemble, test))
@@ -185,7 +189,8 @@ class Learner:
         with np.errstate(all="ignore"):
             self._require_finite("model", self.agent.model)
             if self.caution:
-                self.errors = trust.drift(self.agent, replay, tested, self.longest)
+                tested = np.ones((MEMBERS, len(rows)), bool) if held_out is None else held_out
+                self.errors = trust.drift(self.agent, replay, tested, self.longest, rng)
 
     def learn_control(self, bursts: int) -> Iterator[None]:
         """Improve the actor and critics, yielding after each burst of updates."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from foretree.data.split import FOLDS, Split
 from foretree.data.transitions import Transitions
 from foretree.learners.continuous.learner import Learner, check_choices
 from foretree.policy.policy import Policy
@@ -11,7 +12,7 @@ from foretree.support.progress import progress_bar
 METHOD = "anticipative RL from a log"
 CONTROL_BURSTS = 80
 CAUTION = 1.0  #: the score lost for each unit of deviation among the members' scores
-_RUN = 10  # rows held out together, so that errors over several steps can be measured on them
+_FEW_ENDINGS = 50  # too precious to hold out: they may be all that the log says of the goal
 
 
 def fit_continuous(
@@ -68,12 +69,8 @@ def fit_continuous(
 
 
 def _held_out(data: Transitions, rng: np.random.Generator) -> np.ndarray | None:
-    """A tenth of the rows, if there are enough, to stop the model before it learns noise."""
-    runs = len(data) // _RUN
-    if runs < 10:
-        return None
-    held = np.isin(np.arange(len(data)) // _RUN, rng.choice(runs, runs // 10, replace=False))
-    # A few endings are too precious to hold out: they may be all that the log says of the goal.
-    if data.terminated.sum() < 50:
+    """(members, rows): a fold for each, to stop it before it learns noise. None for a tiny log."""
+    held = Split.of(data.episodes, rng).folds == np.arange(FOLDS)[:, None]
+    if data.terminated.sum() < _FEW_ENDINGS:
         held &= ~data.terminated
-    return held if held.any() else None
+    return held if held.any(axis=1).all() else None

@@ -79,14 +79,23 @@ class ReplayBuffer:
         return np.array([low - (high - low) / 10, high + (high - low) / 10])
 
     def batches(
-        self, rng: np.random.Generator, rows: np.ndarray, shape: tuple[int, ...]
+        self, rng: np.random.Generator, pools: list[np.ndarray], shape: tuple[int, ...]
     ) -> ModelBatch:
-        """Random ones of `rows` for a model to learn from, with rare endings oversampled."""
-        endings, others = rows[self.ended[rows]], rows[~self.ended[rows]]
-        count = round(shape[-1] * self._ending_share) if len(endings) else 0
-        counts = (count, shape[-1] - count) if len(others) else (shape[-1], 0)
-        parts = zip((endings, others), counts, strict=True)
-        chosen = np.concat([rng.choice(part, (*shape[:-1], n)) for part, n in parts if n], axis=-1)
+        """Random rows (..., members, rows) to learn from, with rare endings oversampled.
+
+        The members draw from one of the `pools` of rows each, or all from the only one.
+        """
+        *front, members, size = shape
+
+        def drawn(rows: np.ndarray) -> np.ndarray:
+            endings, others = rows[self.ended[rows]], rows[~self.ended[rows]]
+            count = round(size * self._ending_share) if len(endings) else 0
+            counts = (count, size - count) if len(others) else (size, 0)
+            parts = zip((endings, others), counts, strict=True)
+            each = *front, members // len(pools)
+            return np.concat([rng.choice(part, (*each, n)) for part, n in parts if n], axis=-1)
+
+        chosen = np.concat([drawn(rows) for rows in pools], axis=-2)
         return ModelBatch(*(column[chosen] for column in self._steps))
 
     def recombined(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

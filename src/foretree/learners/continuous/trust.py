@@ -11,23 +11,24 @@ TOLERANCE = 0.5
 _MOST_ROWS = 256
 
 
-def drift(agent: Agent, replay: ReplayBuffer, rows: np.ndarray, longest: int) -> np.ndarray:
-    """The model's squared error 1 to `longest` steps after `rows`, under the stored actions.
+def drift(
+    agent: Agent, replay: ReplayBuffer, tested: np.ndarray, longest: int, rng: np.random.Generator
+) -> np.ndarray:
+    """The members' squared error in free runs of 1 to `longest` steps, each within its own rows.
 
-    It is a share of the states' variance. Where no record is long enough, errors are taken to add
-    up.
+    `tested` (members, rows) marks those. The error is a share of the states' variance. Where no
+    record is long enough, errors are taken to add up.
     """
-    rows = rows[~replay.ended[rows]]
-    rows = rows[:: 1 + len(rows) // _MOST_ROWS]
-    successors = np.where(
-        replay.linked & ~np.roll(replay.ended, -1), np.arange(len(replay)) + 1, -1
-    )
-    errors, variance = np.zeros(longest), float(replay.states.var(axis=0).sum()) or 1.0
-    if not len(rows):
+    tested, errors = tested & ~replay.ended, np.zeros(longest)
+    if not tested.any(axis=1).all():
         return errors
-    runs = free_runs(agent.predict, replay.states, replay.actions, successors, rows, longest)
+    starts = np.array([rng.choice(np.flatnonzero(each), _MOST_ROWS) for each in tested])
+    goes_on = replay.linked & (tested == np.roll(tested, -1, axis=1)).all(axis=0)
+    successors = np.where(goes_on, np.arange(len(replay)) + 1, -1)
+    runs = free_runs(agent.predict_each, replay.states, replay.actions, successors, starts, longest)
+    variance = float(replay.states.var(axis=0).sum()) or 1.0
     for step, (passed, arrivals) in enumerate(zip(*runs, strict=True)):
-        squares = np.square(arrivals - replay.next_states[passed]).sum(axis=1)[passed >= 0]
+        squares = np.square(arrivals - replay.next_states[passed]).sum(axis=-1)[passed >= 0]
         errors[step] = squares.mean() / variance if len(squares) else errors[step - 1] + errors[0]
     # Twice the variance is the error of a random guess; beyond that, size means nothing.
     return np.maximum.accumulate(np.fmin(errors, 2.0))
