@@ -22,6 +22,7 @@ class HeldOutQ(NamedTuple):
     residuals: np.ndarray  #: (steps to go, rows); the last serve for any more steps
     values: np.ndarray  #: (rows,) by which states count as similar
     linear_residuals: np.ndarray | None  #: (rows,) the linear fit's, if it has any weight
+    span: float  #: the range of the rows' targets
 
     @classmethod
     def of(
@@ -62,7 +63,7 @@ class HeldOutQ(NamedTuple):
             # Episodes end on a fixed step. Weight that moved to a later one would end too soon.
             values += SEPARATING * (values.std() or 1.0) * log.step
         values += trees.ending_offset
-        return cls(starts, residuals, values, own[1] if share else None)
+        return cls(starts, residuals, values, own[1] if share else None, np.ptp(trees.targets))
 
 
 def _by_trees(
@@ -82,27 +83,20 @@ class DoublyRobust(NamedTuple):
     """The last axis of each array is `BY_DECISION`, `MARGINAL`."""
 
     terms: np.ndarray  #: (episodes, 2): their mean is the estimate
-    effective: np.ndarray
-    uncovered: np.ndarray
-    surprise: float  #: the largest error of a Q-value on any row
-    span: float  #: the range of the rows' targets
+    effective: np.ndarray  #: how many equally weighted episodes would be as precise
+    uncovered: np.ndarray  #: how often an episode meets a decision that the log does not cover
+    q: HeldOutQ
 
     @classmethod
     def of(
-        cls,
-        q: HeldOutQ,
-        problem: EvaluationProblem,
-        weighting: Weighting,
-        span: float,
-        rng: np.random.Generator,
+        cls, q: HeldOutQ, problem: EvaluationProblem, weighting: Weighting, rng: np.random.Generator
     ) -> "DoublyRobust":
         corrections, effective, uncovered = weighted_residuals(
             problem, weighting, q.values, q.residuals, rng
         )
-        surprise = float(np.abs(q.residuals[-1]).max())
-        return cls(q.starts[:, None] + corrections, effective, uncovered, surprise, span)
+        return cls(q.starts[:, None] + corrections, effective, uncovered, q)
 
     def sample(self, way: int) -> Sample:
         """An uncovered decision may lead to any value that the log has seen."""
-        unseen = unseen_margin(self.surprise, self.effective[way])
-        return Sample(self.terms[None, :, way], unseen, self.uncovered[way] * self.span)
+        unseen = unseen_margin(np.abs(self.q.residuals[-1]).max(), self.effective[way])
+        return Sample(self.terms[None, :, way], unseen, self.uncovered[way] * self.q.span)

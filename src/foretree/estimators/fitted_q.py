@@ -73,55 +73,31 @@ class FittedQ:
         discount: float,
         horizon: int,
         rng: np.random.Generator,
-    ) -> Self:
+    ) -> "FittedQ":
         """A first, rough fit gives the targets. On those, a table must hold its own.
 
         Leaves are small: noise averages out over the episodes, and the bias of smoothing does not.
         """
         cells, mixing = _cells(log, states, decisions, discount)
-        fit = cls._roughly(log, cells, mixing, horizon, rng)
-        if cells.looked_up and not cells.noiseless and fit._pooling_wins(rng):
-            return cls._roughly(log, cells._replace(looked_up=False), mixing, horizon, rng)
-        return fit
-
-    @classmethod
-    def _roughly(
-        cls,
-        log: Trajectories,
-        cells: Cells,
-        mixing: csr_array,
-        horizon: int,
-        rng: np.random.Generator,
-    ) -> Self:
-        smoothing = Smoothing() if cells.noiseless else _TABLE if cells.looked_up else cells.pooled
         ends_early = log.ends_early(horizon)
         level = 0.0 if ends_early else float(log.data.rewards.mean())
-        rewards = log.data.rewards - level
-        ending_offset = SEPARATING * (log.data.terminated & ~ends_early)
-        mean = np.full(len(rewards), rewards.mean())
-        rough = cls(
-            log,
-            cells,
-            horizon // 2,
-            mixing,
-            smoothing,
-            rewards,
-            mean,
-            level,
-            ending_offset * rewards.std(),
-        )
-        values = np.zeros(mixing.shape[0])
-        for values, _ in rough.backups(np.arange(len(rewards)), rng):  # noqa: B007
-            pass
-        targets, baseline = rough._targets(values), values[: len(rewards)]
-        baseline = baseline + (targets - baseline).mean()
-        return replace(
-            rough,
-            horizon=horizon,
-            targets=targets,
-            baseline=baseline,
-            ending_offset=ending_offset * targets.std(),
-        )
+        rewards, offset = log.data.rewards - level, SEPARATING * (log.data.terminated & ~ends_early)
+
+        def fitted(cells: Cells, smoothing: Smoothing) -> "FittedQ":
+            guesses = rewards, np.full(len(rewards), rewards.mean()), level, offset * rewards.std()
+            rough = cls(log, cells, horizon // 2, mixing, smoothing, *guesses)
+            values = np.zeros(mixing.shape[0])
+            for values, _ in rough.backups(np.arange(len(rewards)), rng):  # noqa: B007
+                pass
+            targets, baseline = rough._targets(values), values[: len(rewards)]
+            guesses = targets, baseline + (targets - baseline).mean(), level, offset * targets.std()
+            return cls(log, cells, horizon, mixing, smoothing, *guesses)
+
+        if cells.noiseless:
+            return fitted(cells, Smoothing())
+        if cells.looked_up and not (table := fitted(cells, _TABLE))._pooling_wins(rng):
+            return table
+        return fitted(cells._replace(looked_up=False), cells.pooled)
 
     def _pooling_wins(self, rng: np.random.Generator) -> bool:
         """Whether it clearly beats a table on held-out rows, as where measurements were rounded."""

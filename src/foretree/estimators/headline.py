@@ -139,7 +139,7 @@ def _linear(methods: Methods) -> tuple[Headline | None, bool]:
     if methods.robust:
         correction = methods.weighted(MARGINAL).minus(sample)
         bias = max(bias, abs(correction.value) - correction.standard_error)
-    sample = sample._replace(bias=bias + uncovered * float(np.ptp(methods.fit.targets)))
+    sample = sample._replace(bias=bias + uncovered * q.span)
     reason = (
         f"A regression on all {len(methods.log.data):,} decisions was checked on held-out ones, "
         f"and followed forward under the policy. {_COMPLETE}"

@@ -25,6 +25,7 @@ from foretree.estimators.rollouts import Rollouts, logged_steps, roll_out
 from foretree.estimators.states import States
 from foretree.estimators.trajectories import Trajectories
 from foretree.estimators.weights import BY_DECISION, MARGINAL, SMOOTH, EvaluationProblem, Weighting
+from foretree.models.practice import with_neighbours
 
 #: The most of a policy's behaviour that a log may leave uncovered.
 UNCOVERED = 0.05
@@ -101,7 +102,7 @@ class Methods:
             borrowed = _BORROWED * self.states.never_tried(self.log, self.decisions)
             uncovered[MARGINAL] = np.maximum(uncovered[MARGINAL], borrowed)
         if (amounts := ordered_amounts(self.log.data)) is not None:
-            covered = self.process.positivity.nearly_covered(amounts)
+            covered = with_neighbours(self.process.positivity.covered, amounts)
             uncovered[SMOOTH] = (self.decisions * ~covered).sum(axis=1)
         return np.asarray(np.maximum(uncovered, self.states.never_left(self.log)).T.copy())
 
@@ -129,8 +130,7 @@ class Methods:
             weightings.append(Weighting(self.overlap.wider))
         elif cells.looked_up and not cells.noiseless and self.problem.horizon > 1:
             weightings.append(Weighting(ratios, leaf=20))
-        q, span = self.held_out_q, float(np.ptp(self.fit.targets))
-        return [DoublyRobust.of(q, self.problem, each, span, self.rng) for each in weightings]
+        return [DoublyRobust.of(self.held_out_q, self.problem, x, self.rng) for x in weightings]
 
     def effective(self, way: int) -> float:
         return float(self.robust[0].effective[way]) if self.robust else 0.0
@@ -180,11 +180,8 @@ class Methods:
         problem = problem._replace(uncovered=self.states.never_left(log)[:, None] * np.ones(3))
         linear = self.linear_q.of_the_log() if self.linear_q else None
         q = HeldOutQ.of(self.fit.of_the_log(), linear, problem, self.rng)
-        as_logged, span = (
-            Weighting(np.where(log.step > 0, self.process.censoring, 1.0)),
-            float(np.ptp(self.fit.targets)),
-        )
-        return DoublyRobust.of(q, problem, as_logged, span, self.rng).sample(BY_DECISION)
+        as_logged = Weighting(np.where(log.step > 0, self.process.censoring, 1.0))
+        return DoublyRobust.of(q, problem, as_logged, self.rng).sample(BY_DECISION)
 
     def figures(self) -> tuple[dict[str, float | None], float | None]:
         """Each method's own figure, and the effective sample size of importance sampling."""
@@ -192,13 +189,8 @@ class Methods:
         is_tried = self.untried <= UNCOVERED
         figures: dict[str, float | None] = {"fitted_q_evaluation": fitted if is_tried else None}
         is_cheap = len(self.policies.targets) == 1 or "linear" in vars(self)
-        if (
-            is_tried
-            and is_cheap
-            and self.linear_fits
-            and np.isfinite(value := self.linear.sample.value)
-        ):
-            figures["linear_fitted_q_evaluation"] = value
+        if is_tried and is_cheap and self.linear_fits and np.isfinite(self.linear.sample.value):
+            figures["linear_fitted_q_evaluation"] = self.linear.sample.value
         effective = None
         if self.discrete:
             ratios = self.overlap.estimated if self.overlap.stated is None else self.overlap.stated

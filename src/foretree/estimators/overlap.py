@@ -71,13 +71,6 @@ class Positivity(NamedTuple):
         covered &= ~(below & (expected > RULE_OF_THREE))
         return cls(own.clip(1 / count).astype(float), covered, practice.uses_stated)
 
-    def nearly_covered(self, amounts: np.ndarray) -> np.ndarray:
-        """For ordered classes: whether it, or the next lower or higher, occurs in such states."""
-        order, covered = np.argsort(amounts), self.covered.copy()
-        covered[:, order[1:]] |= self.covered[:, order[:-1]]
-        covered[:, order[:-1]] |= self.covered[:, order[1:]]
-        return covered
-
 
 def discrete_overlap(
     log: Trajectories, positivity: Positivity, decisions: np.ndarray, censoring: np.ndarray

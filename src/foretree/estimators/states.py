@@ -27,13 +27,9 @@ class States(NamedTuple):
     def of(cls, log: Trajectories, rng: np.random.Generator) -> Self:
         features = log.data.schema.features(log.observations)
         features = log_scales(features)(features)
-        rows, outcomes = (
-            some_rows(len(log.data), _ROWS, rng),
-            [log.data.rewards, log.data.terminated],
-        )
-        if log.step.any() and _tells_more(
-            log, rows, features, (log.step[rows] * 0, log.step[rows]), outcomes, False, rng
-        ):
+        rows = some_rows(len(log.data), _ROWS, rng)
+        steps, outcomes = log.step[rows], [log.data.rewards, log.data.terminated]
+        if steps.any() and _tells_more(log, rows, features, (0 * steps, steps), outcomes, rng):
             return cls(np.column_stack([features, log.clock.astype(np.float32)]), True)
         return cls(features, False)
 
@@ -63,7 +59,7 @@ class States(NamedTuple):
             np.column_stack([self.features[at], data.encoded_actions[at], data.rewards[at]])
             for at in (earlier, rows)
         )
-        return _tells_more(log, rows + 1, self.features, (plain, more), [data.rewards], strict, rng)
+        return _tells_more(log, rows + 1, self.features, (plain, more), [data.rewards], rng, strict)
 
 
 def _tells_more(
@@ -72,8 +68,8 @@ def _tells_more(
     features: np.ndarray,
     extras: tuple[np.ndarray, np.ndarray],
     outcomes: list[np.ndarray],
-    strict: bool,
     rng: np.random.Generator,
+    strict: bool = False,
 ) -> bool:
     """Whether, beside state and action, the second of `extras` predicts an outcome better.
 

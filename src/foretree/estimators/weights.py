@@ -23,14 +23,6 @@ BY_DECISION, MARGINAL, SMOOTH = 0, 1, 2
 _TREES = 8
 
 
-class Weighted(NamedTuple):
-    """The last axis of each array is `BY_DECISION`, `MARGINAL`."""
-
-    corrections: np.ndarray  #: (episodes, 2): the weighted sum of each one's residuals
-    effective: np.ndarray  #: how many equally weighted episodes would be as precise
-    uncovered: np.ndarray  #: how often an episode meets a decision that the log does not cover
-
-
 class EvaluationProblem(NamedTuple):
     """A log, its points' states, and how much of the policy's decision at each is uncovered."""
 
@@ -53,18 +45,17 @@ def weighted_residuals(
     values: np.ndarray,
     residuals: np.ndarray,
     rng: np.random.Generator,
-) -> Weighted:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`residuals[h, row]` are those with h + 1 steps to go; the last serve for any more.
 
-    States are similar if they share a leaf in trees grown on the rows' `values`.
+    States are similar if they share a leaf in trees grown on the rows' `values`. Returns each
+    episode's weighted sum of residuals, and then `DoublyRobust.effective` and `uncovered`.
     """
     (log, states, uncovered, discount, horizon, _), (ratios, leaf) = problem, weighting
     matched = np.flatnonzero(ratios)
     targets = values[matched] + 1e-3 * (values.std() or 1.0) * rng.normal(size=len(matched))
-    limits = Limits(min_samples_leaf=leaf)
-    trees = Grower(states[matched]).grow(targets[:, None], n_trees=_TREES, rng=rng, limits=limits)[
-        0
-    ]
+    grower, limits = Grower(states[matched]), Limits(min_samples_leaf=leaf)
+    trees = grower.grow(targets[:, None], n_trees=_TREES, rng=rng, limits=limits)[0]
     leaves = np.ascontiguousarray(trees.apply(states).T + trees.roots[0].astype(np.int32))
     held = np.bincount(leaves[matched].ravel(), ratios[matched].repeat(_TREES), len(trees.nodes))
     corrections, totals = np.zeros((2, len(ratios), 2))
@@ -78,7 +69,7 @@ def weighted_residuals(
     by_episode = np.square(totals.sum(axis=0)) / np.square(totals).sum(axis=0)
     by_episode[MARGINAL] *= 2  # each episode lends many rows, so half as many will do
     effective = np.minimum(by_episode, len(log) * sums[0] / sums[1])
-    return Weighted(log.totals(corrections), effective, sums[2] / len(log))
+    return log.totals(corrections), effective, sums[2] / len(log)
 
 
 @kernel

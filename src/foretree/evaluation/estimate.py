@@ -55,8 +55,8 @@ class Estimate:
     An environment has no logged behaviour, so there the gain is None too.
     """
 
-    reliable: bool
-    reason: str  #: what the headline rests on, or why there is none
+    reliable: bool = False
+    reason: str = ""  #: what the headline rests on, or why there is none
     value: float | None = None
     low: float | None = None
     high: float | None = None

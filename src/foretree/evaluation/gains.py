@@ -39,8 +39,6 @@ def from_log(
     process = LoggedProcess(ours.log, ours.folds, ours.in_blocks, discount, horizon, rng)
     methods = Methods(process, ours)
     estimate = Estimate(
-        reliable=False,
-        reason="",
         baseline=in_words(others[0].targets[0]) if others else LOGGED,
         discount=discount,
         horizon=horizon,

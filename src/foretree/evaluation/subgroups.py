@@ -29,19 +29,13 @@ def with_subgroups(
     """Each subgroup is judged by its own episodes, with the policies that judged the whole."""
     parts = {}
     for name, members in _subgroups(policies[0].log, by):
-        episodes, span = np.flatnonzero(members), (whole.discount, whole.horizon)
+        episodes = np.flatnonzero(members)
         if len(episodes) < LEAST_BLOCKS:
-            parts[name] = Estimate(
-                reliable=False,
-                reason=too_few(len(episodes)),
-                baseline=whole.baseline,
-                discount=whole.discount,
-                horizon=whole.horizon,
-                episodes=len(episodes),
-            )
+            shared = {x: getattr(whole, x) for x in ("baseline", "discount", "horizon")}
+            parts[name] = Estimate(reason=too_few(len(episodes)), episodes=len(episodes), **shared)
         else:
             own = [each.on(episodes)._replace(notes=()) for each in policies]
-            parts[name] = from_log(own, *span, rng, is_whole=False)
+            parts[name] = from_log(own, whole.discount, whole.horizon, rng, is_whole=False)
     return replace(whole, by=by, subgroups=parts)
 
 

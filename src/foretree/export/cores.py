@@ -15,7 +15,7 @@ from foretree.export.tensor import take
 from foretree.export.trees import GraphForest
 from foretree.features.scaling import Scaler, View
 from foretree.models.episodic.expected import ExpectedStep, bounded, mixed
-from foretree.planning.lookahead import best, look_ahead, scenario_score, with_random
+from foretree.planning.lookahead import best, scenario_score, with_random
 from foretree.planning.rollout import rollout
 from foretree.policy.anticipating import AnticipatingCore, Caution
 from foretree.policy.budgeted import BudgetedCore
@@ -109,15 +109,7 @@ def continuous_choice(core: NetworkCore, features: Array) -> Array:
     actions = agent.act(states)
     if looks_ahead(core):
         candidates = with_random(actions, core.candidates)
-        scores = look_ahead(
-            states,
-            np.broadcast_to(candidates, (len(agent.model[0].weights), *candidates.shape)),
-            actor=agent.act,
-            critic=agent.value,
-            model=agent.predict_each,
-            horizon=core.horizon,
-            discount=core.discount,
-        ).scores
+        scores = core.scenarios(states, candidates).scores
         gains = scores - scores[..., :1]
         gains = np.where(np.isnan(gains), -np.inf, gains).min(axis=0)  # ONNX's minimum may drop NaN
         is_actor = np.arange(gains.shape[1]) == 0

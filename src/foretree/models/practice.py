@@ -84,10 +84,7 @@ class Support(NamedTuple):
         size = node_size(states, n_actions)
         forest = action_shares(states, actions, n_actions, size, rng, doses)
         if doses is not None and n_actions > 2:
-            order, values = np.argsort(doses), forest.values.copy()
-            values[:, order[1:]] += forest.values[:, order[:-1]]
-            values[:, order[:-1]] += forest.values[:, order[1:]]
-            forest = replace(forest, values=values)
+            forest = replace(forest, values=with_neighbours(forest.values, doses))
         return cls(forest, _NEVER / size)
 
 
@@ -153,6 +150,14 @@ def dither(
     """For one number of a continuous action: what the state does not explain, on held-out rows."""
     usual = stack.fit(states, amounts, split=split, rng=rng, n_trees=_DITHER_TREES).held_out
     return np.asarray(amounts - usual)
+
+
+def with_neighbours(table: np.ndarray, doses: np.ndarray) -> np.ndarray:
+    """Each action's column, plus those of the next lower and higher doses."""
+    order, sums = np.argsort(doses), table.copy()
+    sums[:, order[1:]] += table[:, order[:-1]]
+    sums[:, order[:-1]] += table[:, order[1:]]
+    return sums
 
 
 def node_size(states: np.ndarray, n_actions: int) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foretree.planning.rollout import Dynamics, rollout
+from foretree.planning.rollout import Model, rollout
 from foretree.regressors.networks import Array
 from foretree.support.errors import InputError
 
@@ -57,7 +57,7 @@ def look_ahead(
     *,
     actor: Actor,
     critic: Critic,
-    model: Dynamics,
+    model: Model,
     horizon: int,
     discount: float,
 ) -> Scenarios:
@@ -73,7 +73,7 @@ def look_ahead(
 
 
 def imagined_return(
-    starts: np.ndarray, *, actor: Actor, critic: Critic, model: Dynamics, discount: float
+    starts: np.ndarray, *, actor: Actor, critic: Critic, model: Model, discount: float
 ) -> float:
     """The actor's mean return in the model, over so many steps that the critic has little say."""
     horizon = min(_MOST_STEPS, int(_EFFECTIVE_HORIZONS / max(1 - discount, 1e-9)))

@@ -10,10 +10,10 @@ import numpy as np
 
 from foretree.regressors.networks import Array
 
-#: `sample(states, actions, *noise)`: the next states, and then the step's outcomes. Those of a
-#: whole model are its rewards and chances of ending. Noise is an argument, so that policies can be
-#: compared on the same draws; a model that gives the expected step takes none.
-Dynamics = Callable[..., tuple[Any, ...]]
+#: What every model of dynamics offers: `sample(states, actions, *noise)` gives the next states, and
+#: then the step's outcomes, such as rewards and chances of ending. Noise is an argument, so that
+#: policies can be compared on the same draws; a model of the expected step takes none.
+Model = Callable[..., tuple[Any, ...]]
 #: From a state and a time, to the next state and the step's outcomes.
 Step = Callable[[Any, Array], tuple[Any, Sequence[Array]]]
 #: A loop in the form of `jax.lax.scan`.
@@ -32,7 +32,7 @@ def in_turn(step: Step, states: Any, times: np.ndarray) -> tuple[Any, Sequence[A
 
 
 def rollout(
-    sample: Dynamics,
+    sample: Model,
     actor: Callable[[Any, Array], Any],
     states: Any,
     horizon: int,
@@ -56,7 +56,7 @@ def rollout(
 
 
 def free_runs(
-    sample: Dynamics,
+    sample: Model,
     states: np.ndarray,
     actions: np.ndarray,
     successors: np.ndarray,

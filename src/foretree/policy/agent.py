@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from foretree.planning.lookahead import Scenarios, look_ahead
 from foretree.regressors.networks import Array, Network, forward, new_network
 
 #: A model's outputs are the change of state, and then these.
@@ -43,11 +42,8 @@ class Agent(NamedTuple):
         )
 
     def act(self, states: Array) -> Array:
-        return (
-            states.__array_namespace__()
-            .tanh(forward(self.actor, _rows(states)))
-            .reshape(*states.shape[:-1], -1)
-        )
+        actions = states.__array_namespace__().tanh(forward(self.actor, _rows(states)))
+        return actions.reshape(*states.shape[:-1], -1)
 
     def value(self, states: Array) -> Array:
         return forward(self.critic, _rows(states)).reshape(states.shape[:-1])
@@ -64,20 +60,6 @@ class Agent(NamedTuple):
         inputs = states.__array_namespace__().concat([states, actions], axis=-1)
         outputs = forward(self.model, inputs.reshape(len(inputs), -1, inputs.shape[-1]))
         return outcome(states, outputs.reshape(*states.shape[:-1], -1))
-
-    def look_ahead(
-        self, states: Array, candidates: Array, horizon: int, discount: float
-    ) -> Scenarios:
-        """What would follow each of the candidates (..., candidates, numbers)."""
-        return look_ahead(
-            states,
-            candidates,
-            actor=self.act,
-            critic=self.value,
-            model=self.predict,
-            horizon=horizon,
-            discount=discount,
-        )
 
 
 def outcome(states: Array, outputs: Array) -> tuple[Array, Array, Array]:

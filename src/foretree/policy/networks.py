@@ -59,7 +59,7 @@ class NetworkCore(Core):
         with np.errstate(all="ignore"):
             states = self.encoder(features)
             candidates = with_random(self.agent.act(states), self.candidates)
-            seen = self._scenarios(states, candidates)
+            seen = self.scenarios(states, candidates)
             parts = seen.scores, seen.rewards, seen.endings, seen.last_states - states
             scores, rewards, chances, change = (x[:, 0].mean(axis=0, dtype=float) for x in parts)
             change = change / scale if scale.ndim == 1 else change @ np.linalg.pinv(scale)
@@ -72,7 +72,7 @@ class NetworkCore(Core):
         if self.reach is not None:
             actions = within_reach(actions, self.reach)
         blocks = zip(_blocks(features), _blocks(actions[:, None].astype(np.float32)), strict=True)
-        scores = [self._scenarios(self.encoder(x), a).scores for x, a in blocks]
+        scores = [self.scenarios(self.encoder(x), a).scores for x, a in blocks]
         values = np.concatenate(scores, axis=1)[..., 0].mean(axis=0, dtype=float)
         return np.asarray(values if self.value_bounds is None else values.clip(*self.value_bounds))
 
@@ -83,17 +83,17 @@ class NetworkCore(Core):
 
     def _gains(self, states: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         """(rows, candidates): the least gain over the actor's action, which gets `margin`."""
-        scores = self._scenarios(states, candidates).scores
+        scores = self.scenarios(states, candidates).scores
         gains = (scores - scores[..., :1]).min(axis=0)
         gains[:, 0] = self.margin
         return np.asarray(gains)
 
-    def _scenarios(self, states: np.ndarray, candidates: np.ndarray) -> Scenarios:
+    def scenarios(self, states: np.ndarray, candidates: np.ndarray) -> Scenarios:
         """(members, rows, candidates, ...): each member of the model looks ahead by itself."""
-        agent = self.agent
+        agent, members = self.agent, len(self.agent.model[0].weights)
         return look_ahead(
             states,
-            candidates[None].repeat(len(agent.model[0].weights), axis=0),
+            np.broadcast_to(candidates, (members, *candidates.shape)),
             actor=agent.act,
             critic=agent.value,
             model=agent.predict_each,

@@ -61,8 +61,9 @@ class ReplayBuffer:
             odds = _log_odds(share) - _log_odds(self._ending_share)
         varies = np.concat([*(np.ptp(each, axis=0) > 0 for each in parts), [mixed]])
         spreads = varies / np.concat([going.scale, final.scale, [1]])
-        #: (2, outputs): the scale and the shift from a model's outputs to the data's units.
-        self.units = np.array([spreads, [*going.shift, *final.shift, odds]], np.float32)
+        with np.errstate(over="ignore"):  # the learner reports that, with its cause
+            #: (2, outputs): the scale and the shift from a model's outputs to the data's units.
+            self.units = np.array([spreads, [*going.shift, *final.shift, odds]], np.float32)
 
     def __len__(self) -> int:
         return len(self.states)

@@ -11,7 +11,7 @@ import optax
 from foretree.data.transitions import Transitions
 from foretree.features.scaling import Scaler
 from foretree.learners.continuous.fitting import ModelBatch, minimize, model_errors, to_numpy
-from foretree.planning.lookahead import with_random
+from foretree.planning.lookahead import look_ahead, with_random
 from foretree.policy.agent import ENDING, FINAL_REWARD, REWARD, Agent
 from foretree.regressors.networks import Array, rescaled
 from foretree.support.errors import DivergenceError
@@ -165,7 +165,8 @@ def _take(lesson: Lesson, rows: np.ndarray) -> Any:
 @partial(jax.jit, static_argnames="horizon")
 def _rank(agent: Agent, state: Array, random: Array, horizon: int, discount: float) -> Array:
     candidates = with_random(agent.act(state), random)
-    scores = agent.look_ahead(state, candidates, horizon, discount).scores
+    parts: dict[str, Any] = {"actor": agent.act, "critic": agent.value, "model": agent.predict}
+    scores = look_ahead(state, candidates, **parts, horizon=horizon, discount=discount).scores
     return jnp.column_stack([candidates, scores])  # one array, as each costs a transfer
 
 
