@@ -140,6 +140,11 @@ def test_a_failed_sensor_costs_one_step_of_a_run(tmp_path, word):
     assert (data.rewards.tolist(), data.truncated.tolist()) == ([1, 2, 5], [True, False, True])
 
 
+def test_a_row_of_dashes_is_a_gap(tmp_path):
+    path = saved(tmp_path, "u,y\n" + wide(" {u}, {y}").replace("2.5, 4.0", "---,---"))
+    assert pairs(read(path, **RUN)) == [(3, 1), (2, 5)]
+
+
 def test_words_for_a_fault_are_labels_among_labels():
     modes = ["run", "shutdown", "bad", "shutdown"]
     frame = {"episode": [0, 0, 1, 1], "x": modes, "action": modes, "reward": [0, 0, 1, 0]}
@@ -155,6 +160,39 @@ def test_a_number_that_stands_for_a_blank_is_asked_about(code):
         read(frame, **options)
     assert np.isnan(read(frame, missing=[code], **options).observations[2, 0])
     assert read(frame, missing="NA", **options).observations[2, 0] == code
+
+
+def test_a_code_in_the_action_or_the_reward_is_asked_about_but_a_penalty_is_not():
+    coded = [3, 1, 4, 2, -999]
+    for column in "uy":
+        with pytest.raises(InputError, match=f"row 4, column '{column}'.*missing"):
+            read({"u": U, "y": Y, "x": Y, column: coded}, observation="x", **RUN)
+    options = RUN | {"reward": "y", "episode_end": "terminal", "observation": "x"}
+    assert read({"u": U, "y": coded, "x": Y}, **options).rewards.tolist() == coded
+
+
+def test_a_blank_action_costs_one_step_unless_columns_are_logged_in_turn():
+    assert pairs(read({"u": [0.5, None, 1, 2, 3], "y": Y}, **RUN)) == [(3, 1), (4, 2), (2, 5)]
+    with pytest.raises(InputError, match="set interval"):
+        read({"u": [0.5, None] * 3, "y": [None, 1, None, 2, None, 3]}, **RUN | {"reward": "y+1"})
+
+
+def test_one_run_in_a_file_for_each_day_or_each_sensor(tmp_path):
+    options = RUN | {"episode": "one-run", "time": "time"}
+    for day, rows in (("b", [0, 1]), ("a", [2, 3, 4])):
+        saved(tmp_path, "time,u,y\n" + wide("{t},{u},{y}", rows), f"{day}.txt")
+    assert pairs(read(tmp_path, **options)) == PAIRS
+    for name in "uy":
+        saved(tmp_path, f"time,{name}\n" + long("{t},{x}", name), f"{name}.csv")
+    assert pairs(read(tmp_path, interval="5 minutes", **options)) == PAIRS
+
+
+def test_tags_may_be_numbers_and_readings_may_lack_a_header(tmp_path):
+    path = saved(tmp_path, long("{t},{k},{x}").replace("y", "7").replace("u", "8"))
+    options = RUN | {"action": "8", "reward": "next_7", "pivot": "tag,value", "interval": 300}
+    assert pairs(read(path, names="time,tag,value", **options)) == PAIRS
+    with pytest.raises(InputError, match="no header"):
+        read(saved(tmp_path, long("{t},{k},{x}")), **RUN)
 
 
 def records(**fields):

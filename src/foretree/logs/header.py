@@ -15,7 +15,9 @@ from foretree.support.errors import InputError
 SEARCHED_ROWS = 200
 #: The start of the name given to a column that has none.
 NAMELESS = "unnamed: "
-_NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,]*([eE][-+]?\d+)?|[-\d/. T]*\d:\d\d[-+\d:. APMZ]*")
+_NUMBER = re.compile(
+    r"[-+\u2212]?[.,]?\d[\d.,]*([eE][-+]?\d+)?|[-\d/. T]*\d:\d\d[-+\d:. APMZ]*|\d+-\d\d-\d\d"
+)
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ def find_header(rows: Sequence[Sequence[str]], options: Options) -> Header:
     cells, filled = rows[index], [cell.strip() for cell in rows[index] if cell.strip()]
     counts = filled in (list(map(str, range(x, x + len(filled)))) for x in (0, 1))  # as pandas
     named = not wanted.isdisjoint(name_key(cell) for cell in filled if not _is_number(cell))
+    named &= not any(":" in cell and _is_number(cell) for cell in filled)
     if not cells or (not named and any(map(_is_number, filled)) and not counts):
         return Header(
             [], index, index, (0, scores[index][1]), (), "has no header: its first row is data"

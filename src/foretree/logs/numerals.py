@@ -9,7 +9,7 @@ OFFLINE = r"(?i)^(unavailable|unknown|bad([ _].*)?|i/o timeout|.*no (good )?data
 #: Among numbers these are no readings either: of PI, of loggers, of C, and of Stata and SAS.
 NO_READING = (
     rf"{OFFLINE}|^(shutdown|pt created|intf shut|scan off|calc failed|not connect|undefined|ovf"
-    r"|(over|under) ?range|burnout|-?nan\(\w+\)|-?1\.#(qnan|ind)0*|\.[a-z])$"
+    r"|(over|under) ?range|burnout|-?nan\(\w+\)|-?1\.#(qnan|ind)0*|\.[a-z]|-+|\*+)$"
 )
 _EITHER = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|EUR|USD|GBP|CHF|CAD|AUD|JPY|CNY|INR|SEK|NOK|DKK|PLN|kr\.?|zł)"
@@ -87,7 +87,7 @@ def is_mostly(found: pl.Series, text: pl.Series) -> bool:
 
 def has_units(text: pl.Series) -> bool:
     """Whether a column holds amounts such as `12.5 kg` or `40%`, which are no categories."""
-    amount = r"^[+-]?(\d[\d.,]* ?[%°].?|\d+[.,]\d+ ?\p{L}\S{0,5})$"
+    amount = r"^[+-]?(\d[\d.,]* ?[%°].?|\d+[.,]\d+ ?\p{L}\S{0,5}|\p{Sc}[\d.,]+ ?[kKMB])$"
     return is_mostly(text.str.contains(amount), text)
 
 

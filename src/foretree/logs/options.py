@@ -40,7 +40,7 @@ class Options:
     observation: Names | None = _option(
         "By default the columns with a next_ twin; without twins, all that can describe a state."
     )
-    episode: Names | None = _option("Columns that identify an episode, per-row or per-file.")
+    episode: Names | None = _option("The columns of its id, per-row, per-file or one-run.")
     time: Names | None = _option("Columns that order an episode's rows, or row-order.")
     terminated: str | None = _option("A flag for rows after which nothing follows.")
     truncated: str | None = _option("A flag for rows where only the record stops.")
@@ -118,6 +118,7 @@ class Options:
         """Whether a column's text is never a number, so that 1.1 is not 1.10."""
         labels = listed(self.categorical)
         names = [*listed(self.episode or "episode"), *labels, *(f"next_{x}" for x in labels)]
+        names += listed(self.pivot)
         names += listed(self.action or "action") if self._action_may_be_text else []
         return any(matches(x, column) for name in names for x in (name, *name.split(",")))
 

@@ -77,6 +77,7 @@ def check_clock(
     if stamped and not 0 <= times.min() <= times.max() < DAY:
         hours = (times[1:] + DAY // 24) % DAY * 24 // DAY  # from 23:00
         jumps = against & (np.abs(waits) <= DAY // 24) & (hours < 5)
+        jumps &= np.diff(table.part_of[rows]) == 0  # files may come in any order
         why = "by up to an hour at night, as when summer time ends"
     else:
         # Sorting would put such an episode's end before its start, with a gap between them.
@@ -146,7 +147,7 @@ def episode_ranks(table: Table, keys: Keys) -> tuple[np.ndarray, np.ndarray]:
     groups = [_column_ranks(table, name) for name in keys.episode]
     if keys.per_file or not keys.grouped:
         groups.insert(0, _file_ranks(table))
-    ranks, names = groups[0]
+    ranks, names = groups[0] if groups else (np.zeros(len(table), int), np.zeros(1, int))
     for group in groups[1:]:
         ranks, names = _combined((ranks, names), group)
     return ranks, names

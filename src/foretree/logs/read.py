@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from foretree.data.cells import listing
 from foretree.data.transitions import BEFORE_GAP, EMPTY, UNKNOWN, Reading, Transitions
@@ -17,6 +18,7 @@ from foretree.logs.episodes import Episodes, arrange
 from foretree.logs.findings import LogWarning
 from foretree.logs.footage import without_numbering
 from foretree.logs.layout import LogLayout
+from foretree.logs.numerals import is_mostly
 from foretree.logs.options import Options, as_keywords, listed
 from foretree.logs.readings import check_pivot, on_clock
 from foretree.logs.rewards import read_rewards
@@ -71,6 +73,8 @@ def read_log(source: Any, options: Options) -> Transitions:
     observed = without_numbering(table, observed)
     rewards = read_rewards(table, roles.reward, episodes.breaks)
     rewards = np.where(episodes.breaks, np.nan, rewards) if after else rewards
+    if layout is None:
+        table.refuse_codes([*observed, *roles.action, *_measured_reward(episodes, roles, endings)])
     lost, unknown = _unknown_outcomes(episodes, roles, endings, rewards, observed)
 
     factors = None
@@ -83,10 +87,6 @@ def read_log(source: Any, options: Options) -> Transitions:
         timing = log.timing(observed, acted, space)
         timing.check_row_order(observed)
         observed = timing.known_before(observed) if by_default else observed
-    if layout is None:
-        # Where episodes have several steps, a reward such as -999 is as likely to be a penalty.
-        paid = isinstance(roles.reward, str) and (options.stages or roles.keys.per_row)
-        table.refuse_codes([*observed, *[roles.reward_name] * bool(paid)])
     if observed and (by_default or options.stages) and not twins:
         table.reading.notes.append(KNOWN_BEFORE)
     if factors is not None:
@@ -147,6 +147,13 @@ def _named_observation(table: Table, roles: Roles, layout: LogLayout | None) -> 
     return observed
 
 
+def _measured_reward(episodes: Episodes, roles: Roles, endings: Endings) -> set[str]:
+    """The reward's columns, unless a number such as -999 in them could be a crash's penalty."""
+    if endings.terminated.any() and not (episodes.first.all() or episodes.table.options.stages):
+        return set()
+    return {roles.reward} if isinstance(roles.reward, str) else roles.reward.columns
+
+
 def _unknown_outcomes(
     episodes: Episodes, roles: Roles, endings: Endings, rewards: np.ndarray, observed: list[str]
 ) -> tuple[Dropouts | None, np.ndarray]:
@@ -167,11 +174,19 @@ def _unknown_outcomes(
     unflagged = given.episode_end == "terminal" and not (given.stages or roles.terminated)
     if given.dropouts is None and unflagged:
         ask_about_dropouts(episodes, episodes.stops_early | lacks_outcome(episodes, rewards))
-    unknown = np.zeros(len(table), bool)
-    if given.episode_end == "cutoff" and not isinstance(roles.reward, str):
-        unknown = np.isnan(rewards) & ~episodes.breaks  # in a run that goes on, a sensor may fail
-        unknown &= unknown.any() and roles.reward.lacks_reading(table)
-    return None, unknown
+    failed = np.zeros(len(table), bool)
+    if given.episode_end == "cutoff":  # in a run that goes on, a sensor fails now and then
+        if not isinstance(roles.reward, str) and np.isnan(rewards[~episodes.breaks]).any():
+            failed |= np.isnan(rewards) & roles.reward.lacks_reading(table)
+        if all(_is_amount(table, name) for name in roles.action):
+            failed |= _unacted(table, roles)
+        failed &= ~episodes.breaks
+        if 3 * failed.sum() > len(table):
+            raise InputError(
+                f"{failed.sum():,} rows lack an action or a reading for the reward, the first at "
+                f"{table.place(int(failed.argmax()))}. If columns are logged in turn, set interval."
+            )
+    return None, failed
 
 
 def _grouped(table: Table, roles: Roles) -> Roles:
@@ -181,15 +196,16 @@ def _grouped(table: Table, roles: Roles) -> Roles:
     if not all(part.in_order for part in table.parts):
         raise InputError(
             f"{table.title} has no episode column, and no next_ columns for all that is observed. "
-            "Set episode to a column, to 'per-row' for one-step decisions, or to 'per-file'."
+            "Set episode to a column, to 'per-row' for one-step decisions, to 'per-file', or "
+            "to 'one-run' if the files continue one another."
         )
     return replace(roles, keys=replace(roles.keys, per_file=True))
 
 
 def _offline(table: Table, roles: Roles, observed: list[str] | None) -> np.ndarray | None:
     """The rows that hold neither an action nor a reading. On a clock, all without an action."""
-    stored, clocked = map(table.raw, roles.action), table.options.interval is not None
-    if not (clocked or any(x.has_nulls() or x.dtype.is_float() for x in stored)):
+    clocked = table.options.interval is not None
+    if not (clocked or any(table.raw(x).has_nulls() or _is_amount(table, x) for x in roles.action)):
         return None
     if not (blank := _unacted(table, roles)).any():
         return None
@@ -204,6 +220,13 @@ def _offline(table: Table, roles: Roles, observed: list[str] | None) -> np.ndarr
         for name in [*observed, *([roles.reward] if isinstance(roles.reward, str) else [])]:
             blank &= table.blanks(name)
     return blank if 0 < blank.sum() < len(table) else None
+
+
+def _is_amount(table: Table, name: str) -> bool:
+    """Whether a column starts with numbers, so that a word in it is no label."""
+    if (head := table.raw(name).head(100)).dtype != pl.String or name in table.labels:
+        return head.dtype.is_numeric()
+    return is_mostly(head.str.contains(r"^\W*\d[\d.,eE+-]* *$"), head)
 
 
 def _unacted(table: Table, roles: Roles) -> np.ndarray:

@@ -11,7 +11,8 @@ from foretree.logs.rewards import RewardFormula, reward_source
 from foretree.logs.table import Table
 from foretree.support.errors import InputError
 
-PER_ROW, PER_FILE, ROW_ORDER = "per-row", "per-file", "row-order"
+PER_ROW, PER_FILE, ONE_RUN, ROW_ORDER = "per-row", "per-file", "one-run", "row-order"
+_GROUPINGS = PER_ROW, PER_FILE, ONE_RUN
 
 
 @dataclass(frozen=True)
@@ -22,17 +23,19 @@ class Keys:
     time: list[str]
     per_row: bool
     per_file: bool
+    one_run: bool
     row_order: bool  #: whether the order in the file settles what `time` does not
 
     @classmethod
     def of(cls, table: Table) -> Self:
-        episodes, words = _with_words(table, "episode", "episode", (PER_ROW, PER_FILE))
+        episodes, words = _with_words(table, "episode", "episode", _GROUPINGS)
         times, order = _with_words(table, "time", "step", (ROW_ORDER,))
-        return cls(episodes, times, PER_ROW in words, PER_FILE in words, bool(order))
+        per_row, per_file, one_run = (word in words for word in _GROUPINGS)
+        return cls(episodes, times, per_row, per_file, one_run, bool(order))
 
     @property
     def grouped(self) -> bool:
-        return bool(self.episode or self.per_row or self.per_file)
+        return bool(self.episode or self.per_row or self.per_file or self.one_run)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,10 +50,11 @@ def read_table(source: Any, options: Options) -> Table:
         frame = frame.with_columns(as_lists(c) for c in texts if not options.is_verbatim(c.name))
     starts = np.cumsum([0, *(part.frame.height for part in parts[:-1])])
     emptied = tuple(replace(part, frame=part.frame.clear()) for part in parts)
+    shared = set(frame.columns if options.interval is None else ())  # a clock joins any files
     faults = {
         name: part.faults.get(name, f"{part.name} has no column {name!r}, unlike the other files.")
         for part in parts
-        for name in {*frame.columns} - {*part.frame.columns} | {*part.faults}
+        for name in shared - {*part.frame.columns} | {*part.faults}
     }
     reading = Reading(frame.height, notes=[note for part in parts for note in part.notes])
     return Table(frame, emptied, starts, options, reading, faults=faults)
@@ -137,7 +138,7 @@ def _in_memory(source: Any, options: Options) -> Part:
 def _paths(path: Path) -> list[Path]:
     """A file; the logs in a folder; or the files that match `*` and `?`. Brackets are literal."""
     if path.is_dir():
-        found = list(_logs_in(path))
+        found = [*_logs_in(path, formats.READERS)] or [*_logs_in(path, (".txt", ".dat", ".json"))]
     elif path.exists():
         return [path]
     else:
@@ -148,13 +149,13 @@ def _paths(path: Path) -> list[Path]:
     return sorted(found, key=_natural)
 
 
-def _logs_in(folder: Path) -> Iterator[Path]:
+def _logs_in(folder: Path, suffixes: Container[str]) -> Iterator[Path]:
     for each in folder.iterdir():
         if each.name.startswith((".", "~$")):
             continue
         if each.is_dir() and "=" in each.name and not each.is_symlink():
-            yield from _logs_in(each)
-        elif each.suffix.lower() in formats.READERS and each.is_file():
+            yield from _logs_in(each, suffixes)
+        elif each.suffix.lower() in suffixes and each.is_file():
             yield each
 
 

@@ -34,7 +34,13 @@ _SPELLINGS = {
 #: By their number of digits, the whole numbers that may be dates.
 _DIGITS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _NAME = re.compile(r"(time(_?stamp)?|x_value)(_?\(.*\)|_?\[.*\])?")
-_UNITS = {"ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
+_UNITS = {
+    "ms": 1e-3,
+    "(sec(ond)?)?s?": 1,
+    "m|min(ute)?s?": 60,
+    "h(our)?s?": 3_600,
+    "d(ay)?s?": 86_400,
+}
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
 
@@ -104,7 +110,8 @@ def duration(given: Any, option: str) -> float:
     if hasattr(given, "total_seconds"):
         given = given.total_seconds()
     elif found := re.fullmatch(r"(?=.)(\d*\.?\d+)? ?([a-z]*)", str(given).strip().lower()):
-        given = float(found[1] or 1) * _UNITS.get(found[2] or "s", np.nan)
+        units = (seconds for unit, seconds in _UNITS.items() if re.fullmatch(unit, found[2]))
+        given = float(found[1] or 1) * next(units, np.nan)
     if not (isinstance(given, Real) and 0 < float(given) < np.inf):
         raise InputError(
             f"{option} must be a number of seconds above 0, or such as '5min' or '1h'."
