@@ -195,6 +195,14 @@ def test_tags_may_be_numbers_and_readings_may_lack_a_header(tmp_path):
         read(saved(tmp_path, long("{t},{k},{x}")), **RUN)
 
 
+def test_energyplus_is_asked_about_even_where_the_numbers_show_nothing():
+    rng, name = np.random.default_rng(0), "ZONE:Temperature [C](Hourly)"
+    run, options = {"u": rng.random(99), name: rng.random(99)}, RUN | {"reward": f'"next_{name}"'}
+    with pytest.raises(InputError, match=r"EnergyPlus.*measured='after'"):
+        read(run, **options)
+    assert read(run, measured="after", **options).actions[:, 0].tolist() == run["u"][1:].tolist()
+
+
 def records(**fields):
     """A MATLAB struct array."""
     array = np.zeros(len(next(iter(fields.values()))), [(name, "O") for name in fields])

@@ -174,7 +174,7 @@ class Coded:
 
     def map(self, function: Callable[[Any], Any], dtype: type) -> np.ndarray:
         """`function` of each row's value."""
-        return np.array([function(value) for value in self.values], dtype).take(self.places)
+        return np.array([function(value) for value in self.values], dtype)[self.places]
 
     def tally(self) -> list[tuple[Any, int]]:
         """Each label, as it is written, with its number of rows; commonest first."""

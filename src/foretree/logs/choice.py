@@ -30,6 +30,7 @@ LEAK, CHANCE, NO_TWIN, LATE = (
 )
 _IDENTIFIER = re.compile(r"(.+[_.])?(id|uuid|index)")
 _PROPENSITY = re.compile(r"propensity_?score|action_prob(ability)?|pscore")
+_END_OF_INTERVAL = re.compile(r"\]\((TimeStep|Hourly|Daily)\)$")
 _REMEDY = (
     "If it was known before the action, set measured='before' or name it in observation. "
     "If not, list it in ignore."
@@ -183,13 +184,17 @@ class Timing:
             others = list(columns.values())
             if isinstance(source, str):
                 others = [columns[name]] * outcomes.fixes_reward(columns[name])
-            if others and outcomes.answers_action(columns[name], others):
-                raise InputError(
-                    f"{self.table.title}: column {name!r} moves with the action in its own row, "
-                    "and later rows show no answer to that action. If a row's readings were taken "
-                    "after its action, at the end of the interval, set measured='after'. If the "
-                    "action was chosen from them, set measured='before'."
-                )
+            if _END_OF_INTERVAL.search(name):
+                sign = "is named as by EnergyPlus, which writes a row at the end of its interval"
+            elif others and outcomes.answers_action(columns[name], others):
+                sign = "moves with the action in its own row, and later rows show no answer to it"
+            else:
+                continue
+            raise InputError(
+                f"{self.table.title}: column {name!r} {sign}. If a row's readings were taken after "
+                "its action, at the end of the interval, set measured='after'. If the action was "
+                "chosen from them, set measured='before'."
+            )
 
     def _is_reward(self, name: str, column: np.ndarray) -> bool:
         """Whether a column holds the reward. If it were known before, no action could matter."""

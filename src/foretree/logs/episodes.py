@@ -10,8 +10,7 @@ import polars as pl
 
 from foretree.data.cells import name_key
 from foretree.data.transitions import EMPTY
-from foretree.logs.gaps import missed_rows
-from foretree.logs.order import find_order
+from foretree.logs.order import find_order, missed_rows
 from foretree.logs.roles import ROW_ORDER, Keys
 from foretree.logs.table import Table, blank_where
 from foretree.logs.times import DAY, SECOND, is_clock, is_timestamp, joint_moments, moments
@@ -104,7 +103,7 @@ def arrange(
         for name, following in (twins or {}).items():
             first[1:] |= _jumps(table, name, following, ended)
     if keys.grouped and first.sum() == given:
-        ids = names.take(ranks)
+        ids = names[ranks]
     else:
         ids = np.cumsum(first) - 1
         if keys.grouped:

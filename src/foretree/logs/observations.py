@@ -20,8 +20,7 @@ from foretree.support.parallel import map_threads, thread_count
 #: A column of plain numbers, which stays with Polars; arrays or images; or labels.
 Column = pl.Series | np.ndarray | Coded
 _TYPES: dict[object, str] = {pl.UInt8: "uint8", pl.Float32: "float32"}
-_BLOCKS = 32  # for each task
-_BLOCK = 2**15  # numbers: few enough to be turned from columns to rows within the cache
+_BLOCK = 2**18  # numbers: few enough to be turned from columns to rows within the cache
 
 
 def read_column(table: Table, name: str) -> Column:
@@ -95,22 +94,18 @@ def stack(
     rows = np.arange(len(table)) if rows is None else rows
     result = np.empty((len(rows), width), schema.dtype)
     edges = np.cumsum([0, *(field.size for field in schema.fields)]).tolist()
-    step = max(_BLOCK // width, min(64 * len(parts), 4096))
+    step = max(_BLOCK // width, min(64 * len(parts), 8192))
 
     def fill(start: int) -> None:
-        pieces = [_numbers(part[start : start + _BLOCKS * step]) for part in parts]
-        for at in range(0, len(pieces[0]), step):
-            block = np.concatenate(
-                [x[at : at + step] for x in pieces], axis=1, dtype=schema.dtype, casting="unsafe"
-            )
-            if finite and (infinite := np.isinf(block)).any():
-                row, column = divmod(int(infinite.argmax()), width)
-                name = names[bisect(edges, column) - 1]
-                raise table.fault(start + at + row, name, "is infinite.")
-            low, high = rows.searchsorted([start + at, start + at + step])
-            block.take(rows[low:high] - (start + at), axis=0, out=result[low:high], mode="clip")
+        pieces = [_numbers(part[start : start + step]) for part in parts]
+        block = np.concatenate(pieces, axis=1, dtype=schema.dtype, casting="unsafe")
+        if finite and (infinite := np.isinf(block)).any():
+            row, column = divmod(int(infinite.argmax()), width)
+            raise table.fault(start + row, names[bisect(edges, column) - 1], "is infinite.")
+        low, high = rows.searchsorted([start, start + step])
+        block.take(rows[low:high] - start, axis=0, out=result[low:high], mode="clip")
 
-    starts = range(0, len(table), _BLOCKS * step)
+    starts = range(0, len(table), step)
     map_threads(fill, starts, thread_count(None) if len(starts) > 1 else 0)
     return result.reshape(len(result), *schema.shape)
 

@@ -5,20 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from foretree.data.cells import listing
 from foretree.data.transitions import BEFORE_GAP, EMPTY, UNKNOWN, Reading, Transitions
-from foretree.logs import assembly, choice
+from foretree.logs import assembly, blanks, choice
 from foretree.logs.decisions import declared_labels
 from foretree.logs.discounting import ELAPSED, with_elapsed
-from foretree.logs.dropouts import Dropouts, ask_about_dropouts, find_dropouts, lacks_outcome
-from foretree.logs.endings import Endings, find_endings
+from foretree.logs.endings import find_endings
 from foretree.logs.episodes import Episodes, arrange
 from foretree.logs.findings import LogWarning
 from foretree.logs.footage import without_numbering
 from foretree.logs.layout import LogLayout
-from foretree.logs.numerals import is_mostly
 from foretree.logs.options import Options, as_keywords, listed
 from foretree.logs.readings import check_pivot, on_clock
 from foretree.logs.rewards import read_rewards
@@ -62,7 +59,7 @@ def read_log(source: Any, options: Options) -> Transitions:
         flags=roles.flags,
         pairing=not carried or options.history > 0,
         twins=twins,
-        offline=None if options.stages else _offline(table, roles, observed),
+        offline=None if options.stages else blanks.offline(table, roles, observed),
     )
     del table  # if rows were moved, this frees the first copy
     if after := options.measured == "after":
@@ -74,8 +71,8 @@ def read_log(source: Any, options: Options) -> Transitions:
     rewards = read_rewards(table, roles.reward, episodes.breaks)
     rewards = np.where(episodes.breaks, np.nan, rewards) if after else rewards
     if layout is None:
-        table.refuse_codes([*observed, *roles.action, *_measured_reward(episodes, roles, endings)])
-    lost, unknown = _unknown_outcomes(episodes, roles, endings, rewards, observed)
+        blanks.refuse_codes(episodes, roles, endings, observed)
+    lost, unknown = blanks.unknown_outcomes(episodes, roles, endings, rewards, observed)
 
     factors = None
     if options.time_discount is not None:
@@ -147,48 +144,6 @@ def _named_observation(table: Table, roles: Roles, layout: LogLayout | None) -> 
     return observed
 
 
-def _measured_reward(episodes: Episodes, roles: Roles, endings: Endings) -> set[str]:
-    """The reward's columns, unless a number such as -999 in them could be a crash's penalty."""
-    if endings.terminated.any() and not (episodes.first.all() or episodes.table.options.stages):
-        return set()
-    return {roles.reward} if isinstance(roles.reward, str) else roles.reward.columns
-
-
-def _unknown_outcomes(
-    episodes: Episodes, roles: Roles, endings: Endings, rewards: np.ndarray, observed: list[str]
-) -> tuple[Dropouts | None, np.ndarray]:
-    """Any dropouts, and the rows that may lack their action or result, as an option allows."""
-    table, given = episodes.table, episodes.table.options
-    if given.dropouts:
-        unacted = _unacted(table, roles) & ~endings.closing
-        lost = find_dropouts(episodes, endings.terminated, unacted, rewards, observed)
-        return lost, lost.gone
-    if given.interval is not None:
-        if roles.flags:
-            raise InputError("interval cannot hold end flags forward. Use episode and episode_end.")
-        if isinstance(roles.reward, str):
-            table.reading.notes.append(
-                f"The reward {roles.reward!r} is paid at every tick, as a rate."
-            )
-        return None, np.isnan(rewards) & ~episodes.breaks
-    unflagged = given.episode_end == "terminal" and not (given.stages or roles.terminated)
-    if given.dropouts is None and unflagged:
-        ask_about_dropouts(episodes, episodes.stops_early | lacks_outcome(episodes, rewards))
-    failed = np.zeros(len(table), bool)
-    if given.episode_end == "cutoff":  # in a run that goes on, a sensor fails now and then
-        if not isinstance(roles.reward, str) and np.isnan(rewards[~episodes.breaks]).any():
-            failed |= np.isnan(rewards) & roles.reward.lacks_reading(table)
-        if all(_is_amount(table, name) for name in roles.action):
-            failed |= _unacted(table, roles)
-        failed &= ~episodes.breaks
-        if 3 * failed.sum() > len(table):
-            raise InputError(
-                f"{failed.sum():,} rows lack an action or a reading for the reward, the first at "
-                f"{table.place(int(failed.argmax()))}. If columns are logged in turn, set interval."
-            )
-    return None, failed
-
-
 def _grouped(table: Table, roles: Roles) -> Roles:
     """Rows that do not hold their next observation need episodes, in which to find it."""
     if roles.keys.grouped:
@@ -200,37 +155,6 @@ def _grouped(table: Table, roles: Roles) -> Roles:
             "to 'one-run' if the files continue one another."
         )
     return replace(roles, keys=replace(roles.keys, per_file=True))
-
-
-def _offline(table: Table, roles: Roles, observed: list[str] | None) -> np.ndarray | None:
-    """The rows that hold neither an action nor a reading. On a clock, all without an action."""
-    clocked = table.options.interval is not None
-    if not (clocked or any(table.raw(x).has_nulls() or _is_amount(table, x) for x in roles.action)):
-        return None
-    if not (blank := _unacted(table, roles)).any():
-        return None
-    if not clocked:
-        if observed is None:
-            last, used = np.ones(len(table), bool), roles.columns
-            free = (x for x in table.names if x not in used and not choice.no_state(table, x, last))
-            observed = [name for name in free if table.raw(name).n_unique() > 1]
-        if table.options.episode_end == "cutoff" and not isinstance(roles.reward, str):
-            observed = list(roles.reward.ahead.values()) or observed  # the weather may be logged on
-        blank &= bool(observed)
-        for name in [*observed, *([roles.reward] if isinstance(roles.reward, str) else [])]:
-            blank &= table.blanks(name)
-    return blank if 0 < blank.sum() < len(table) else None
-
-
-def _is_amount(table: Table, name: str) -> bool:
-    """Whether a column starts with numbers, so that a word in it is no label."""
-    if (head := table.raw(name).head(100)).dtype != pl.String or name in table.labels:
-        return head.dtype.is_numeric()
-    return is_mostly(head.str.contains(r"^\W*\d[\d.,eE+-]* *$"), head)
-
-
-def _unacted(table: Table, roles: Roles) -> np.ndarray:
-    return np.logical_or.reduce([table.blanks(name) for name in roles.action])
 
 
 def _actions_first(episodes: Episodes, roles: Roles, carried: bool) -> tuple[Episodes, Roles]:

@@ -186,6 +186,8 @@ class Table:
 
     def lacks(self, name: str, option: str) -> InputError:
         hint = suggestion(name, self.names)
+        if self.frame.dtypes == [pl.Array]:
+            hint += " Set names to split that matrix into columns."
         return InputError(f"{self.title} has no column {name!r} for {option}. {hint}")
 
     def raw(self, name: str) -> pl.Series:
@@ -277,17 +279,6 @@ class Table:
         if not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
             self.refuse(column.is_not_null(), name, "holds {}, which is not a number.")
         return column.cast(pl.Float64).to_numpy()
-
-    def refuse_codes(self, names: Iterable[str]) -> None:
-        """Ask about a number that seems to stand for a blank, unless `missing` has settled that."""
-        for name in names if self.options.missing is None else ():
-            column = self.column(name)
-            if column.dtype.is_numeric() and (code := numerals.missing_code(column)):
-                problem = (
-                    f"holds {{}}, far from its other numbers. If that stands for a blank, set "
-                    f"missing to {code:g}. If it was measured, set missing to NA."
-                )
-                self.refuse((column == code).fill_null(False), name, problem)
 
     def flags(self, name: str) -> np.ndarray:
         """A column that must hold true or false."""
