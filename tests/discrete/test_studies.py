@@ -146,6 +146,7 @@ def test_in_one_long_noisy_run_it_pays_now_for_later():
     assert policy.settings["method"] == "stacked_q_learning"
     assert np.diff(policy.q_values(x)).mean() == pytest.approx(0.54 / 0.37 - 1, abs=0.25)
     assert not ft.fit(data, discount=0).act(x).any()
+    assert policy.training.recipe["model"] is False  # so that refits test no dynamics again
 
 
 def test_a_rule_names_its_stages_and_a_note_asks_for_stages_that_are_not_observed():
