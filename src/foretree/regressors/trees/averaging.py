@@ -101,41 +101,43 @@ def _sum_up(splits: Any, leaves: Any, states: Any, actions: Any, terms: Any, sum
 
 
 @kernel
-def _pass_down(splits: Any, counts: Any, sums: Any, smoothing: Any, q: Any) -> None:
-    """Set `q[node, action]` by the equations above, for one tree."""
+def _pass_down(splits: Any, counts: Any, sums: Any, smoothing: Any, q: Any, owners: Any) -> None:
+    """Set `q[owners[node], action]` by the equations above, for one tree.
+
+    A node's owner is itself or, if there is one, its first ancestor that is too small to be split.
+    """
     node_size, pooling, shrinkage = smoothing
     n_actions = q.shape[1]
     means, sizes = np.empty(len(q)), np.empty(len(q))
     total, size = 0.0, 0.0
     for a in range(n_actions):
         total, size = total + sums[0, a], size + counts[0, a]
-    means[0], sizes[0] = total / size, size
+    means[0], sizes[0], owners[0] = total / size, size, 0
     for a in range(n_actions):
         weight = counts[0, a] + shrinkage
         q[0, a] = (sums[0, a] + shrinkage * means[0]) / weight if weight else means[0]
     for split in range(len(splits)):
         parent, left, right = splits[split, 0], splits[split, 1], splits[split, 2]
-        if sizes[parent] < node_size:
-            sizes[left] = sizes[right] = 0
-            for a in range(n_actions):
-                q[left, a] = q[right, a] = q[parent, a]
+        if sizes[owners[parent]] < node_size:
+            owners[left] = owners[right] = owners[parent]
             continue
         for node in (left, right):
             total, size = 0.0, 0.0
             for a in range(n_actions):
                 total, size = total + sums[node, a], size + counts[node, a]
             mean = (total + pooling * means[parent]) / (size + pooling)
-            means[node], sizes[node] = mean, size
+            means[node], sizes[node], owners[node] = mean, size, node
             for a in range(n_actions):
                 weighted = sums[node, a] + pooling * q[parent, a] + shrinkage * mean
                 q[node, a] = weighted / (counts[node, a] + pooling + shrinkage)
 
 
 @kernel
-def _add_leaves(q: Any, leaves: Any, out: Any) -> None:
+def _add_leaves(q: Any, owners: Any, leaves: Any, out: Any) -> None:
     for row in range(len(leaves)):
+        node = owners[leaves[row]]
         for a in range(q.shape[1]):
-            out[row, a] += q[leaves[row], a]
+            out[row, a] += q[node, a]
 
 
 def _splits(jumps: np.ndarray) -> np.ndarray:
@@ -191,11 +193,13 @@ class Averager:
 
     def forest(self, targets: np.ndarray, *smoothings: Smoothing) -> Forest:
         """The trees, with each action's Q-value in their leaves, for each smoothing in turn."""
-        sums, values = self._sums(targets), []
-        for tree in range(len(self._splits)):
-            own = sums(tree)
-            values.append(np.hstack([self._values(tree, own, each) for each in smoothings]))
-        return replace(self._forest, values=np.concatenate(values))
+        sums, forest = self._sums(targets), self._forest
+        values = np.empty((len(forest.nodes), len(smoothings), self._n_actions))
+        for tree, own in enumerate(np.split(values, forest.roots[0, 1:])):
+            summed = sums(tree)
+            for place, smoothing in enumerate(smoothings):
+                own[:, place] = np.take(*self._values(tree, summed, smoothing), axis=0)
+        return replace(forest, values=values.reshape(len(values), -1))
 
     def _sums(self, targets: np.ndarray) -> Callable[[int], np.ndarray]:
         """A function from a tree's number to its weighted sums of targets (nodes, actions)."""
@@ -209,17 +213,19 @@ class Averager:
 
         return of_tree
 
-    def _values(self, tree: int, sums: np.ndarray, smoothing: Smoothing) -> np.ndarray:
-        q = np.empty_like(sums)
-        _pass_down(self._splits[tree], self._counts[tree], sums, tuple(map(float, smoothing)), q)
-        return q
+    def _values(
+        self, tree: int, sums: np.ndarray, smoothing: Smoothing
+    ) -> tuple[np.ndarray, np.ndarray]:
+        out = np.empty_like(sums), np.empty(len(sums), np.uint32)
+        _pass_down(self._splits[tree], self._counts[tree], sums, tuple(map(float, smoothing)), *out)
+        return out
 
     def _predict(self, sums: Callable[[int], np.ndarray], smoothing: Smoothing) -> np.ndarray:
         def part(first: int) -> np.ndarray:
             total = np.zeros((self._query_leaves.shape[1], self._n_actions))
             for tree in range(first, len(self._splits), _PARTS):
-                q_values = self._values(tree, sums(tree), smoothing)
-                _add_leaves(q_values, self._query_leaves[tree], total)
+                values = self._values(tree, sums(tree), smoothing)
+                _add_leaves(*values, self._query_leaves[tree], total)
             return total
 
         return np.asarray(sum(map_threads(part, range(_PARTS), self._threads)) / len(self._splits))
