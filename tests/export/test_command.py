@@ -90,5 +90,5 @@ def test_a_foreign_regressor_and_a_path_are_refused(tmp_path):
 def test_the_example_in_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page, names = (ROOT / "docs/deployment.md").read_text("utf-8"), {}
-    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], names)
+    exec(re.search(r"```python\n(import .*?)```", page, re.S)[1], names)
     assert names["actions"].tolist() == ["open", "shut"]
