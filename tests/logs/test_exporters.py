@@ -108,6 +108,18 @@ def test_readings(tmp_path, pivot):
     assert (pairs(data), data.step_seconds) == (PAIRS, 300)
 
 
+@pytest.mark.parametrize("history", [0, 1])
+def test_a_policy_acts_on_the_readings_that_it_learned_from(command, tmp_path, history):
+    saved(tmp_path, "tag,value,time\n" + "".join(long("{k},{x},{t}").splitlines(True)[::-1]))
+    options = {"pivot": "tag,value", "interval": 300, "action_space": "discrete"}
+    data = read("log.csv", history=history, **options, **RUN)
+    (policy := ft.fitted_q_iteration(data, discount=0, iterations=1)).save("p")
+    words = "act p log.csv --pivot tag,value --interval 5min --episode per-file --keep y --json"
+    rows = json.loads(command(*words.split()))
+    assert [float(row["y"]) for row in rows] == Y
+    assert [row["q_0.5"] for row in rows[:4]] == policy.q_values(data.observations)[:, 0].tolist()
+
+
 def test_a_late_sensor_costs_no_rows_and_a_reading_has_attributes(tmp_path):
     text = "name,value,time,target\n" + long("{k},{x},{t},{x}") + f"new,7,{TIMES[3]},\n"
     options = RUN | {"pivot": "name,value", "interval": 300, "action": "u.target", "ignore": "u"}

@@ -13,7 +13,7 @@ from foretree.cli.results import emit, load_policy
 
 
 @with_log_options(
-    *("observation", "allowed", "episode", "time", "max_gap"),
+    *("observation", "allowed", "episode", "time", "max_gap", "pivot", "interval"),
     *("decimal", "missing", "time_format", "encoding", "sheet", "names", "footer"),
 )
 def act(

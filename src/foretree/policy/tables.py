@@ -17,6 +17,7 @@ from foretree.logs.episodes import Episodes, arrange
 from foretree.logs.footage import parts_for
 from foretree.logs.observations import stack_for
 from foretree.logs.options import Names, Options, listed
+from foretree.logs.readings import on_clock
 from foretree.logs.roles import Keys
 from foretree.logs.sources import read_table, without_blank_rows
 from foretree.logs.table import Table
@@ -64,6 +65,8 @@ def act_on_table(
     table, reading = whole if typed else without_blank_rows(whole), whole.reading
     if len(table) < len(whole) and table.origins is not None and not schema.history:
         table = whole.take(np.arange(table.origins[-1] + 1))
+    if table.options.pivot or table.options.interval:
+        table = on_clock(table)
     names = None if observation is None else table.select(observation, "observation")
     if ordered_by_time:
         episodes, order = _recorded(table, policy)
@@ -148,7 +151,7 @@ def _recorded(table: Table, policy: Policy) -> tuple[Episodes, np.ndarray]:
     episodes = arrange(table, keys, flags=flags, pairing=True)
     if reading.unused:
         raise InputError(f"Remove the {reading.unused_lines()[0]}.")
-    origins = episodes.table.origins
+    origins = None if episodes.table.origins is table.origins else episodes.table.origins
     return episodes, np.arange(len(table)) if origins is None else origins.argsort().argsort()
 
 
