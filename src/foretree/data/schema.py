@@ -288,9 +288,13 @@ class Schema:
 
         Another schema can stack the result, whatever its order of columns and categories.
         """
+        return self.named(self.split(stacked))
+
+    def named(self, parts: list[np.ndarray]) -> dict[str, np.ndarray]:
+        """The inverse of `parts`."""
         named = {}
-        for field, part in zip(self.fields, self.split(stacked), strict=True):
-            values = part.reshape(len(stacked), *field.shape)
+        for field, part in zip(self.fields, parts, strict=True):
+            values = part.reshape(len(part), *field.shape)
             if field.categories is not None:
                 labels = np.array([*field.categories, None], object)
                 values = labels[np.nan_to_num(values, nan=-1).astype(int)]

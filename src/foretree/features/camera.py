@@ -139,7 +139,7 @@ class Camera:
             x if x.size == part.shape[1] else y
             for x, y, part in zip(self.schema.fields, small, parts, strict=True)
         )
-        return {f.name: Schema((f,)).unstack(x)[f.name] for f, x in zip(fields, parts, strict=True)}
+        return Schema(tuple(fields)).named(parts)
 
     def step(
         self, entries: np.ndarray | None, observation: Any, previous: np.ndarray
@@ -208,7 +208,7 @@ class Camera:
     def to_parts(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays = {"mixing": self.mixing, "motion": self.motion}
         for i, (lens, attention) in enumerate(zip(self.lenses, self.attention, strict=True)):
-            named = lens._asdict() | {"attention": attention}
+            named = lens.to_arrays() | {"attention": attention}
             arrays |= {f"{i}/{name}": array for name, array in named.items()}
         schema = replace(self.schema, fills=(), flagged=()).to_json()
         return {"schema": schema, "names": self.names, "lenses": len(self.lenses)}, arrays
@@ -219,16 +219,17 @@ class Camera:
     ) -> Self:
         """The inverse of `to_parts`. Raises ValueError unless it `gives` those columns."""
         schema, count = Schema.from_json(settings["schema"]), range(settings["lenses"])
-        lenses = tuple(Lens(*(arrays[f"{i}/{name}"] for name in Lens._fields)) for i in count)
-        attention = tuple(arrays[f"{i}/attention"] for i in count)
+        own = [
+            {name[2:]: x for name, x in arrays.items() if name.startswith(f"{i}/")} for i in count
+        ]
+        lenses, attention = tuple(map(Lens.from_arrays, own)), tuple(x["attention"] for x in own)
         names = tuple(map(str, settings["names"]))
         camera = cls(schema, lenses, arrays["mixing"], arrays["motion"], names, attention)
         small = shrunk_schema(schema)
         planes = [layout.planes for layout in camera.layouts.values()]
         maps = [(camera.mixing.shape[1], *each[1:]) for each in planes]
         shapes = [x.backgrounds.shape[1:] for x in lenses], [x.shape for x in attention]
-        counts = [(x.least.shape, x.objects.shape[1:2]) for x in lenses]
-        if (lenses and shapes != (planes, maps)) or any(a != b for a, b in counts):
+        if lenses and shapes != (planes, maps):
             raise ValueError("its camera does not match its frames")
         parts = [np.zeros((1, field.size), np.float32) for field in small.fields]
         features, entries = camera.features(parts), None

@@ -18,14 +18,13 @@ from foretree.features.camera import (
     mixed,
     through,
 )
-from foretree.features.frames import Lens, blocks, components, stills
-from foretree.models.encoders.judging import (
-    Clips,
-    Judge,
-    overall,
-)
+from foretree.features.frames import Lens
+from foretree.models.encoders.judging import Clips, Judge, overall
+from foretree.models.encoders.lenses import components, fitted_lens
 from foretree.models.encoders.motion import motion_weights
-from foretree.models.encoders.search import CLEAR, Pool
+from foretree.models.encoders.scene import stills
+from foretree.models.encoders.search import selected
+from foretree.regressors.trees.grow import distinct_rows, mostly_repeat
 from foretree.support.errors import InputError
 from foretree.support.parallel import one_blas_thread
 
@@ -61,40 +60,48 @@ def choose_camera(data: Transitions, current: Choice | None = None) -> Choice:
         sample = Clips.of(data)
         if not all(map(all_finite, sample.frames)):
             return current or _pixels(schema, is_small, "some are blank")
+        is_discrete = isinstance(data.action_space, DiscreteActions)
+        if is_small and is_discrete and _can_be_looked_up(sample):
+            return kept or _pixels(schema, is_small, "they repeat, and tell what follows")
         judge = Judge(sample)
-        moves = sample.now[~sample.data.terminated], sample.later[~sample.data.terminated]
-        lenses, found = zip(*(Lens.of(frames, *moves) for frames in sample.frames), strict=True)
+        lenses, found = zip(*(fitted_lens(frames, sample) for frames in sample.frames), strict=True)
         every = mixed(lenses, found, np.eye(sum(len(lens.names) for lens in lenses)))
-        pool = Pool(lenses, sample.filled(every), judge)
-        features = pool.values @ (mixing := pool.selected())
-        rivals = [features]
+        values = sample.filled(every)
+        features = values @ (mixing := selected(lenses, values, judge))
+        # The features were picked on these very rows, so to replace others they pay their price.
+        rivals, clear = [features], judge.price * features.shape[1]
         if in_use:
             pairs = zip(in_use.lenses, sample.frames, strict=True)
             given = [through(lens, frames) for lens, frames in pairs]
             rivals.append(sample.filled(mixed(in_use.lenses, given, in_use.mixing)))
-        if isinstance(data.action_space, DiscreteActions):
-            margin = -CLEAR if in_use else CLEAR * (bool(kept) or is_small)
+        if is_discrete:
+            # Small frames lose nothing as pixels, so there an encoder bears the burden of proof.
+            margin = clear * (bool(kept) or is_small) - clear * bool(in_use)
             if _lead_of_pixels(sample, judge, rivals) > -margin:
                 reason = "they predicted held-out steps as well as any encoder"
                 return kept or _pixels(schema, is_small, reason)
         if current and in_use:
-            new, old = (judge.loss(each, pool.states, True) for each in rivals)
-            if old < new + CLEAR:
+            new, old = (judge.loss(each, np.hstack(rivals), True) for each in rivals)
+            if old < new + clear:
                 return current
         hides = judge.goes_on.any() and np.isinf(every[:, mixing.any(axis=1)]).any()
         camera = _camera(
             sample, lenses, mixing, motion_weights(features, sample, judge), bool(hides)
         )
         share = 1 - judge.forward(features, features, True)[0][0]
-    return Choice(camera, " ".join(_described(camera, share if np.ptp(data.rewards) else None)))
+    said = _described(camera, sample, share if np.ptp(data.rewards) else None)
+    return Choice(camera, " ".join(said))
 
 
-def _described(camera: Camera, share: float | None) -> Iterator[str]:
+def _described(camera: Camera, sample: Clips, share: float | None) -> Iterator[str]:
     yield f"Frames are seen as: {', '.join(camera.names[: camera.mixing.shape[1]])}."
-    for i, lens in zip(camera.layouts, camera.lenses, strict=True):
+    for i, lens, frames in zip(camera.layouts, camera.lenses, sample.frames, strict=True):
         place = f" in {camera.schema.fields[i].name}" * (len(camera.lenses) > 1)
-        for number, colours in enumerate(lens.objects.sum(axis=0), 1):
-            levels = ", ".join(f"{level:.3g}" for level in lens.palette[colours.argmax()])
+        lit = lens.lit(stills(frames)[::8])[0]
+        masks = lens.masks(lit)
+        colours = np.einsum("rop,rcp->oc", masks, lit.reshape(*lit.shape[:2], -1))
+        for number, colour in enumerate(colours / masks.sum(axis=(0, 2))[:, None].clip(1e-9), 1):
+            levels = ", ".join(f"{level:.3g}" for level in colour)
             yield f"Object {number}{place} has the colour ({levels})."
     if share is not None:
         yield f"These explain {share:.0%} of the variance of held-out rewards."
@@ -119,7 +126,7 @@ def _camera(
         mixings.append(own[kept])
         prefix = f"{schema.fields[i].name} " * (len(schema.fields) > 1)
         names += [prefix + name for name in lens.names]
-        maps = lens.attention(np.concatenate(list(blocks(stills(frames)))))
+        maps = lens.attention(lens.lit(stills(frames))[0])
         attention.append(np.tensordot(np.abs(own[kept]).T, maps, 1).astype(np.float32))
     mixing = np.vstack(mixings)
     names = [
@@ -132,6 +139,21 @@ def _camera(
     return Camera(
         full_schema(schema), tuple(parts), mixing, weights, tuple(names), tuple(attention)
     )
+
+
+def _can_be_looked_up(sample: Clips) -> bool:
+    """Whether most frames recur, and the frame before does not halve the doubt about the next."""
+    flat = [x.reshape(len(x), -1) for x in (*sample.frames, sample.others)]
+    kinds = distinct_rows(np.hstack(flat, dtype=np.float32))[1]
+    now, later = kinds[sample.now], kinds[sample.later]
+    before = np.where(np.roll(sample.goes_on, 1), np.roll(now, 1), -1)
+
+    def pairs(*keys: np.ndarray) -> int:
+        counts = np.unique([sample.data.encoded_actions, *keys], axis=1, return_counts=True)[1]
+        return int(counts @ (counts - 1))
+
+    alone, doubt = (1 - pairs(later, *x) / max(pairs(*x), 1) for x in ([now], [now, before]))
+    return mostly_repeat(now) and alone <= 2 * doubt
 
 
 def _lead_of_pixels(sample: Clips, judge: Judge, rivals: list[np.ndarray]) -> float:

@@ -13,10 +13,7 @@ from foretree.data.frames import Layout
 from foretree.data.schema import Schema
 from foretree.data.split import FOLDS
 from foretree.data.transitions import Transitions
-from foretree.features.camera import (
-    acted,
-    last_seen,
-)
+from foretree.features.camera import acted, last_seen
 from foretree.features.scaling import Scaler
 from foretree.features.signals import in_order, runs_of
 from foretree.regressors.least_squares import Moments
@@ -66,9 +63,15 @@ class Clips:
     def actions(self) -> np.ndarray:
         return np.asarray(acted(self.data.encoded_actions, self.data.action_space))
 
+    @property
+    def goes_on(self) -> np.ndarray:
+        """Whether the next row starts where each one arrives."""
+        runs = runs_of(self.data)
+        return np.append(runs[1:] == runs[:-1], False)
+
     def filled(self, features: np.ndarray) -> np.ndarray:
         """Features (observations, features), with what is out of sight as it was last seen."""
-        now = last_seen(features[self.now], np.diff(runs_of(self.data), prepend=-1) > 0)
+        now = last_seen(features[self.now], ~np.roll(self.goes_on, 1))
         filled = np.empty_like(features)
         filled[self.later] = np.where(np.isinf(features[self.later]), now, features[self.later])
         filled[self.now] = now
@@ -80,8 +83,7 @@ class Judge:
 
     def __init__(self, sample: Clips) -> None:
         data, self._sample = sample.data, sample
-        runs, rows = runs_of(data), np.arange(len(data))
-        self.goes_on = np.append(runs[1:] == runs[:-1], False)
+        rows, self.goes_on = np.arange(len(data)), sample.goes_on
         self.follows = np.roll(self.goes_on, 1)
         #: The rows whose next two frames, as far as the record goes, are not an ending's.
         self.lasts = ~(data.terminated | (self.goes_on & np.roll(data.terminated, -1)))
@@ -90,8 +92,11 @@ class Judge:
         self._actions = standard(sample.actions[:, :MOST_OTHERS])
         self._previous = self._actions[rows - self.follows] * self.follows[:, None]
         self.folds = rows // min(BLOCK, 1 + len(rows) // (4 * FOLDS)) % FOLDS
+        #: Of one more feature, in `loss`: Schwarz's criterion for two coefficients, of its value
+        #: and of its change. Only blocks of rows count as independent.
+        self.price = 2 * np.log(count := 3 + len(rows) / BLOCK) / count
         episodes = np.unique(data.episodes, return_inverse=True)[1]
-        self._episode_folds = episodes % FOLDS if episodes.max() >= 2 * FOLDS else self.folds
+        self._episode_folds = episodes % FOLDS if episodes.max() + 1 >= FOLDS else self.folds
         self._outcomes = standard(np.column_stack([data.rewards, data.terminated]))
 
     def loss(self, features: np.ndarray, states: np.ndarray, with_trees: bool = False) -> float:
@@ -116,6 +121,11 @@ class Judge:
             errors = np.minimum(errors, _by_trees(inputs, targets, self.folds))
         return errors[:2], errors[2:]
 
+    def of_trees(self, features: np.ndarray) -> float:
+        """The `loss` of trees alone on the reward and ending, in held-out episodes."""
+        inputs = np.hstack([features[self._sample.now], self._sample.others[self._sample.now]])
+        return float(np.log(_by_trees(inputs, self._outcomes, self._episode_folds) + FLOOR).sum())
+
     def of_pixels(self, pixels: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`forward`, for trees on the pixels themselves (Ernst, Marée and Wehenkel, 2006)."""
         sample = self._sample
@@ -125,25 +135,31 @@ class Judge:
         errors = _by_trees(np.hstack([pixels[sample.now], rest]), self._targets(states), self.folds)
         return errors[:2], errors[2:]
 
-    def roughness(self, values: np.ndarray) -> np.ndarray:
-        """Each column's mean squared change of speed, over its variance: 6 for white noise."""
+    def noise(self, values: np.ndarray) -> np.ndarray:
+        """A bound on the share of each column's variance that is white noise, from its jolts."""
         sample = self._sample
         jolts = values[sample.later] - values[sample.now]
         rows = ~sample.data.terminated
         if (rows & self.follows).any():
             jolts, rows = jolts - values[sample.now] + values[self._before], rows & self.follows
         squares = np.square(jolts[rows]).sum(axis=0) / max(rows.sum(), 1)
-        return np.asarray(squares / (values.var(axis=0) + 1e-30))
+        return np.asarray(squares / 6 / (values.var(axis=0) + 1e-30))
 
-    def novelty(self, features: np.ndarray, other: np.ndarray) -> float:
-        """The share of another's variance that is no function of the features.
+    def median_step(self, values: np.ndarray) -> float:
+        sample = self._sample
+        return float(np.median(np.abs(values[sample.later] - values[sample.now]).max(axis=1)))
 
-        Episodes are held out whole, or else one that has a goal would tell where all else is put.
+    def novelty(self, features: np.ndarray, other: np.ndarray, by_episode: bool) -> float:
+        """The share of another's variance that is neither noise nor a function of the features.
+
+        Unless it is held out `by_episode`, one goal's place would tell where all else was put.
         """
-        rows, folds = self._sample.now, self._episode_folds
-        features, other = standard(features[rows]), standard(other[rows, None])
+        rows, folds = self._sample.now, self._episode_folds if by_episode else self.folds
+        noise = self.noise(other)
+        features, other = standard(features[rows]), standard(other[rows])
         terms = np.hstack([features, _products(features, features)])
-        return float(min(unexplained(terms, other, folds)[0], _by_trees(features, other, folds)[0]))
+        fits = [unexplained(x, other, folds) for x in (features, terms)]
+        return float((np.min([*fits, _by_trees(features, other, folds)], axis=0) - noise).max())
 
     def _targets(self, states: np.ndarray) -> np.ndarray:
         return np.hstack([self._outcomes, standard(states[self._sample.later])])

@@ -2,21 +2,10 @@
 
 import numpy as np
 
-from foretree.features.camera import (
-    memory_of,
-    traced,
-)
-from foretree.models.encoders.judging import (
-    BLOCK,
-    FLOOR,
-    MOST_OTHERS,
-    Clips,
-    Judge,
-    standard,
-    unexplained,
-)
+from foretree.features.camera import memory_of, traced
+from foretree.models.encoders.judging import BLOCK, MOST_OTHERS, Clips, Judge, standard, unexplained
+from foretree.models.validation import SIGNIFICANT
 
-_INERTIA = 0.2  # how much more often a change keeps its sign than reverses it, if motion counts
 _SIMPLER = 0.85  # the share of a simpler filter's error that another must get under
 
 
@@ -47,16 +36,20 @@ def motion_weights(features: np.ndarray, sample: Clips, judge: Judge) -> dict[in
         best, least = options[0], np.inf
         for option in options:  # simplest first
             error = unexplained(np.hstack([standard(entries[rows] @ option), given]), target, folds)
-            if error[0] < _SIMPLER * least - FLOOR / 2:
+            if error[0] < _SIMPLER * least:
                 best, least = option, error[0]
-        signs = np.sign(later - now)[:, j]  # so that a few jumps do not decide
-        if (
-            not best.shape[1]
-            and signs[rows] @ signs[rows - 1] > _INERTIA * np.abs(signs[rows]).sum()
-        ):
-            best = options[1]  # it has inertia, if not for two steps
+        if not best.shape[1] and _has_inertia((later - now)[:, j], rows):
+            best = options[1]
         if best.shape[1]:
             terms = np.column_stack([entries[rows] @ best, given, np.ones(len(rows))])
             weights = np.linalg.lstsq(terms, (later[rows + 1] - later[rows])[:, j], rcond=1e-6)[0]
             found[j] = best[:, 0] if best.shape[1] == 1 else best @ weights[: best.shape[1]]
     return found
+
+
+def _has_inertia(changes: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether a change goes with the next, or the one after. Clipped, a few jumps do not decide."""
+    limit = np.abs(changes).mean()
+    changes = changes.clip(-limit, limit)
+    products = changes[rows - 1] * changes[[rows, rows + 1]]
+    return bool((products.sum(axis=1) > SIGNIFICANT * np.linalg.norm(products, axis=1)).any())
