@@ -7,10 +7,11 @@ import gymnasium as gym
 import numpy as np
 import polars as pl
 import pytest
-from cameras.scenes import Slide, drawn
+from cameras.scenes import TABLE, Slide, drawn
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy.signal import lfilter
 
 import foretree as ft
 from foretree.data.frames import Layout
@@ -61,6 +62,25 @@ def test_collecting_and_checking_frames_beside_a_number_takes_little_more_than_t
     assert data[:1].observations[0].tolist() == [*first["view"].ravel(), first["heat"]]
 
 
+@pytest.mark.parametrize("beside", [False, True])
+def test_a_written_log_holds_each_frame_once_as_bytes(tmp_path, beside):
+    data, path = ft.collect(Slide(beside=beside), steps=36), tmp_path / "log.parquet"
+    data = data[np.arange(36) != 5]  # so that one episode has a gap
+    ft.write_log(data, path)
+    table, name = pl.read_parquet(path), "view" if beside else "observation"
+    assert table[name].dtype == pl.Array(pl.UInt8, (30, 40, 3))
+    assert table[f"next_{name}"].count() == 4
+    read = ft.read_log(path)
+    assert read.schema.fields == data.schema.fields
+    assert read.footage.parts[read.schema.frames[0]].nbytes == 39 * 3600
+    np.testing.assert_array_equal(read.observations, data.observations)
+    np.testing.assert_array_equal(read.next_observations, data.next_observations)
+    # With a row taken out, the one before it must not get a later frame for its next.
+    pl.concat([table[:20], table[21:]]).write_parquet(path, metadata=pl.read_parquet_metadata(path))
+    with pytest.raises(InputError, match="the next step's row is gone"):
+        ft.read_log(path)
+
+
 def explained(columns, truth):
     terms = np.column_stack([columns, np.ones(len(columns))])
     return 1 - (truth - terms @ np.linalg.lstsq(terms, truth)[0]).var(axis=0) / truth.var(axis=0)
@@ -80,6 +100,21 @@ def test_the_features_hold_a_puck_its_speed_and_a_small_goal_but_no_decoy(form):
     assert (shares > (0.9 if form == "grey floats" else 0.99)).all()
     if form != "grey floats":
         assert camera.attention[0][:, 20:].sum() < 0.01 * camera.attention[0].sum()
+
+
+def test_a_thin_part_of_the_same_colour_is_told_from_a_thick_one():
+    rng, rows = np.random.default_rng(0), 300
+    pushes = rng.normal(size=(rows + 1, 2))
+    x, angle = (lfilter([1], [1, -1.75, 0.8], pushes, axis=0) / 8).T
+    x, cells = 20 + 8 * np.tanh(x), np.moveaxis(np.indices(TABLE.shape[:2])[::-1], 0, -1)
+    hubs, rods = np.column_stack([x, 0 * x + 15]), np.column_stack([np.sin(angle), np.cos(angle)])
+    offsets, rods = cells - hubs[:, None, None], rods[:, None, None]
+    off_rod = offsets - (offsets * rods).sum(-1, keepdims=True).clip(0, 12) * rods
+    cover = np.maximum(4 - np.linalg.norm(offsets, axis=-1), 1.4 - np.linalg.norm(off_rod, axis=-1))
+    frames = np.uint8(TABLE + cover.clip(0, 1)[..., None] * ([220, 40, 30] - TABLE))
+    data = ft.Transitions(frames[:-1], pushes[1:], np.cos(angle[1:]), frames[1:], [False] * rows)
+    truth = np.column_stack([x, np.sin(angle), np.cos(angle)])[:-1]
+    assert (explained(choose_camera(data).camera.watched(data).observations, truth) > 0.95).all()
 
 
 def test_an_object_out_of_sight_stays_where_it_was_last_seen():
@@ -118,6 +153,17 @@ def test_a_view_that_moves_as_a_whole_goes_to_trees_pixel_by_pixel():
     shown = choose_camera(large).camera.watched(large).observations
     assert shown.dtype == np.uint8
     np.testing.assert_array_equal(shown, data.observations.reshape(250, -1))
+
+
+@pytest.mark.parametrize("inertia", [0, 1])
+def test_a_small_board_is_looked_up_unless_it_hides_a_speed(inertia):
+    actions, places, speed = np.random.default_rng(0).integers(2, size=600), [5], 0
+    for action in actions:
+        speed = np.clip(inertia * speed + 2 * action - 1, -2, 2)
+        places.append((places[-1] + speed) % 12)
+    frames = np.eye(12, dtype=bool)[places][:, None].repeat(10, axis=1)
+    data = ft.Transitions(frames[:-1], actions, places[1:], frames[1:], [False] * 600)
+    assert ("they repeat" in choose_camera(data).note) == (not inertia)
 
 
 @pytest.mark.parametrize("rows", [1, 3, 40])

@@ -14,9 +14,11 @@ from export.helpers import Exported
 from PIL import Image
 
 import foretree as ft
+from foretree.estimators.target_policy import TargetPolicy
 from foretree.evaluation.seen import seen_rows
 from foretree.evaluation.watched import behind_cameras
 from foretree.policy import files
+from foretree.policy.tables import act_on_table
 from foretree.support.errors import InputError, PolicyFileError
 
 TREES = {"model": False, "trees": 10}
@@ -86,7 +88,9 @@ def test_a_wrong_frame_is_refused_and_leaves_the_controller_as_it_was(policy):
         assert controller.act(observation) == action
 
 
-@pytest.mark.parametrize("name", ["mixing", "motion", "0/palette", "0/backgrounds", "0/attention"])
+@pytest.mark.parametrize(
+    "name", ["mixing", "motion", "0/hidden_weights", "0/least", "0/backgrounds", "0/attention"]
+)
 def test_a_camera_whose_parts_do_not_fit_is_refused(policy, tmp_path, name):
     policy.save(path := tmp_path / "p.foretree")
     header, arrays = files.read(path)
@@ -95,9 +99,10 @@ def test_a_camera_whose_parts_do_not_fit_is_refused(policy, tmp_path, name):
         ft.load(path)
 
 
-def test_a_stored_camera_still_opens_and_acts():
-    """It was fitted on `Slide`."""
-    controller = ft.load(Path(__file__).parent / "formats/2-camera.foretree").controller()
+@pytest.mark.parametrize("name", ["2-camera", "2-detector"])
+def test_a_stored_camera_still_opens_and_acts(name):
+    """Each was fitted on `Slide`. The first tells objects by their colours."""
+    controller = ft.load(Path(__file__).parent / f"formats/{name}.foretree").controller()
     for puck, mark, action in (10, 28, 1), (28, 10, 0):
         controller.reset()
         assert controller.act(drawn([(puck, 6), (mark, 15)], np.random.default_rng(0))) == action
@@ -108,18 +113,33 @@ def test_evaluate_agrees_with_episodes_and_knows_the_training_rows(policy, data)
     truth = mean_return(env, lambda: policy.controller().act, 40)
     measured = ft.evaluate(policy, env, episodes=20, discount=1, horizon=12)
     assert measured.low < truth < measured.high
-    logged = ft.evaluate(policy, ft.collect(env, steps=360, seed=1), discount=1)
-    assert logged.reliable
-    assert logged.value == pytest.approx(truth, abs=25)  # random pushes earn 80 less
+    short = {"discount": 1, "horizon": 4}
+    logged = ft.evaluate(policy, ft.collect(env, steps=720, seed=1), **short)
+    assert logged.low < ft.evaluate(policy, env, **short).value < logged.high < logged.low + 25
     # Another machine may round the features otherwise.
     camera = replace(policy.camera, mixing=policy.camera.mixing * 1.001)
     assert seen_rows(
         policy.training, camera.watched(data[:240]), np.random.default_rng(0)
     ).rows.all()
-    with pytest.raises(InputError, match="Evaluate the other one on its own"):
-        ft.evaluate(policy, data, baseline=lambda row: 0)
     with pytest.raises(InputError, match=r"policy observes: view\[30, 40, 3\], heat"):
         ft.evaluate(policy, ft.collect(Slide(), steps=30))
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_function_of_frames_is_judged_on_features_and_its_own_decisions(policy, data, batched):
+    def toward_the_mark(seen):
+        red, _, blue = np.moveaxis(seen["view"].astype(float), -1, 0)
+        return 1 * ((blue - red)[..., 15, :].argmax(-1) > (red - blue)[..., 6, :].argmax(-1))
+
+    _, stand_in, log = behind_cameras(policy, toward_the_mark, data, batched)
+    assert log.observations.shape[1] < 12
+    target = TargetPolicy(stand_in, log.schema, log.action_space, batched)
+    expected = toward_the_mark(data.schema.unstack(data.observations))
+    np.testing.assert_array_equal(target(log.observations), np.eye(2)[expected])
+    if batched:
+        truth = mean_return(Slide(beside=True), lambda: toward_the_mark, 40)
+        logged = ft.evaluate(toward_the_mark, data, discount=1, batched=True)
+        assert logged.low < truth < logged.high < logged.low + 80  # random pushes earn 70 less
 
 
 def test_two_policies_in_one_log_each_see_through_their_own_camera(policy, data):
@@ -152,6 +172,11 @@ def test_train_keeps_large_frames_small_and_resumes(tmp_path):
     assert len(env.states) == 520 + 24
     assert score(env, policy) > 0.4
     assert_exported_alike(policy, env, tmp_path)
+    rows = episode(policy, env)
+    for i, (frame, _) in enumerate(rows):
+        Image.fromarray(frame).save(tmp_path / f"{i}.png")
+    table = pl.DataFrame({"observation": [str(tmp_path / f"{i}.png") for i in range(12)]})
+    assert act_on_table(policy, table)[0]["action"].to_list() == [action for _, action in rows]
     log = ft.read_checkpoint(tmp_path / "run")
     assert log.schema.shape == (60, 80, 3)
     started = ft.train(env, steps=1, log=log[:240], discount=0.8, **TREES)

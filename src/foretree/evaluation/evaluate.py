@@ -19,7 +19,7 @@ from foretree.evaluation.refits import held_out_policies
 from foretree.evaluation.replayed import from_replay, plant_to_replay
 from foretree.evaluation.subgroups import require_column, with_subgroups
 from foretree.evaluation.trials import from_environment
-from foretree.evaluation.watched import behind_cameras, has_camera
+from foretree.evaluation.watched import Recorded, behind_cameras, has_camera
 from foretree.planning.bellman import check_discount
 from foretree.policy.policy import Policy
 from foretree.policy.watching import Watching
@@ -124,7 +124,7 @@ def evaluation(
             )
     if episodes is not None:
         raise InputError("episodes applies to an environment. A log's are all used.")
-    policy, baseline, data = behind_cameras(policy, baseline, data)
+    policy, baseline, data = behind_cameras(policy, baseline, data, batched)
     if by is not None:
         require_column(data.schema, by)
     targets = [
@@ -144,7 +144,8 @@ def evaluation(
         many = not remembers and len(log) >= LEAST_BLOCKS
         if many and (by is not None or (data.formula is None and from_rows().reason != INCOMPLETE)):
             return from_rows(), data
-        if not (plant := plant_to_replay(targets, data, discount, seed)):
+        recorded = any(isinstance(x.policy, Recorded) for x in targets)  # a replay has no frames
+        if recorded or not (plant := plant_to_replay(targets, data, discount, seed)):
             return from_rows(), data
         if by is not None:
             raise InputError("by compares episodes, so it does not apply to a replayed plant.")

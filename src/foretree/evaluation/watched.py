@@ -1,12 +1,14 @@
 """Judging from frames: the estimators get the columns of the policies' cameras in their place."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from foretree.data.schema import Schema
+from foretree.data.actions import ActionSpace, DiscreteActions
+from foretree.data.schema import Field, Schema
 from foretree.data.transitions import Transitions, sealed
+from foretree.estimators.target_policy import TargetPolicy
 from foretree.models.encoders.choice import choose_camera
 from foretree.policy.policy import Policy
 from foretree.support.errors import InputError
@@ -16,19 +18,34 @@ def has_camera(policy: Any) -> bool:
     return isinstance(policy, Policy) and policy.camera is not None
 
 
-def behind_cameras(policy: Any, baseline: Any, data: Transitions) -> tuple[Any, Any, Transitions]:
+@dataclass(frozen=True)
+class Recorded:
+    """Stands in for a function of frames. Its decisions are among the observed columns."""
+
+    name: str
+    space: ActionSpace
+
+    def __call__(self, observation: dict[str, np.ndarray]) -> Any:
+        if not isinstance(self.space, DiscreteActions):
+            return observation[self.name]
+        chances = observation[self.name].clip(0, 1).T  # a model may have predicted them
+        chances = chances / np.maximum(chances.sum(axis=0), 1)
+        rest = np.maximum(1 - chances.sum(axis=0), 0)
+        return dict(zip(self.space.labels, chances, strict=True)) | {"\0another action": rest}
+
+
+def behind_cameras(
+    policy: Any, baseline: Any, data: Transitions, batched: bool = False
+) -> tuple[Any, Any, Transitions]:
     """The two without their cameras, and the log with the columns that they then observe."""
-    pair = [policy, baseline]
-    if not any(map(has_camera, pair)):
-        constant = not any(isinstance(x, Policy) or callable(x) for x in pair)
-        camera = choose_camera(data).camera if constant and data.footage is not None else None
-        return policy, baseline, camera.watched(data) if camera else data
-    if any(callable(x) or (isinstance(x, Policy) and x.schema.frames) for x in pair):
-        raise InputError(
-            "A policy with a camera is compared with logged practice, one action, or a Policy that "
-            "has a camera or needs no frames. Evaluate the other one on its own."
-        )
-    logs: list[Transitions] = []
+    pair, logs = [policy, baseline], list[Transitions]()
+    if any(isinstance(x, Policy) and x.schema.frames for x in pair):
+        if any(map(has_camera, pair)):
+            raise InputError(
+                "A policy with a camera cannot be compared with a Policy of raw pixels. "
+                "Evaluate the other one on its own."
+            )
+        return policy, baseline, data
     for i, each in enumerate(pair):
         if has_camera(each):
             log, pair[i] = each.camera.watched(data, each.action_space), each.behind_camera
@@ -37,7 +54,30 @@ def behind_cameras(policy: Any, baseline: Any, data: Transitions) -> tuple[Any, 
                 log = log.replaced(schema=replace(log.schema, fields=fields))
                 pair[i] = replace(pair[i], schema=replace(each.schema, fields=fields))
             logs.append(log)
+    if not logs:
+        if data.footage is None or (camera := choose_camera(data).camera) is None:
+            return policy, baseline, data
+        logs.append(camera.watched(data))
+    for i, each in enumerate(pair):
+        if callable(each) and not isinstance(each, Policy):
+            pair[i] = Recorded(("policy's", "baseline's")[i] + " decision", data.action_space)
+            target = TargetPolicy(each, data.schema, data.action_space, batched)
+            logs.append(_decided(target, pair[i].name, data))
     return pair[0], pair[1], _side_by_side(logs, data)
+
+
+def _decided(target: TargetPolicy, name: str, data: Transitions) -> Transitions:
+    """The log with a function's decisions for observations. It is asked once at each frame."""
+    footage, space = data.footage, data.action_space
+    assert footage is not None
+    later = np.where(data.terminated, footage.now, footage.later)
+    wanted, places = np.unique([footage.now, later], return_inverse=True)
+    found = np.concatenate([target(data.schema.joined(x)) for x in footage.blocks(wanted)])
+    if not isinstance(space, DiscreteActions):
+        found = space.decode(found).reshape(len(found), -1)
+    now, following = found[places.reshape(2, -1)]
+    schema = Schema((Field(name, found.shape[1:]),))
+    return data.replaced(observations=now, next_observations=following, schema=schema)
 
 
 def _side_by_side(logs: list[Transitions], data: Transitions) -> Transitions:

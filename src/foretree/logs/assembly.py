@@ -114,8 +114,10 @@ class Log:
         self, observed: list[str], actions: Any, space: Any, layout: LogLayout | None
     ) -> Transitions:
         roles, rows = self.roles, self.rows
-        schema, now, following = self._observations(observed, layout is not None)
-        if layout is not None and (restored := layout.restored(schema, now, following)):
+        schema, now, following = self._observations(observed, layout)
+        if layout is not None and following is None:
+            schema = layout.renamed(schema)
+        elif layout is not None and (restored := layout.restored(schema, now, following)):
             schema, now, following = restored[0], *map(sealed, restored[1:])
         weighted = layout is not None and WEIGHT in self.table.names
         try:
@@ -235,7 +237,7 @@ class Log:
                 blank[rows] = self.table.only(name).take(rows).blanks(name)
         return blank
 
-    def _observations(self, names: list[str], has_layout: bool) -> tuple[Schema, Any, Any]:
+    def _observations(self, names: list[str], layout: LogLayout | None) -> tuple[Schema, Any, Any]:
         """Stacked, before and after each row; or else as footage, and None."""
         if not names:
             return (
@@ -249,7 +251,7 @@ class Log:
         later = [observations.read_column(table, name) for name in twins]
         schema = observations.learn_schema(names, columns, later)
         own = [name in self.twins for name in names]
-        if schema.frames and not has_layout:
+        if schema.frames and (layout is None or layout.is_footage(names)):
             paired = dict(zip(compress(names, own), zip(twins, later, strict=True), strict=True))
             rows = self.places, self._after(self.places)
             return *as_footage(table, schema, columns, paired, *rows), None
@@ -268,7 +270,7 @@ class Log:
         following = Successors(
             now, apart, observations.stack(table.only(*names).take(places), schema, names, some)
         )
-        if not twins and not has_layout:
+        if not twins and layout is None:
             return schema, now, following
         mixed = following.stacked.copy()
         if twins:

@@ -4,11 +4,13 @@ import zlib
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from foretree.data.frames import Footage, Layout
 from foretree.data.schema import Field, Schema
 from foretree.data.transitions import Transitions, sealed
 from foretree.logs import video
+from foretree.logs.images import holds_images, load_images
 from foretree.logs.observations import Column, field_numbers, read_column, stack_for
 from foretree.logs.table import Table
 from foretree.support.errors import InputError
@@ -20,6 +22,23 @@ def without_numbering(table: Table, names: list[str]) -> list[str]:
     """The columns, but for those that only say which frame of a video is meant."""
     videos = [name for name in names if video.is_video(table, name)]
     return [name for name in names if name not in [video.numbering(table, x) for x in videos]]
+
+
+def with_next_frames(table: Table, names: list[str]) -> Table:
+    """With the next frames that `write_log` left blank, from the rows of the following steps."""
+    for name in names:
+        if not {name, twin := f"next_{name}", "episode", "step"} <= set(table.names):
+            continue
+        own, later, episode, step = map(table.raw, (name, twin, "episode", "step"))
+        if later.has_nulls() and own.dtype == later.dtype and step.dtype.is_integer():
+            rows = {key: row for row, key in enumerate(zip(episode, step - 1, strict=True))}
+            found = np.array([rows.get(key, -1) for key in zip(episode, step, strict=True)])
+            blank = later.is_null().to_numpy()
+            problem = "is blank, and the next step's row is gone. Select rows after read_log."
+            table.refuse(blank & (found < 0), twin, problem)
+            places = np.where(blank, len(own) + found, np.arange(len(own)))
+            table = table.replacing([pl.concat([later, own]).gather(places)])
+    return table
 
 
 def as_footage(
@@ -60,10 +79,13 @@ def parts_for(table: Table, schema: Schema, names: list[str] | None) -> list[np.
     for i, field in enumerate(schema.fields):
         name = names[i] if names else table.find(field.name)
         if i in schema.frames and name is not None:
-            frames = read_column(table, name)
-            if isinstance(frames, np.ndarray) and frames.ndim > 2:
-                small = Layout(frames.shape[1:]).shrunk
-                frames = np.concatenate([small(x) for x in np.array_split(frames, len(frames))])
+            if not table.is_text(name) or not holds_images(table.column(name)):
+                frames = read_column(table, name)
+                if isinstance(frames, np.ndarray) and frames.ndim > 2:
+                    small = Layout(frames.shape[1:]).shrunk
+                    frames = np.concatenate([small(x[None]) for x in frames])
+            else:
+                frames = load_images(table, name, table.column(name), shrunk=True)
             parts += field_numbers(table, Schema((field,)), [name], [frames])
         else:
             own = stack_for(table, Schema((field,)), names and [names[i]])

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from foretree.data.frames import Layout
 from foretree.logs import video
 from foretree.logs.table import Table
 from foretree.support.errors import InputError
@@ -16,8 +17,11 @@ def holds_images(text: pl.Series) -> bool:
     return named or video.holds_videos(text)
 
 
-def load_images(table: Table, name: str, paths: pl.Series) -> np.ndarray:
-    """(rows, height, width), or with 3 colours. A relative path starts at the log's folder."""
+def load_images(table: Table, name: str, paths: pl.Series, shrunk: bool = False) -> np.ndarray:
+    """(rows, height, width), or with 3 colours. A relative path starts at the log's folder.
+
+    If `shrunk`, each is made as small as a camera works on it, as it is read.
+    """
     from PIL import Image
 
     if video.holds_videos(paths):
@@ -41,12 +45,14 @@ def load_images(table: Table, name: str, paths: pl.Series) -> np.ndarray:
             raise table.fault(row, name, f"names {path}, which cannot be read: {error}.") from error
 
     first = load(0)
-    if first.nbytes * len(texts) > video.MAX_BYTES:
+    layout = Layout(first.shape)
+    small = layout.shrunk(first[None])[0] if shrunk else first
+    if small.nbytes * len(texts) > video.MAX_BYTES:
         raise InputError(
-            f"The images of column {name!r} would take {first.nbytes * len(texts):,} bytes; "
+            f"The images of column {name!r} would take {small.nbytes * len(texts):,} bytes; "
             f"the limit is {video.MAX_BYTES:,}. Make them smaller."
         )
-    images = np.empty((len(texts), *first.shape), first.dtype)
+    images = np.empty((len(texts), *small.shape), first.dtype)
 
     def fill(start: int) -> None:
         for row in range(start, min(start + 256, len(texts))):
@@ -56,7 +62,7 @@ def load_images(table: Table, name: str, paths: pl.Series) -> np.ndarray:
                 raise table.fault(
                     row, name, "names an image of {}, but the first is {}.".format(*kinds)
                 )
-            images[row] = image
+            images[row] = layout.shrunk(image[None])[0] if shrunk else image
 
     map_threads(fill, range(0, len(texts), 256), thread_count(None))
     return images

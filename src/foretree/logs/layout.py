@@ -52,6 +52,16 @@ class LogLayout:
         wanted = [c for f in self.fields for c in ([f.name] if f.name in present else f.columns)]
         return wanted if present.issuperset(wanted) else None
 
+    def is_footage(self, names: list[str]) -> bool:
+        """Whether these columns hold large frames, and each field whole."""
+        return self.schema.has_large_frames and names == [field.name for field in self.fields]
+
+    def renamed(self, schema: Schema) -> Schema:
+        """The schema of columns that are footage, with what only the layout knows."""
+        pairs = zip(schema.fields, self.schema.fields, strict=True)
+        fields = (replace(x, name=first.name, full_shape=first.full_shape) for x, first in pairs)
+        return replace(schema, fields=tuple(fields))
+
     def restored(
         self, schema: Schema, now: np.ndarray, following: np.ndarray
     ) -> tuple[Schema, np.ndarray, np.ndarray] | None:

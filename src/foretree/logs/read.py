@@ -14,7 +14,7 @@ from foretree.logs.discounting import ELAPSED, with_elapsed
 from foretree.logs.endings import find_endings
 from foretree.logs.episodes import Episodes, arrange
 from foretree.logs.findings import LogWarning
-from foretree.logs.footage import without_numbering
+from foretree.logs.footage import with_next_frames, without_numbering
 from foretree.logs.layout import LogLayout
 from foretree.logs.options import Options, as_keywords, listed
 from foretree.logs.readings import check_pivot, on_clock
@@ -123,6 +123,7 @@ def _table(source: Any, given: Options) -> tuple[Table, LogLayout | None]:
     if others or text is None:
         return table, None
     layout = LogLayout.from_text(text, table.title)
+    table = with_next_frames(table, [layout.fields[i].name for i in layout.schema.frames])
     ids = filter(table.is_text, Keys.of(table).episode)
     table = table.with_labels(
         layout.labels | {x: tuple(table.raw(x).drop_nulls().unique()) for x in ids}

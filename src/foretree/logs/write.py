@@ -1,6 +1,7 @@
 """Writing tables and logs. Text stays text when a spreadsheet opens them."""
 
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import polars as pl
 
 from foretree.data.actions import DiscreteActions, JointActions
 from foretree.data.names import spread_names
+from foretree.data.schema import Schema
 from foretree.data.transitions import Transitions
 from foretree.logs.layout import LAYOUT, WEIGHT, LogLayout
 from foretree.support.atomic import PathLike, check_writable, replacing
@@ -56,14 +58,18 @@ def for_spreadsheet(frame: pl.DataFrame) -> pl.DataFrame:
 
 def write_log(data: Transitions, path: PathLike) -> None:
     """Write transitions under the conventional names, so that `read_log` needs no option."""
-    whole = check_output(path) == ".parquet"
+    whole, footage = check_output(path) == ".parquet", data.footage
     layout, space = LogLayout(data.schema, data.action_space), data.action_space
 
-    def observed(rows: np.ndarray, prefix: str) -> list[pl.Series]:
-        named = zip(layout.fields, data.schema.unstack(rows).values(), strict=True)
-        return [
-            each for field, values in named for each in columns(prefix + field.name, values, whole)
-        ]
+    def observed(prefix: str) -> list[pl.Series]:
+        if footage is None or not data.schema.has_large_frames:
+            named = data.schema.unstack(data.next_observations if prefix else data.observations)
+        elif whole:
+            return footage_columns(data, layout, prefix)
+        else:
+            named = data.schema.named(footage.take(footage.later if prefix else footage.now))
+        pairs = zip(layout.fields, named.values(), strict=True)
+        return [each for field, x in pairs for each in columns(prefix + field.name, x, whole)]
 
     def allowed(mask: np.ndarray | None, prefix: str) -> list[pl.Series]:
         if mask is None or not isinstance(space, DiscreteActions):
@@ -77,10 +83,10 @@ def write_log(data: Transitions, path: PathLike) -> None:
     frame = pl.DataFrame(
         [
             *columns("episode", data.episodes),
-            *observed(data.observations, ""),
+            *observed(""),
             *(each for name, values in actions.items() for each in columns(name, values)),
             *columns("reward", data.rewards),
-            *observed(data.next_observations, "next_"),
+            *observed("next_"),
             *columns("terminated", data.terminated),
             *columns("truncated", data.truncated),
             *([] if data.propensities is None else columns("propensity", data.propensities)),
@@ -91,6 +97,27 @@ def write_log(data: Transitions, path: PathLike) -> None:
     )
     steps = frame.select(step=pl.int_range(pl.len()).over("episode")).to_series()
     write_table(frame.insert_column(1, steps), path, layout.to_text())
+
+
+def footage_columns(data: Transitions, layout: LogLayout, prefix: str) -> list[pl.Series]:
+    """A column for each field. A next frame is blank where its episode's next row holds it."""
+    footage, found = data.footage, []
+    assert footage is not None
+    apart = np.append(footage.breaks | (data.episodes[1:] != data.episodes[:-1]), True)
+    for i, field in enumerate(layout.fields):
+        written = apart | (not prefix or i not in data.schema.frames)
+        places = (footage.later if prefix else footage.now)[written]
+        (values,) = (
+            Schema((field,))
+            .named(replace(footage, parts=(footage.parts[i],)).take(places))
+            .values()
+        )
+        name = prefix + field.name
+        (column,) = columns(name, values) if values.ndim == 1 else [pl.Series(name, values)]
+        found.append(
+            column.gather(pl.Series(written.cumsum() - 1).scatter(np.flatnonzero(~written), None))
+        )
+    return found
 
 
 def columns(name: str, values: np.ndarray, whole: bool = False) -> list[pl.Series]:
