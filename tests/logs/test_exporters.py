@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 import h5py
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyreadstat
 import pytest
 import rdata
@@ -281,3 +282,17 @@ def test_a_test_signal_is_no_fixed_rule_for_having_a_history():
     push = np.sin(np.arange(400) / 9)
     run = {"u": push, "y": np.random.default_rng(0).normal(size=400)}
     assert not ft.check(run, history=2, **RUN).problems
+
+
+def test_an_outage_is_a_gap_without_naming_the_clock_but_weekends_are_not():
+    def read(days, **options):
+        frame = pl.DataFrame({"when": np.datetime64("2024-01-01") + days, "x": days % 11 + 0.5})
+        frame = frame.with_columns(action=days % 3 > 0, reward=np.sin(days))
+        return ft.read_log(frame, episode="per-file", episode_end="cutoff", **options)
+
+    days = np.arange(140)
+    offline, weekdays = days[(days < 60) | (days >= 70)], days[days % 7 < 5]
+    with pytest.warns(UserWarning, match="gap"):
+        assert len(read(offline)) == 128
+    assert len(read(offline, time="row-order")) == 129
+    assert len(read(weekdays)) == 99

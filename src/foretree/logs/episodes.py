@@ -111,10 +111,12 @@ def arrange(
                 f"{first.sum() - given:,} end flag(s) have more rows after them, which start new "
                 "episodes. Episodes are numbered from 0."
             )
-    missed = None
+    missed, (clock, seconds) = None, _clock(table, keys, first)
     if times is not None:
         missed = missed_rows(table, keys, times, stamped, first)
-    episodes = Episodes(table, first, ids, missed, _step_seconds(table, keys, first))
+    elif clock and pairing and not (keys.time or keys.row_order):
+        missed = _outages(table, replace(keys, time=clock), first)
+    episodes = Episodes(table, first, ids, missed, seconds)
     return episodes if offline is None else _without(episodes, offline)
 
 
@@ -127,8 +129,8 @@ def _without(episodes: Episodes, offline: np.ndarray) -> Episodes:
     return replace(episodes, table=table, first=first, ids=episodes.ids[kept], missed=missed)
 
 
-def _step_seconds(table: Table, keys: Keys, first: np.ndarray) -> float | None:
-    """From the time columns, or else from a column of timestamps that the rows follow."""
+def _clock(table: Table, keys: Keys, first: np.ndarray) -> tuple[list[str], float | None]:
+    """The time columns, or else timestamps that the rows follow; and a step's seconds."""
     head = replace(table, frame=table.frame.head(10_000), _read={})
     clocks = [[name] for name in table.names if is_timestamp(head.frame[name])]
     for names in [keys.time] * bool(keys.time) + clocks:
@@ -137,7 +139,20 @@ def _step_seconds(table: Table, keys: Keys, first: np.ndarray) -> float | None:
             waits = np.diff(times)[~first[1 : len(head)]] / (SECOND if stamped else 1)
             in_seconds = stamped or head.raw(names[0]).dtype == pl.Duration
             if in_seconds and len(waits) and (usual := float(np.median(waits))) > 0:
-                return usual
+                return names, usual
+    return [], None
+
+
+def _outages(table: Table, keys: Keys, first: np.ndarray) -> np.ndarray | None:
+    """`missed_rows` by timestamps that were not named as the time, where a logger was offline.
+
+    Gaps as common as weekends are rather the rhythm of the decisions, and stay steps.
+    """
+    with suppress(InputError):
+        times, stamped = joint_moments(table, keys.time)
+        waits = np.diff(times)[~first[1:]]
+        if waits.min() > 0 and np.quantile(waits, 0.95, method="higher") <= 1.5 * np.median(waits):
+            return missed_rows(table, keys, times, stamped, first)
     return None
 
 
