@@ -38,7 +38,8 @@ def peers(python, training, tests, columns):
 
 def compare(name, training, tests, columns, python=None):
     """Errors of a free run over each test. `columns` are the output, the action and the
-    disturbances, which only the peers are told. Returns the share of each test within our band."""
+    disturbances, which only the peers are told. Returns the share of each test within our band,
+    and each model's errors and CPU seconds."""
     (output, action, *_), errors, held = columns, [], []
     data, later = read(training, action), [read([each], action) for each in tests]
     start, model = time.process_time(), ft.identify(data)
@@ -57,7 +58,18 @@ def compare(name, training, tests, columns, python=None):
         for who, (errors, cpu) in results.items()
     )
     print(name, f"band held {np.round(held, 2)}", *figures, sep="; ", flush=True)
-    return held
+    return held, results
+
+
+def summarize(comparisons):
+    held, results = zip(*comparisons, strict=True)
+    print("The share of rows within our bands:", np.mean(held, axis=0).round(2))
+    errors = np.array([[errors for errors, _ in each.values()] for each in results])
+    wins = (errors.argmin(axis=1) == 0).sum(axis=0)
+    for place, who in enumerate(results[0]):
+        mean, cpu = np.exp(np.log(errors[:, place]).mean(axis=0)), [x[who][1] for x in results]
+        print(f"{who}: geometric mean {mean.round(3)}, median {np.median(cpu):.1f} s")
+    print(f"Ours was the least error in {wins} of {len(results)}.")
 
 
 def disk(given):
@@ -71,24 +83,23 @@ def disk(given):
 def heater(given):
     files = sorted(Path(os.environ["FORETREE_DATA"], "tclab").glob("*.csv"))
     runs = [pl.read_csv(each, columns=["T1", "Q1"]).cast(float) for each in files]
-    held = [
+    summarize(
         compare(files[k].stem, runs[:k] + runs[k + 1 :], [runs[k]], ["T1", "Q1"], given.peers)
         for k in range(0, len(runs), given.every)
-    ]
-    print(f"The bands held {np.mean(held):.0%} of the heater's rows.")
+    )
 
 
 def loops(given):
     """Two tests: a later run under the same controller, and steps in the valve made by hand."""
-    held = []
+    done = []
     for seed in range(given.first, given.first + 20, given.every):
         if (loop := Loop.drawn(seed)).is_excited:
             training = loop.frame(seed)
             by_hand = iter(np.random.default_rng(seed).choice(training["mv"], (20, 1)).repeat(150))
             stepped = loop.frame(seed + 2, 3_000, lambda _, x=by_hand: np.array([next(x)]))
             tests = [loop.frame(seed + 1, 3_000), stepped]
-            held += [compare(f"Loop {seed}", [training], tests, ["pv", "mv", "feed"], given.peers)]
-    print("The share of rows that the bands held, in each test:", np.mean(held, axis=0).round(2))
+            done += [compare(f"Loop {seed}", [training], tests, ["pv", "mv", "feed"], given.peers)]
+    summarize(done)
 
 
 def responses(given):
@@ -118,7 +129,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--peers", help="a Python that has sysidentpy and jax-sysid")
     parser.add_argument("--every", type=int, default=1, help="take every so many runs or loops")
-    parser.add_argument("--first", type=int, default=2000, help="the first random plant's seed")
+    parser.add_argument("--first", type=int, default=2200, help="the first random plant's seed")
     warnings.simplefilter("ignore")
     ft.identify(Loop.drawn(0).log(0, 1_000))  # imports are not timed, for the peers or for us
     for part in (given := parser.parse_args()).parts:
