@@ -219,6 +219,7 @@ def test_an_environment_is_run():
     estimate = ft.evaluate(0, "CartPole-v1", discount=1)
     assert holds(estimate, np.mean(lengths))
     assert (estimate.gain, estimate.episodes, estimate.horizon) == (None, 100, 500)
+    assert estimate.trials.rewards.sum() == pytest.approx(100 * estimate.value)
     assert ft.evaluate(0, env, discount=0.5, horizon=3, episodes=5).value == 1.75
     with pytest.raises(ft.ForetreeError, match="lacks"):
         ft.evaluate(2, env, discount=1)

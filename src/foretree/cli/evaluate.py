@@ -59,8 +59,6 @@ def evaluate(
     **options: Any,
 ) -> None:
     """Say how good a policy is, from a log or by running it."""
-    from foretree.evaluation.evaluate import evaluation
-
     if not (logs := files if always is not None else files[1:]):
         raise InputError("Give a policy and then a log or an environment; or --always and a log.")
     is_environment = _is_environment(logs)
@@ -80,9 +78,9 @@ def evaluate(
         opening = nullcontext(source)
     with computing_on(scheduler), opening as source:
         spans: dict[str, Any] = {"discount": discount, "horizon": horizon, "episodes": episodes}
-        estimate, rows = evaluation(policy, source, baseline=other, by=by, seed=seed, **spans)
+        estimate = ft.evaluate(policy, source, baseline=other, by=by, seed=seed, **spans)
     result = Result(estimate.to_json(), [str(estimate)])
-    result.add_report(report, policy, rows, estimate=estimate)
+    result.add_report(report, policy, estimate.trials or source, estimate=estimate)
     result.print(json)
 
 

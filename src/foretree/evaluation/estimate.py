@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from foretree.data.cells import Label
+from foretree.data.transitions import Transitions
 from foretree.support.text import titled
 
 LOGGED, SINGLE_ACTION = "logged practice", "the best single action"
@@ -84,6 +85,7 @@ class Estimate:
     methods: dict[str, float | None] = field(default_factory=dict)
     effective_sample_size: float | None = None  #: in episodes, under importance weights
     notes: tuple[str, ...] = ()
+    trials: Transitions | None = field(default=None, compare=False)  #: those run in an environment
 
     @property
     def verdict(self) -> str:
@@ -174,9 +176,11 @@ class Estimate:
                 yield "Out of band", f"{name}, in {own:.1%} of steps; as logged, {logged:.1%}"
 
     def to_json(self) -> dict[str, Any]:
+        figures = asdict(replace(self, trials=None))
+        del figures["trials"]
         return {
             "verdict": self.verdict,
-            **asdict(self),
+            **figures,
             "operation": self.operation
             and {name: getattr(self.operation, name) for name in ("travel", "out_of_band")},
             "comparisons": [{"verdict": x.verdict, **asdict(x)} for x in self.comparisons],

@@ -63,34 +63,6 @@ def evaluate(
         batched: Whether the function takes and answers many observations at once.
         progress: Whether to show a bar; by default, only in a terminal.
     """
-    return evaluation(
-        policy,
-        data,
-        baseline=baseline,
-        by=by,
-        discount=discount,
-        horizon=horizon,
-        episodes=episodes,
-        batched=batched,
-        seed=seed,
-        progress=progress,
-    )[0]
-
-
-def evaluation(
-    policy: Any,
-    data: Transitions | str | Env,
-    *,
-    baseline: Any = None,
-    by: str | None = None,
-    discount: float | None,
-    horizon: int | None,
-    episodes: int | None = None,
-    batched: bool = False,
-    seed: int,
-    progress: bool | None = None,
-) -> tuple[Estimate, Transitions]:
-    """`evaluate`, and the rows on which it rests."""
     if not isinstance(data, Transitions | str | gym.Env):
         raise InputError(
             f"data must be Transitions or an environment, not {type(data).__name__}. See read_log."
@@ -108,10 +80,8 @@ def evaluation(
         require_whole("episodes", episodes := EPISODES if episodes is None else episodes, 2)
         with opened(data) as env:
             if has_camera(policy):
-                env, policy = (
-                    Watching(env, policy.camera, policy.action_space),
-                    policy.behind_camera,
-                )
+                env = Watching(env, policy.camera, policy.action_space)
+                policy = policy.behind_camera
             return from_environment(
                 policy,
                 env,
@@ -143,13 +113,13 @@ def evaluation(
         from_rows = cache(partial(_from_rows, targets, log, discount, horizon, by, rng))
         many = not remembers and len(log) >= LEAST_BLOCKS
         if many and (by is not None or (data.formula is None and from_rows().reason != INCOMPLETE)):
-            return from_rows(), data
+            return from_rows()
         recorded = any(isinstance(x.policy, Recorded) for x in targets)  # a replay has no frames
         if recorded or not (plant := plant_to_replay(targets, data, discount, seed)):
-            return from_rows(), data
+            return from_rows()
         if by is not None:
             raise InputError("by compares episodes, so it does not apply to a replayed plant.")
-        return from_replay(targets, plant, discount, horizon, rng), data
+        return from_replay(targets, plant, discount, horizon, rng)
 
 
 def _from_rows(
@@ -165,9 +135,7 @@ def _from_rows(
     try:
         policies = held_out_policies(targets, log, horizon, rng)
     except CannotTell as error:
-        return Estimate(
-            reliable=False, reason=str(error), discount=discount, horizon=horizon, episodes=0
-        )
+        return Estimate(reason=str(error), discount=discount, horizon=horizon, episodes=0)
     estimate = from_log(policies, discount, horizon, rng)
     return estimate if by is None else with_subgroups(estimate, policies, by, rng)
 

@@ -8,7 +8,6 @@ import numpy as np
 from foretree.data.actions import DiscreteActions
 from foretree.data.cells import listing
 from foretree.data.history import parts
-from foretree.data.transitions import Transitions
 from foretree.envs.experience import Env, Experience
 from foretree.estimators.intervals import RULE_OF_THREE, Sample, unseen_margin
 from foretree.estimators.target_policy import TargetPolicy, drawn, restacked
@@ -35,8 +34,8 @@ def from_environment(
     batched: bool,
     seed: int,
     progress: bool | None,
-) -> tuple[Estimate, Transitions]:
-    """The mean return of so many episodes, and their steps."""
+) -> Estimate:
+    """The mean return of so many episodes."""
     limit = env.spec.max_episode_steps if env.spec else None
     horizon = horizon or limit or discount_horizon(discount) or _LONGEST
     horizon = min(horizon, limit or horizon)
@@ -64,7 +63,7 @@ def from_environment(
         horizon = min(horizon, int(log.step.max()) + 1)
     returns = log.returns(discount, horizon)
     sample = Sample(returns[None], unseen_margin(np.ptp(returns) or abs(returns[0]), episodes))
-    estimate = Estimate(
+    return Estimate(
         reliable=True,
         reason=f"The policy was run for {episodes:,} episodes.",
         **sample.interval()._asdict(),
@@ -74,8 +73,8 @@ def from_environment(
         notes=() if np.ptp(returns) else (_ALL_EQUAL.format(min(1, RULE_OF_THREE / episodes)),),
         method="episodes",
         methods={"episodes": sample.value},
+        trials=data,
     )
-    return estimate, data
 
 
 def _decider(target: TargetPolicy, experience: Experience) -> Callable[[], np.ndarray]:
