@@ -103,7 +103,7 @@ def evaluate(
     ]
     log, rng = Trajectories.of(data), np.random.default_rng(seed)
     for target in targets:
-        target(data.observations[:1])  # one that does not fit the log is refused before the work
+        target(data.observations[:2])  # one that does not fit the log is refused before the work
     # Threaded linear algebra would make the result depend on the number of cores.
     with one_blas_thread(), progress_bar("Evaluating", None, progress):
         # Many episodes can show for themselves whether the observation is complete enough. A model

@@ -60,14 +60,16 @@ class Stage:
 
     def q_values(self, states: np.ndarray) -> np.ndarray:
         """(rows, actions)."""
-        if len(states) == 1:
-            values = np.empty((1, self.effects.coefficients.shape[1]))
-            values_of_one(kernel_input(states.astype(float, copy=False)), *self._unpacked, values)
-            return spread(values, self.tried)
         supported = None if self.support is None else self.support(states)
         parts = self.level.predict(states), self.effects.predict(states)
         chances = self.practice.exact(states) if self.margins.rare else None
         return spread(self.combined(*parts, chances, supported), self.tried)
+
+    def q_values_of_one(self, state: np.ndarray) -> np.ndarray:
+        """`q_values` of (1, features), for control loops."""
+        values = np.empty((1, self.effects.coefficients.shape[1]))
+        values_of_one(kernel_input(state.astype(float, copy=False)), *self._unpacked, values)
+        return spread(values, self.tried)
 
     def combined(self, level: Any, effects: Any, chances: Any, supported: Any) -> Any:
         """The Q-values of the tried actions, from the parts' outputs as arrays or in a graph."""
@@ -121,7 +123,7 @@ class StackedCore(Core):
     def q_values(self, features: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
         places = self.stage_of(states := self.view(features))
         if len(states) == 1:
-            return self.stages[places[0]].q_values(states)
+            return self.stages[places[0]].q_values_of_one(states)
         values = np.empty((len(states), len(self.stages[0].tried)))
         for place, stage in enumerate(self.stages):
             rows = np.flatnonzero(places == place)

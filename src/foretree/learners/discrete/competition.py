@@ -11,10 +11,11 @@ import numpy as np
 from gymnasium.spaces import flatten_space
 
 from foretree.data.transitions import Transitions
-from foretree.learners.discrete.online import TreeTrainer, mostly_repeated
+from foretree.learners.discrete.online import TreeTrainer
 from foretree.learners.retention import BestSoFar, from_state, joined, part, to_state
 from foretree.models.validation import SIGNIFICANT
 from foretree.policy.policy import Policy
+from foretree.regressors.trees.grow import distinct_rows, mostly_repeat
 from foretree.runs.checkpoint import State
 from foretree.runs.loop import Setting, Trainer
 
@@ -135,7 +136,8 @@ class Competition:
     def _could_gain(self, data: Transitions) -> bool:
         """Networks gain by a model of new states. It could not foresee forbidden actions."""
         has_future = self._setting.discount > 0 and not data.terminated.all()
-        return has_future and data.allowed is None and not mostly_repeated(data.features()[0])
+        is_table = mostly_repeat(distinct_rows(data.features()[0])[1])
+        return has_future and data.allowed is None and not is_table
 
     def _lead(self) -> float:
         """By how many standard errors the networks' expected return is above the trees'."""

@@ -13,7 +13,7 @@ from foretree.features.scaling import Scaler
 from foretree.learners.discrete.choices import Choices
 from foretree.learners.discrete.offline import policies
 from foretree.policy.policy import Policy
-from foretree.regressors.trees.grow import Grower, Limits, distinct_rows
+from foretree.regressors.trees.grow import Grower, Limits, distinct_rows, mostly_repeat
 from foretree.runs.checkpoint import State
 from foretree.runs.loop import Setting
 
@@ -72,10 +72,6 @@ class TreeTrainer:
     ) -> Policy:
         rounds = policies(data, discount, choices, self._rng, own_log=True, optimistic=optimistic)
         return deque(rounds, maxlen=1)[0]
-
-
-def mostly_repeated(states: np.ndarray) -> bool:
-    return len(distinct_rows(states)[0]) <= len(states) / 2
 
 
 def _is_stuck(data: Transitions) -> bool:
@@ -137,7 +133,7 @@ def _paid_for_novelty(data: Transitions, rng: np.random.Generator) -> Transition
     novelty = np.mean(
         [np.bincount(leaves)[leaves] ** -0.5 for leaves in trees.apply(arrivals)], axis=0
     )
-    if not mostly_repeated(arrivals):
+    if not mostly_repeat(distinct_rows(arrivals)[1]):
         distance = np.square(Scaler.standardizing(arrivals).scaled(arrivals)).sum(axis=1)
         novelty = novelty / novelty.mean() + distance / distance.mean()
     return Transitions(
