@@ -64,4 +64,6 @@ def _are_uniform(amounts: np.ndarray) -> bool:
 
     If not, they are a usual amount with some dither, and that is a practice.
     """
-    return bool((np.ptp(amounts, axis=0) <= np.sqrt(2 * np.pi * np.e) * amounts.std(axis=0)).all())
+    return bool(
+        (np.ptp(amounts, axis=0) <= np.sqrt(2 * np.pi * np.exp(1)) * amounts.std(axis=0)).all()
+    )
