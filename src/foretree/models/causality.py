@@ -22,12 +22,7 @@ _MOST_TESTS, _MOST_FACTORS, _SAMPLED_ROWS = 4, 19, 5_000  # budgets
 
 def helps(design: Design, span: Span, output: int, base: np.ndarray, more: np.ndarray) -> bool:
     """Whether `more` signals improve on `base` for an output's held-out rows (Granger, 1969)."""
-    losses = [
-        design.moments.part(terms, np.array([output])).held_out(
-            TINY_PENALTY * design.prior(terms)[:, None]
-        )
-        for terms in (design.terms(base | more, span), design.terms(base, span))
-    ]
+    losses = (design.losses(tuple(design.terms(x, span)))[:, [output]] for x in (base | more, base))
     return advantage(*losses) > SIGNIFICANT
 
 

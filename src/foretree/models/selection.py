@@ -4,9 +4,9 @@ Every candidate is fitted to predict one step. That stays consistent under feedb
 free runs would learn the controller instead of the plant (Forssell and Ljung, 1999).
 """
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from foretree.features.memory import Memory
 from foretree.models.autoregression import Autoregression
 from foretree.models.validation import GROUPS, SIGNIFICANT, HeldOut, Validation, advantage
 from foretree.regressors.least_squares import (
+    TINY_PENALTY,
     Moments,
     cosines,
     descended_frequencies,
@@ -96,7 +97,13 @@ class Design:
     def moments(self) -> Moments:
         return Moments.of(self.basis, self.targets, self.groups, GROUPS)
 
-    def prior(self, terms: np.ndarray) -> np.ndarray:
+    @cached_property
+    def losses(self) -> Callable[[tuple[int, ...]], np.ndarray]:
+        """From some terms to their held-out errors (groups, outputs), with next to no penalty."""
+        moments, penalties = self.moments, TINY_PENALTY * self.prior(slice(None))[:, None]
+        return cache(lambda terms: moments.part(at := np.array(terms)).held_out(penalties[at]))
+
+    def prior(self, terms: np.ndarray | slice) -> np.ndarray:
         """Relative penalties: what comes through a time constant moves a step by its inverse."""
         return np.asarray(np.append(1, 1 / self.memory.rates)[terms] ** 2)
 

@@ -28,7 +28,8 @@ class Moments(NamedTuple):
 
     def part(self, terms: np.ndarray, targets: np.ndarray | slice = slice(None)) -> Self:
         """The moments of some terms and targets."""
-        grams, crosses = self.grams[:, terms][:, :, terms], self.crosses[:, terms][:, :, targets]
+        grams = self.grams.take(terms, 1).take(terms, 2)  # unlike indexing, this stays contiguous
+        crosses = self.crosses[:, terms][:, :, targets]
         return type(self)(grams, crosses, self.squares[:, targets])
 
     def solved(
