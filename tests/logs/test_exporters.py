@@ -296,3 +296,13 @@ def test_an_outage_is_a_gap_without_naming_the_clock_but_weekends_are_not():
         assert len(read(offline)) == 128
     assert len(read(offline, time="row-order")) == 129
     assert len(read(weekdays)) == 99
+
+
+@pytest.mark.parametrize(
+    ("ids", "episode", "count"),
+    [(None, "per-file", 2), (None, "one-run", 1), ("episode", None, 4), ("batch", "batch", 4)],
+)
+def test_no_episode_spans_two_runs_of_a_file(ids, episode, count):
+    run = {"u": U[:4], "y": Y[:4]} | ({ids: [0, 0, 1, 1]} if ids else {})
+    data = read({"day1": run, "day2": run}, **RUN | {"episode": episode})
+    assert (len(set(data.episodes)), len(data), data.schema.columns) == (count, 8 - count, ["y"])

@@ -13,7 +13,7 @@ import polars as pl
 from foretree.data.cells import listing, name_key
 from foretree.data.names import flattened
 from foretree.logs.header import column_names
-from foretree.logs.options import CONVENTIONAL, Options
+from foretree.logs.options import CONVENTIONAL, RUN, Options
 from foretree.logs.table import Part
 from foretree.support.errors import InputError
 
@@ -48,7 +48,7 @@ def part_of_arrays(
     named = {n: x for n, x in named.items() if _is_wanted(n, options) or not n.startswith(extras)}
     if runs := _runs(whole, options) or _runs(named, options):
         parts = [part_of_arrays(run, f"{source}, run {i}", options) for i, run in enumerate(runs)]
-        frames = (x.frame.with_columns(episode=i) for i, x in enumerate(parts))
+        frames = (x.frame.with_columns(**{RUN: i}) for i, x in enumerate(parts))
         frame = pl.concat(frames, how="diagonal_relaxed")
         return replace(parts[0], name=source, frame=frame, folder=folder)
     own = [name for name in named if _is_wanted(name, options)]

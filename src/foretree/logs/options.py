@@ -17,6 +17,8 @@ from foretree.support.errors import InputError, require_whole
 Names = str | Sequence[str]
 #: Columns that have a role without being named.
 CONVENTIONAL = ("action", "reward", "episode", "step", "terminated", "truncated", "propensity")
+#: The column that numbers the runs of a file that holds several.
+RUN = "(run)"
 MAX_HISTORY = 1_000
 _CHOICES = {
     "episode_end": ("terminal", "cutoff"),

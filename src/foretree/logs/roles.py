@@ -6,7 +6,7 @@ from typing import Self
 from foretree.data.cells import name_key
 from foretree.logs.decisions import Mask, columns_of, mask_columns
 from foretree.logs.layout import WEIGHT
-from foretree.logs.options import listed
+from foretree.logs.options import RUN, listed
 from foretree.logs.rewards import RewardFormula, reward_source
 from foretree.logs.table import Table
 from foretree.support.errors import InputError
@@ -31,6 +31,8 @@ class Keys:
         episodes, words = _with_words(table, "episode", "episode", _GROUPINGS)
         times, order = _with_words(table, "time", "step", (ROW_ORDER,))
         per_row, per_file, one_run = (word in words for word in _GROUPINGS)
+        if RUN in table.names and not (per_row or one_run):  # no episode spans two
+            episodes, per_file = [RUN, *episodes], per_file or len(table.parts) > 1
         return cls(episodes, times, per_row, per_file, one_run, bool(order))
 
     @property
@@ -57,7 +59,7 @@ class Roles:
         if reward in action:
             raise InputError(f"Column {reward!r} cannot be both the action and the reward.")
         ended, cut, chance = (_one(table, x) for x in ("terminated", "truncated", "propensity"))
-        ignored = [WEIGHT, *table.chosen("ignore")]
+        ignored = [WEIGHT, RUN, *table.chosen("ignore")]
         return cls(keys, action, reward, ended, cut, chance, masks, ignored)
 
     @property
