@@ -306,3 +306,9 @@ def test_no_episode_spans_two_runs_of_a_file(ids, episode, count):
     run = {"u": U[:4], "y": Y[:4]} | ({ids: [0, 0, 1, 1]} if ids else {})
     data = read({"day1": run, "day2": run}, **RUN | {"episode": episode})
     assert (len(set(data.episodes)), len(data), data.schema.columns) == (count, 8 - count, ["y"])
+
+
+@pytest.mark.parametrize(("top", "cell"), [("# a note\ncolour", "#ff000{i}"), ("#", "# {i}")])
+def test_a_row_that_starts_with_a_hash_need_not_be_a_comment(tmp_path, top, cell):
+    path = saved(tmp_path, f"{top},u,y\n" + wide(cell + ",{u},{y}"))
+    assert pairs(read(path, observation="y", **RUN)) == PAIRS

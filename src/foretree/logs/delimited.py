@@ -95,7 +95,9 @@ def _without_asides(data: bytes, top: bytes, header: Header) -> bytes:
     """With blank lines where the header comes again, as after a restart, and for later comments."""
     *lines, first = top.split(b"\n", header.data_row + 1)[: header.data_row + 1]
     start, again = sum(map(len, lines)) + len(lines), b"\n".join([*lines[header.row :], b""])
-    asides = [rb"#[ a-z].*"] * data.startswith(b"#")
+    # A row may start with a cell such as #ff0000, and the header with a column called #.
+    comment = rb"#(?: .*|[a-z][^,;\t|\n]*$|(?:group|datatype|default),.*)"
+    asides = [comment] * bool(re.match(rb"#[^,;\t|]", data))
     if again and data.find(b"\n" + again, start) > 0:
         # The lines above it may come again too, with other values, as LabVIEW's segments have.
         titles = {re.split(rb"[,;\t]", line)[0] for line in lines[: header.row]}
