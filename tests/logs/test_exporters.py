@@ -312,3 +312,15 @@ def test_no_episode_spans_two_runs_of_a_file(ids, episode, count):
 def test_a_row_that_starts_with_a_hash_need_not_be_a_comment(tmp_path, top, cell):
     path = saved(tmp_path, f"{top},u,y\n" + wide(cell + ",{u},{y}"))
     assert pairs(read(path, observation="y", **RUN)) == PAIRS
+
+
+def test_words_beside_a_few_levels_are_not_taken_for_failed_readings():
+    stars = {"u": U * 4, "y": Y * 4, "stars": ["0", "*", "**", "***"] * 5}
+    assert len(read(stars, **RUN).schema.fields[1].categories) == 4
+    with pytest.raises(InputError, match="'shutdown', which is not a number"):
+        read({"u": ["50", "100", "shutdown", "50", "100"] * 4, "y": Y * 4}, **RUN)
+
+
+def test_a_last_action_called_none_is_an_action():
+    log = {"episode": [1, 1, 2, 2], "x": Y[:4], "action": ["drug", "None"] * 2, "reward": U[:4]}
+    assert read(log, episode_end="terminal").actions.tolist() == log["action"]

@@ -89,6 +89,10 @@ def _closing(episodes: Episodes, roles: Roles) -> np.ndarray:
     last = episodes.last
     ends = episodes.table.only(*roles.action).take(np.flatnonzero(last))
     blank = not (last & episodes.first).any() and all(ends.blanks(x).all() for x in roles.action)
+    # Only the whole column shows whether a word such as None is a label.
+    blank = blank and all(
+        ends.raw(x).is_null().all() or episodes.table.blanks(x)[last].all() for x in roles.action
+    )
     if blank and isinstance(roles.reward, str):
         rewards = episodes.table.numbers(roles.reward)
         if len(ends) == 1 and rewards[-1] == 0:

@@ -4,6 +4,8 @@ import re
 
 import polars as pl
 
+from foretree.data.actions import MAX_GUESSED_LABELS
+
 #: What historians and home automation write while a sensor gives nothing.
 OFFLINE = r"(?i)^(unavailable|unknown|bad([ _].*)?|i/o timeout|.*no (good )?data.*|comm fail)$"
 #: Among numbers these are no readings either: of PI, of loggers, of C, and of Stata and SAS.
@@ -11,6 +13,7 @@ NO_READING = (
     rf"{OFFLINE}|^(shutdown|pt created|intf shut|scan off|calc failed|not connect|undefined|ovf"
     r"|(over|under) ?range|burnout|-?nan\(\w+\)|-?1\.#(qnan|ind)0*|\.[a-z]|-+|\*+)$"
 )
+_SETTING = r"(?i)^(shutdown|bad|\*+)$"  # those that are as likely a grade, or something done
 _EITHER = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|EUR|USD|GBP|CHF|CAD|AUD|JPY|CNY|INR|SEK|NOK|DKK|PLN|kr\.?|zł)"
 _NUMBER = r"(?:[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+]?inf|nan)"
@@ -89,6 +92,16 @@ def has_units(text: pl.Series) -> bool:
     """Whether a column holds amounts such as `12.5 kg` or `40%`, which are no categories."""
     amount = r"^[+-]?(\d[\d.,]* ?[%°].?|\d+[.,]\d+ ?\p{L}\S{0,5}|\p{Sc}[\d.,]+ ?[kKMB])$"
     return is_mostly(text.str.contains(amount), text)
+
+
+def without_failed(text: pl.Series) -> pl.Series:
+    """With null for `NO_READING`. Where a few numbers repeat, a word may be one more label."""
+    digits = text.filter(text.str.contains(r"^\W*\d"))
+    if not len(digits) or not (failed := text.str.contains(NO_READING).fill_null(False)).any():
+        return text
+    if digits.n_unique() <= min(MAX_GUESSED_LABELS, len(digits) / 2):
+        failed &= ~text.str.contains(_SETTING).fill_null(False)
+    return text.set(failed, None)
 
 
 def missing_code(numbers: pl.Series) -> float | None:

@@ -300,9 +300,7 @@ class Table:
     def _numerals(self, text: pl.Series) -> pl.Series:
         """Text with null for each word that stands for a missing number."""
         text = _blanked(text, self._missing(MISSING_NUMBER))
-        if self.options.missing is None and text.str.contains(r"^\W*\d").any():
-            return text.set(text.str.contains(numerals.NO_READING).fill_null(False), None)
-        return text
+        return numerals.without_failed(text) if self.options.missing is None else text
 
     def _interpreted(self, name: str) -> pl.Series:
         if (plain := numerals.plain(self.raw(name))) is not None:
