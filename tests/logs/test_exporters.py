@@ -324,3 +324,18 @@ def test_words_beside_a_few_levels_are_not_taken_for_failed_readings():
 def test_a_last_action_called_none_is_an_action():
     log = {"episode": [1, 1, 2, 2], "x": Y[:4], "action": ["drug", "None"] * 2, "reward": U[:4]}
     assert read(log, episode_end="terminal").actions.tolist() == log["action"]
+
+
+@pytest.mark.parametrize("codes", [[-999.9], [9.9e37], [9999999], [-9999, -999, 9999]])
+def test_the_remedy_for_missing_codes_blanks_them_all(codes):
+    log = {"x": np.float32([*Y, *codes]), "action": np.resize([0, 1], 5 + len(codes))}
+    options = {"reward": 0, "episode": "per-row", "observation": "x"}
+    with pytest.raises(InputError, match="far from") as caught:
+        read(log, **options)
+    told = str(caught.value).split("set missing to ")[1].partition(". If")[0].split(" and ")
+    assert np.isnan(read(log, missing=told, **options).observations[5:]).all()
+
+
+def test_a_declared_action_is_no_missing_code():
+    log, prices = {"action": [0, 49, 999, 0, 49], "reward": Y}, [0, 49, 999]
+    assert read(log, episode="per-row", action_space=prices).actions.tolist() == log["action"]

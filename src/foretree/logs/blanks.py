@@ -7,7 +7,7 @@ from foretree.logs import choice
 from foretree.logs.dropouts import Dropouts, ask_about_dropouts, find_dropouts, lacks_outcome
 from foretree.logs.endings import Endings
 from foretree.logs.episodes import Episodes
-from foretree.logs.numerals import is_mostly, missing_code
+from foretree.logs.numerals import is_mostly, missing_codes
 from foretree.logs.roles import Roles
 from foretree.logs.table import Table
 from foretree.support.errors import InputError
@@ -71,17 +71,20 @@ def unknown_outcomes(
 def refuse_codes(episodes: Episodes, roles: Roles, endings: Endings, observed: list[str]) -> None:
     """Ask about a number that seems to stand for a blank, unless `missing` has settled that."""
     table, reward = episodes.table, roles.reward
-    names = [*observed, *roles.action]
+    is_listed = isinstance(
+        table.options.action_space, list | tuple
+    )  # then a code is refused anyway
+    names = [*observed, *([] if is_listed else roles.action)]
     # Where episodes of several steps end, a reward such as -999 is as likely a crash's penalty.
     if episodes.first.all() or table.options.stages or not endings.terminated.any():
         names += [reward] if isinstance(reward, str) else sorted(reward.columns)
     for name in (x for x in names if table.options.missing is None and x not in table.labels):
-        if _is_amount(table, name) and (code := missing_code(column := table.values(name))):
+        if _is_amount(table, name) and (codes := missing_codes(column := table.values(name))):
             problem = (
                 "holds {}, far from its other numbers. If that stands for a blank, set missing to "
-                f"{code:g}. If it was measured, set missing to NA."
+                f"{' and '.join(f'{x:.7g}' for x in codes)}. If it was measured, set missing to NA."
             )
-            table.refuse((column == code).fill_null(False), name, problem)
+            table.refuse((column.cast(pl.Float64) == codes[0]).fill_null(False), name, problem)
 
 
 def _is_amount(table: Table, name: str) -> bool:

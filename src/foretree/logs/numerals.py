@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import polars as pl
 
 from foretree.data.actions import MAX_GUESSED_LABELS
@@ -104,15 +105,14 @@ def without_failed(text: pl.Series) -> pl.Series:
     return text.set(failed, None)
 
 
-def missing_code(numbers: pl.Series) -> float | None:
-    """A number such as -999, or an instrument's 9.9e37, if it lies far from all the others."""
-    numbers = numbers.gather_every(1 + len(numbers) // 10**5)
-    for code in (numbers.min(), numbers.max()):
-        if isinstance(code, int | float) and re.fullmatch(_CODE, f"{code:.7g}"):
-            rest = numbers.filter(numbers != code).cast(pl.Float64).drop_nans().to_numpy()
-            if len(rest) and 0 < 5 * (rest.max() - rest.min()) < abs(rest - code).min():
-                return code
-    return None
+def missing_codes(numbers: pl.Series) -> list[float]:
+    """Numbers such as -999, or an instrument's 9.9e37, that lie far from all the others."""
+    rest = numbers.gather_every(1 + len(numbers) // 10**5).cast(pl.Float64).drop_nans().drop_nulls()
+    values, codes = rest.to_numpy(), []
+    for end in (np.min, np.max):
+        while len(values) and re.fullmatch(_CODE, f"{(code := float(end(values))):.7g}"):
+            values, codes = values[values != code], [*codes, code]
+    return [x for x in codes if len(values) and 0 < 5 * np.ptp(values) < abs(values - x).min()]
 
 
 def as_lists(text: pl.Series) -> pl.Series:

@@ -263,6 +263,8 @@ class Table:
                 column = column.dt.total_microseconds() / 1e6
             if self.options.missing and column.dtype.is_numeric():
                 marks = pl.Series(list(self._missing(MISSING))).cast(pl.Float64, strict=False)
+                if column.dtype == pl.Float32:  # in which -999.9 is another number
+                    marks = marks.cast(pl.Float32).cast(pl.Float64)
                 column = column.set(column.cast(pl.Float64).is_in(marks.implode()), None)
             self._read[name] = column
         return self._read[name]
