@@ -339,3 +339,10 @@ def test_the_remedy_for_missing_codes_blanks_them_all(codes):
 def test_a_declared_action_is_no_missing_code():
     log, prices = {"action": [0, 49, 999, 0, 49], "reward": Y}, [0, 49, 999]
     assert read(log, episode="per-row", action_space=prices).actions.tolist() == log["action"]
+
+
+def test_an_outcome_may_be_to_refuse(tmp_path):
+    frame = pd.DataFrame({"action": list("abab"), "reward": [0, 1, 1, 1]})
+    labels = {"reward": {0: "Refused", 1: "Accepted"}}
+    pyreadstat.write_sav(frame, path := tmp_path / "a.sav", variable_value_labels=labels)
+    assert read(path, episode="per-row", dropouts=True).rewards.tolist() == [0, 1, 1, 1]

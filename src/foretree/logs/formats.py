@@ -117,6 +117,8 @@ def _statistical(path: Path, options: Options) -> Part:
             texts = column.replace_strict(values, [labels[x] for x in values], default=None)
             frame = frame.with_columns(texts.cast(pl.String).cast(pl.Categorical))
         elif codes := [x for x in values if re.search(_NO_ANSWER, labels.get(x, ""))]:
+            if numeric and len(values) == len(codes) + 1:
+                continue  # beside one other value, "Refused" is the outcome itself
             frame = frame.with_columns(column.replace(codes, None))
             notes.append(f"{path}: in {name!r}, {codes} were taken as blank, as their labels say.")
     return Part(str(path), frame, 1, path.parent, notes=tuple(notes))
