@@ -1,5 +1,6 @@
 """Step responses, and the first-order-plus-dead-time (FOPDT) curve that is nearest to each."""
 
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from foretree.models.dynamics import Dynamics
 from foretree.models.validation import BAND
 
 _SHORTEST, _LONGEST = 0.05, 100  # time constants: in steps, and in lengths of the response
+_BEYOND = 1_000  # times the model's bounds: as far as an unstable response is followed
 _GRID, _REWEIGHTINGS = 40, 3  # budgets
 
 
@@ -86,6 +88,9 @@ def responses_of(
 ) -> dict[str, dict[str, Response]]:
     """By action and column, for the actions that varied and the numbers that they move."""
     signals, outputs = dynamics.signals, dynamics.mean.outputs
+    # The bounds that keep free runs near the log would make an integrator seem to settle.
+    free = (x._replace(bounds=_BEYOND * x.bounds) for x in (dynamics.mean, dynamics.members))
+    dynamics = replace(dynamics, mean=next(free), members=next(free))
     curves, members = dynamics.step_responses(steps)[0], dynamics.step_responses(steps, True)
     found: dict[str, dict[str, Response]] = {}
     for j, (name, step, size) in enumerate(_steps(space, names, signals.codebook)):

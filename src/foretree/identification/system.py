@@ -82,7 +82,8 @@ class SystemModel:
 
         if not self.shows_effect:
             return {}
-        steps = int(min(np.bincount(self.excerpt.runs).max(), _RESPONSE + LONGEST_DELAY))
+        longest = np.bincount(self.excerpt.runs).max()
+        steps = int(np.clip(longest, 3, _RESPONSE + LONGEST_DELAY))  # a step for each figure
         return responses_of(self.dynamics, self.objective.space, self.objective.action_names, steps)
 
     def simulate(self, data: Transitions, warmup: int = 50) -> dict[str, np.ndarray]:
