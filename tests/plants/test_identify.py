@@ -250,3 +250,30 @@ def test_a_long_free_run_neither_drifts_nor_follows_the_controller(seed, tmp_pat
     data, plain = drifting(lambda step, _: 2.0 - 4 * (step // 700 % 2), 2800, 9)
     simulated = ft.load(tmp_path / "m.foretree").simulate(data)["level"]
     assert np.std((simulated - plain[:-1])[700:]) < 0.6  # the level itself swings by 2
+
+
+def driven(steps, delay, leak):
+    """A level that follows the valve after a delay, and a noisy flow that follows at once."""
+    rng, level, flow, pipe, rows = np.random.default_rng(0), 0.0, 0.0, [0.0] * delay, []
+    for _ in range(steps):
+        seen = level + 0.1 * rng.normal()
+        pipe.append(valve := rng.normal() - 0.3 * seen)
+        rows.append({"level": seen, "flow": flow + 0.4 * rng.normal(), "action": valve})
+        level, flow = level + (pipe.pop(0) - leak * level) / 5, flow + (valve - flow) / 5
+    return pl.DataFrame(rows)
+
+
+def test_one_columns_dead_time_hides_no_quicker_answer():
+    found = ft.identify(ft.read_log(driven(1500, 3, 1), **ONE_RUN)).responses["action"]
+    for name, dead_time in (("level", 3), ("flow", 0)):
+        assert found[name].gain.value == pytest.approx(1, abs=0.15)
+        assert found[name].dead_time.value == pytest.approx(dead_time, abs=0.3)
+
+
+@pytest.mark.parametrize(("delay", "length"), [(3, 900), (0, 2)])
+def test_an_integrator_does_not_settle(delay, length):
+    frame = driven(900, delay, 0).select("level", "action", episode=pl.row_index() // length)
+    data = ft.read_log(frame, reward=0, episode_end="cutoff", measured="before")
+    found = ft.identify(data).responses["action"]["level"]
+    assert not found.settles and found.dead_time.value == pytest.approx(delay, abs=0.3)
+    assert found.curve[delay + 2] == pytest.approx(2 / 5, rel=0.1)

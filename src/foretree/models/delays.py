@@ -63,6 +63,11 @@ def dead_time(
         # Past the true delay, the fit only gets worse.
         if delay > best + 2 and advantage(scanned[best], scanned[delay]) > 2 * SIGNIFICANT:
             break
+    # A model sees no action within the delay, so it must not hide a quicker column's answer.
+    columns = np.transpose(scanned[: best + 1], (2, 0, 1))
+    own = zip(columns.sum(axis=2).argmin(axis=1).tolist(), columns, strict=True)
+    if quicker := [k for k, x in own if advantage(x[k], x[best]) > 2 * SIGNIFICANT]:
+        return min(quicker), 0
     plausible = np.flatnonzero([advantage(scanned[best], each) <= 1 for each in scanned])
     best = best if plausible[0] else 0
     return best, int(plausible[-1]) - best
