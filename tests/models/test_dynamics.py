@@ -126,3 +126,14 @@ def test_a_clock_is_not_moved_by_what_follows_the_day(seed):
     action = rng.normal(size=6000)
     level = lagged(action + 8 * (hour >= 44), 3) + 0.05 * rng.normal(size=6000)
     assert modelled({"level": level, "hour": hour}, action)[0].moved == ["level"]
+
+
+def test_the_dead_time_is_found_among_many_columns_that_look_like_setpoints():
+    rng = np.random.default_rng(0)
+    action, columns = rng.normal(size=3000), {}
+    for pair in range(4):
+        weather = lagged(rng.normal(size=3000), 30) * 8
+        columns |= {f"x{pair}{k}": weather + 0.1 * rng.normal(size=3000) for k in range(2)}
+    for name in ("x00", "x31"):
+        moved = columns | {name: columns[name] + lagged(action, 3, delay=5)}
+        assert modelled(moved, action)[0].dead_time == 5

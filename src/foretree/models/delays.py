@@ -33,7 +33,9 @@ def dead_time(
     rows, groups = design.rows[places], design.groups[places]
     explained = []  # for each set of other signals: a basis of them, and what they leave over
     sets, which = np.unique(others & ~follows[outputs], axis=0, return_inverse=True)
-    for number in np.argsort(-np.bincount(which), kind="stable")[:_MOST_BASES]:
+    rare = np.argsort(-np.bincount(which), kind="stable")[_MOST_BASES:]
+    sets, which = np.vstack([sets, others]), np.where(np.isin(which, rare), len(sets), which)
+    for number in np.unique(which):  # past the budget, an output's setpoints are not left out
         known = design.basis[places][:, design.terms(sets[number], span)]
         known = np.linalg.qr(np.vstack([known, 1e-3 * np.eye(known.shape[1])]))[0][: len(known)]
         changes = design.targets[places][:, which == number]
