@@ -275,5 +275,6 @@ def test_an_integrator_does_not_settle(delay, length):
     frame = driven(900, delay, 0).select("level", "action", episode=pl.row_index() // length)
     data = ft.read_log(frame, reward=0, episode_end="cutoff", measured="before")
     found = ft.identify(data).responses["action"]["level"]
-    assert not found.settles and found.dead_time.value == pytest.approx(delay, abs=0.3)
+    assert not found.settles
+    assert found.dead_time.value == pytest.approx(delay, abs=0.3)
     assert found.curve[delay + 2] == pytest.approx(2 / 5, rel=0.1)
