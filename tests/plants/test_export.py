@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import onnxruntime
 import pytest
-from plants.simulated import Cellar, Oven, fitted, run
+from plants.simulated import Cellar, Oven, fitted, read, run
 
 import foretree as ft
 from foretree.data.formula import OPERATIONS, Formula
@@ -79,3 +79,11 @@ def test_each_operation_of_a_formula_is_exported(name):
     values = {x: rng.choice([-2.0, -0.3, 0.0, 0.7, 1.0, 3.0], 200) for x in columns}
     (got,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, values)
     np.testing.assert_allclose(got, formula(values), rtol=1e-5, atol=1e-6)
+
+
+def test_a_copy_of_an_action_that_never_varied_is_exported(tmp_path):
+    with pytest.warns(UserWarning, match="only one action"):
+        policy = ft.fit(read(Oven, run(Oven(), lambda _: 4.0, 300)), discount=0.9)
+    assert run(Oven(1), InGraph(policy, tmp_path / "m.onnx").act, 3)[
+        "gas"
+    ].to_list() == pytest.approx([4] * 3)

@@ -326,6 +326,7 @@ class Selection:
         latest = (memory.sources[:, None] == outputs) & (memory.rates[:, None] == 1)
         every[:, 1:] += latest & self.design.changes
         kept = every[:, 1:].any(axis=(0, 2)) | (memory.ages < 0)
+        kept[0] |= not kept.any()  # an ONNX graph cannot carry an empty memory
         every = np.concatenate([every[:, np.append(True, kept)], hidden], axis=1)
         inputs = (np.cumsum(kept) - 1)[candidate.inputs]
         parts = outputs, inputs, np.array(frequencies), every, self.bounds
