@@ -37,7 +37,12 @@ class Detector(NamedTuple):
     def masks(self, lit: Array, backgrounds: np.ndarray, noise: np.ndarray) -> Array:
         """(rows, objects, pixels): how much of each pixel each object covers."""
         described, changed = descriptors(lit, backgrounds[0], noise)
-        return self.shares(described.transpose(0, 2, 1)).transpose(0, 2, 1) * changed
+        if not isinstance(changed, np.ndarray):  # in a graph, which cannot skip the background
+            return self.shares(described.transpose(0, 2, 1)).transpose(0, 2, 1) * changed
+        rows, pixels = np.nonzero(changed[:, 0] != 0)
+        masks = np.zeros((len(lit), self.weights.shape[1], changed.shape[2]), np.float32)
+        masks[rows, :, pixels] = self.shares(described[rows, :, pixels]) * changed[rows, :, pixels]
+        return masks
 
 
 class Lens(NamedTuple):

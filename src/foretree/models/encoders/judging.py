@@ -149,17 +149,16 @@ class Judge:
         sample = self._sample
         return float(np.median(np.abs(values[sample.later] - values[sample.now]).max(axis=1)))
 
-    def novelty(self, features: np.ndarray, other: np.ndarray, by_episode: bool) -> float:
-        """The share of another's variance that is neither noise nor a function of the features.
+    def novelty(self, features: np.ndarray, other: np.ndarray, by_episode: bool) -> np.ndarray:
+        """The share of each other column's variance that is no function of the features.
 
         Unless it is held out `by_episode`, one goal's place would tell where all else was put.
         """
         rows, folds = self._sample.now, self._episode_folds if by_episode else self.folds
-        noise = self.noise(other)
         features, other = standard(features[rows]), standard(other[rows])
         terms = np.hstack([features, _products(features, features)])
         fits = [unexplained(x, other, folds) for x in (features, terms)]
-        return float((np.min([*fits, _by_trees(features, other, folds)], axis=0) - noise).max())
+        return np.asarray(np.min([*fits, _by_trees(features, other, folds)], axis=0))
 
     def _targets(self, states: np.ndarray) -> np.ndarray:
         return np.hstack([self._outcomes, standard(states[self._sample.later])])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foretree.features.frames import MOMENTS, Lens
-from foretree.models.encoders.judging import Judge
+from foretree.models.encoders.judging import STATE_FLOOR, Judge
 
 MOST_FEATURES = 12  #: a budget, as the learners' time and data grow with them
 #: Of the reward's variance. With more unexplained, it may yet turn out to depend on any object.
@@ -83,7 +83,13 @@ class _Search(NamedTuple):
 
     def is_news(self, group: Group, chosen: list[Group]) -> bool:
         """Whether most of it is neither noise nor known from those that are chosen."""
-        return self.judge.novelty(self.of(chosen), self.of([group]), bool(group.axes)) > 1 / 2
+        novelty = self.judge.novelty(self.of(chosen), own := self.of([group]), bool(group.axes))
+        return bool((novelty - self.judge.noise(own) > 1 / 2).any())
+
+    def is_copy(self, group: Group, chosen: list[Group]) -> bool:
+        """Whether those that are chosen tell it to within its noise, and nearly in full."""
+        novelty = self.judge.novelty(self.of(chosen), own := self.of([group]), False)
+        return bool((novelty < self.judge.noise(own).clip(max=STATE_FLOOR)).all())
 
     def worthy(self, chosen: list[Group], groups: list[Group]) -> list[Group]:
         """Those that would be worth their price, best first."""
@@ -98,11 +104,14 @@ class _Search(NamedTuple):
         return chosen
 
     def backward(self, chosen: list[Group], spared: Sequence[Group] = ()) -> list[Group]:
-        """Without what merely helps a polynomial, since trees can do without it."""
+        """Without copies, which only average noise, or what merely helps a polynomial."""
         for group in reversed(chosen):
             rest = [other for other in chosen if other != group]
-            may_go = rest and group not in spared
-            if may_go and self.loss(rest, rest, True) < self.loss(chosen, rest, True):
+            if group in spared or not rest:
+                continue
+            if self.is_copy(group, rest) or self.loss(rest, rest, True) < self.loss(
+                chosen, rest, True
+            ):
                 chosen = rest
         return chosen
 
