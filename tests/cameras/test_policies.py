@@ -188,3 +188,11 @@ def test_train_with_continuous_actions(tmp_path):
     policy = ft.train(env := Slide(discrete=False), steps=300, discount=0.8)
     assert score(env, policy) > 0.7
     assert_exported_alike(policy, env, tmp_path)
+
+
+def test_refits_of_a_policy_of_pixels_choose_no_encoder(monkeypatch):
+    rng, offers = np.random.default_rng(0), iter([(None, "")])  # a second would stop the test
+    frames, actions = rng.integers(256, size=(80, 10, 10), dtype=np.uint8), np.arange(80) % 2
+    log = ft.Transitions(frames, actions, actions + rng.random(80), frames, np.ones(80, bool))
+    monkeypatch.setattr("foretree.learners.defaults.choose_camera", lambda _: next(offers))
+    assert ft.evaluate(ft.fit(log, discount=1), log).gain == pytest.approx(0.5, abs=0.15)

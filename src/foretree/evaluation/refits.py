@@ -168,6 +168,8 @@ def _cross_fitted(
     if len(log) < LEAST_BLOCKS:
         raise CannotTell(too_few(len(log)))
     data, folds = as_observed(policy, log.data), plain.folds[log.episode]
+    if data.footage is not None:  # the policy goes by pixels, so a refit is offered no encoder
+        data = data.replaced(observations=data.observations)
     try:
         with warnings.catch_warnings(action="ignore"):  # those of the whole log were given once
             shared = data, folds, policy.discount, policy.training.recipe
