@@ -108,7 +108,7 @@ def without_failed(text: pl.Series) -> pl.Series:
 def missing_codes(numbers: pl.Series) -> list[float]:
     """Numbers such as -999, or an instrument's 9.9e37, that lie far from all the others."""
     rest = numbers.gather_every(1 + len(numbers) // 10**5).cast(pl.Float64).drop_nans().drop_nulls()
-    values, codes = rest.to_numpy(), []
+    values, codes = rest.to_numpy(), list[float]()
     for end in (np.min, np.max):
         while len(values) and re.fullmatch(_CODE, f"{(code := float(end(values))):.7g}"):
             values, codes = values[values != code], [*codes, code]
