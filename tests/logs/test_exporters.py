@@ -288,7 +288,7 @@ def test_an_outage_is_a_gap_without_naming_the_clock_but_weekends_are_not():
     def read(days, **options):
         frame = pl.DataFrame({"when": np.datetime64("2024-01-01") + days, "x": days % 11 + 0.5})
         frame = frame.with_columns(action=days % 3 > 0, reward=np.sin(days))
-        return ft.read_log(frame, episode="per-file", episode_end="cutoff", **options)
+        return ft.read_log(frame, **{"episode": "per-file", "episode_end": "cutoff"} | options)
 
     days = np.arange(140)
     offline, weekdays = days[(days < 60) | (days >= 70)], days[days % 7 < 5]
@@ -296,6 +296,7 @@ def test_an_outage_is_a_gap_without_naming_the_clock_but_weekends_are_not():
         assert len(read(offline)) == 128
     assert len(read(offline, time="row-order")) == 129
     assert len(read(weekdays)) == 99
+    assert len(read(offline, episode_end="terminal")) == 130  # a late visit is still the next
 
 
 @pytest.mark.parametrize(

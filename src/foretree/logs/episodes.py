@@ -114,7 +114,12 @@ def arrange(
     missed, (clock, seconds) = None, _clock(table, keys, first)
     if times is not None:
         missed = missed_rows(table, keys, times, stamped, first)
-    elif clock and pairing and not (keys.time or keys.row_order):
+    elif (
+        clock
+        and pairing
+        and table.options.episode_end == "cutoff"
+        and not (keys.time or keys.row_order)
+    ):
         missed = _outages(table, replace(keys, time=clock), first)
     episodes = Episodes(table, first, ids, missed, seconds)
     return episodes if offline is None else _without(episodes, offline)
