@@ -137,3 +137,15 @@ def test_the_dead_time_is_found_among_many_columns_that_look_like_setpoints():
     for name in ("x00", "x31"):
         moved = columns | {name: columns[name] + lagged(action, 3, delay=5)}
         assert modelled(moved, action)[0].dead_time == 5
+
+
+def test_an_alarm_is_not_fed_back_but_a_latch_is():
+    rng = np.random.default_rng(0)
+    action = rng.normal(size=3000)
+    level = lagged(action, 5) + 0.02 * rng.normal(size=3000)
+    latch = np.zeros(3000)
+    for step in range(2999):
+        latch[step + 1] = latch[step] if abs(action[step]) < 1.5 else action[step] > 0
+    for flag, is_read in ((level > 0.1, False), (latch, True)):
+        dynamics = modelled({"level": level, "flag": flag}, action)[0]
+        assert (1 in dynamics.mean.reads, dynamics.moved) == (is_read, ["level", "flag"])

@@ -101,8 +101,7 @@ def _transfer_functions(
 ) -> tuple[Autoregression, Autoregression]:
     """One fitted on every row, and one without each fold."""
     recursive, signals = dynamics.mean, dynamics.signals
-    read = recursive.weights[0, 1 : 1 + len(recursive.memory.rates)].any(axis=1)
-    given = np.isin(np.arange(len(signals)), recursive.memory.signals[read])
+    given = np.isin(np.arange(len(signals)), recursive.reads)
     given[recursive.outputs] = False
     slowest = max(x.slowest for x in affordable_spans(held_out, int(given.sum())))
     memory = Memory.of([0] * signals.width + dynamics.delays.tolist(), _LAGS, slowest)

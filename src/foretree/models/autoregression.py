@@ -26,6 +26,12 @@ class Autoregression(NamedTuple):
     weights: np.ndarray  #: (members, 1 + entries + cosines, outputs), with the constant first
     bounds: np.ndarray  #: (2, outputs): predictions are clipped, which keeps a free run finite
 
+    @property
+    def reads(self) -> np.ndarray:
+        """The signals that its predictions depend on."""
+        weighed = self.weights[:, 1 : 1 + len(self.memory.rates)].any(axis=(0, 2))
+        return np.unique(self.memory.signals[weighed])
+
     def predict(self, memories: Array, precision: type = float) -> Array:
         """The first member's predictions (rows, outputs), from memories with the latest row.
 

@@ -44,7 +44,9 @@ class Dynamics:
         spans = affordable_spans(held_out, int(signals.varies.sum()))
         found = Structure.of(signals, held_out, spans, disturbances)
         low, high = signals.limits[:, found.moved]
-        design = Design(held_out, found.memory, np.flatnonzero(found.moved))
+        design = Design(
+            held_out, found.memory, np.flatnonzero(found.moved), found.used[found.moved]
+        )
         selection = Selection(design, found.used, np.array([2 * low - high, 2 * high - low]), rng)
         fit = selection.winner(spans, families, causal=True)
         chosen = fit.mean, fit.members, fit.family, fit.span, found.delays, found.slack

@@ -123,8 +123,19 @@ class Plant:
             if output in moved and other not in moved:
                 low[output], high[output] = min(low[[output, other]]), max(high[[output, other]])
         low, high = signals.scaler.scaled(np.array([low, high]))
-        slack = np.where(signals.varies, _MARGIN * (high - low), np.inf)
+        # What neither the model nor the reward reads cannot mislead them.
+        matters = np.isin(np.arange(len(signals)), self.dynamics.mean.reads)
+        matters |= ~np.isin(np.arange(len(signals)), moved) | self._earning
+        slack = np.where(signals.varies & matters, _MARGIN * (high - low), np.inf)
         return np.array([low - slack, high + slack])
+
+    @property
+    def _earning(self) -> np.ndarray:
+        """The mask of the observed signals that the reward may depend on."""
+        signals, columns = self.signals, self.signals.schema.columns
+        names = self.reward.names if isinstance(self.reward, Formula) else columns
+        places = [j for j, name in enumerate(columns) if {name, f"next_{name}"} & set(names)]
+        return np.pad(np.isin(signals.columns, places), (0, len(signals) - signals.width))
 
     def settling(self, discount: float) -> int:
         """The steps until an action has had most of its effect, or the discount leaves little."""

@@ -64,7 +64,8 @@ class Design:
     held_out: HeldOut
     memory: Memory
     outputs: np.ndarray
-    changes: bool = True  #: whether it is of their changes, so that a prior of 0 means no change
+    #: Whether it is of their changes, so that a prior of 0 means no change; or that, by output.
+    changes: bool | np.ndarray = True
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -85,9 +86,8 @@ class Design:
     @cached_property
     def targets(self) -> np.ndarray:
         series = self.held_out.series
-        return np.asarray(
-            (series.following[self.rows] - self.changes * series.rows[self.rows])[:, self.outputs]
-        )
+        following, now = (x[self.rows][:, self.outputs] for x in (series.following, series.rows))
+        return np.asarray(following - self.changes * now)
 
     @cached_property
     def groups(self) -> np.ndarray:

@@ -6,16 +6,18 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from foretree.data.names import resolved
+from foretree.data.split import FOLDS, some_rows
 from foretree.features.memory import Memory
 from foretree.features.signals import Signals
 from foretree.models.causality import helps, moved_signals
 from foretree.models.delays import dead_time
+from foretree.models.forecast import held_out_predictions
 from foretree.models.selection import NO_MEMORY, Design, Span
 from foretree.models.setpoints import is_stepped, paired
 from foretree.models.validation import HeldOut
 from foretree.support.errors import InputError
 
-_TESTED_LAGS = 4
+_TESTED_LAGS, _ROWS = 4, 5_000  # budgets
 
 
 class Structure(NamedTuple):
@@ -64,7 +66,32 @@ class Structure(NamedTuple):
             more = np.arange(len(used)) == signal
             tested = np.flatnonzero(moved[outputs]).tolist()
             used[signal] = any(helps(design, span, k, used & ~more, more) for k in tested)
+        used &= ~_alarms(design, span, signals, moved, used)
         return cls(memory, moved, used, delays[width:], slack[width:], shown)
+
+
+def _alarms(
+    design: Design, span: Span, signals: Signals, moved: np.ndarray, used: np.ndarray
+) -> np.ndarray:
+    """The mask of the moved flags, if they only restate the numbers, as an alarm does.
+
+    Then they are predicted, but a guess at them is not fed back. The row's numbers must tell them
+    better than their own last values do, and they must add nothing to the numbers' predictions.
+    """
+    series, rng = design.held_out.series, np.random.default_rng(0)
+    rows = design.rows[some_rows(len(design.rows), _ROWS, rng)]
+    now = series.rows[rows]
+    flags = moved & (now[:, None] == signals.limits).any(axis=1).all(axis=0)
+    numbers = np.flatnonzero((moved & ~flags)[design.outputs]).tolist()
+    if not (flags.any() and numbers):
+        return np.zeros_like(flags)
+    folds = design.held_out.groups[rows] % FOLDS
+    told = held_out_predictions(now[:, moved & ~flags], now[:, flags], folds, rng)
+    own, last = (
+        np.square(x - now[:, flags]).sum(axis=0) for x in (told, series.following[rows][:, flags])
+    )
+    is_read = any(helps(design, span, k, used & ~flags, flags) for k in numbers)
+    return np.asarray(flags & ((own < last).all() and not is_read))
 
 
 def named(signals: Signals, disturbances: Sequence[str]) -> np.ndarray:
