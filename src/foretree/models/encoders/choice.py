@@ -29,6 +29,8 @@ from foretree.support.errors import InputError
 from foretree.support.parallel import one_blas_thread
 
 MOST_FRAMES = 4
+#: In `Judge.loss`. Learning starts again behind a new camera, so it must cut errors by a third.
+_RESTART = np.log(1.5)
 
 
 class Choice(NamedTuple):
@@ -82,7 +84,7 @@ def choose_camera(data: Transitions, current: Choice | None = None) -> Choice:
                 return kept or _pixels(schema, is_small, reason)
         if current and in_use:
             new, old = (judge.loss(each, np.hstack(rivals), True) for each in rivals)
-            if old < new + clear:
+            if old < new + max(clear, _RESTART):
                 return current
         hides = judge.goes_on.any() and np.isinf(every[:, mixing.any(axis=1)]).any()
         camera = _camera(

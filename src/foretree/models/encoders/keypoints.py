@@ -22,7 +22,7 @@ _SAMPLE = 1000  # foreground pixels, from which the network starts
 _STEPS, _CLIPS, _FRAMES, _RATE = 300, 16, 5, 0.02
 #: Nothing is gained below these variances. In pixels squared: of one place about another, of a
 #: place's noise, and of a part's pixels. And of a size over its mean.
-_DISTINCT, _SHARP, _SMALL, _STEADY = 2.0, 0.02, 4.0, 0.003
+_DISTINCT, _SHARP, _SMALL, _STEADY = 2.0, 0.002, 4.0, 0.003
 _PRECISION, _COMPACTNESS, _CONSTANCY = 0.2, 0.5, 0.3  # the weights of the priors
 _ADAM = optax.scale_by_adam()
 
