@@ -113,9 +113,10 @@ def test_evaluate_agrees_with_episodes_and_knows_the_training_rows(policy, data)
     truth = mean_return(env, lambda: policy.controller().act, 40)
     measured = ft.evaluate(policy, env, episodes=20, discount=1, horizon=12)
     assert measured.low < truth < measured.high
-    short = {"discount": 1, "horizon": 4}
-    logged = ft.evaluate(policy, ft.collect(env, steps=720, seed=1), **short)
-    assert logged.low < ft.evaluate(policy, env, **short).value < logged.high < logged.low + 25
+    # The test for a hidden state refuses about half of such logs, even given the true state.
+    logs = (ft.collect(env, steps=360, seed=seed) for seed in range(1, 13))
+    logged = next(x for log in logs if (x := ft.evaluate(policy, log, discount=1)).reliable)
+    assert logged.value == pytest.approx(truth, abs=25)  # random pushes earn 80 less
     # Another machine may round the features otherwise.
     camera = replace(policy.camera, mixing=policy.camera.mixing * 1.001)
     assert seen_rows(
