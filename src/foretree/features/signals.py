@@ -1,6 +1,6 @@
 """A log as time series: its columns and actions side by side, standardized, in unbroken runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -69,7 +69,7 @@ class Signals:
         scaler = Scaler.standardizing(rows)
         rows, codebook = scaler.scaled(rows), scaler.part(slice(width, None)).scaled(codebook)
         limits = np.array([rows.min(axis=0), rows.max(axis=0)])
-        return cls(data.schema, codebook, scaler, limits, _resting(rows, width, runs_of(data)))
+        return cls(data.schema, codebook, scaler, limits, _resting(rows, width, runs_of(data), _LEADS))
 
     def __len__(self) -> int:
         return self.limits.shape[1]
@@ -144,6 +144,10 @@ class Signals:
         """The action under which the log would have stayed at these observations."""
         acted = observed @ self.resting[:-1] + self.resting[-1]
         return acted.clip(*self.limits[:, self.width :])
+
+    def under_way(self, series: Series) -> Self:
+        """With `at_rest` giving the action that the log usually had, whether at rest or not."""
+        return replace(self, resting=_resting(series.rows, self.width, series.runs, ()))
 
     def series(self, data: Transitions) -> Series:
         """Rows of observation and action, followed by the next observation."""
@@ -224,12 +228,12 @@ def _held_forward(rows: np.ndarray, runs: np.ndarray) -> np.ndarray:
     return rows
 
 
-def _resting(rows: np.ndarray, width: int, runs: np.ndarray) -> np.ndarray:
+def _resting(rows: np.ndarray, width: int, runs: np.ndarray, leads: tuple[int, ...]) -> np.ndarray:
     """Regress the action on the observation and its coming changes, then set those to zero."""
     at = np.arange(0, len(rows), 1 + len(rows) // 20_000)
     last = np.searchsorted(runs, runs[at], side="right") - 1
     now = rows[at, :width]
-    changes = [rows[np.minimum(at + lead, last), :width] - now for lead in _LEADS]
+    changes = [rows[np.minimum(at + lead, last), :width] - now for lead in leads]
     basis = np.hstack([now, np.ones((len(at), 1)), *changes])
     gram = basis.T @ basis + np.eye(basis.shape[1])
     return np.linalg.solve(gram, basis.T @ rows[at, width:])[: width + 1]

@@ -145,6 +145,9 @@ def fit_plant(
     # Where actions were simply drawn at random, there is no practice to keep.
     if is_random and trials and not trials[-1].loses:
         return _delivered(contest, trials[-1])
+    if plant.runs_on:  # a copy takes over a running loop, and a slow one is seldom at rest
+        signals = plant.signals.under_way(plant.held_out.series)
+        practice = replanned(practice, objective=replace(objective, signals=signals))
     return _described(practice, plant, PRACTICE, _no_gain(plant, clones[0], best))
 
 
