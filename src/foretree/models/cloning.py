@@ -14,6 +14,8 @@ from foretree.models.autoregression import Autoregression
 from foretree.models.selection import FAMILIES, Design, Selection, affordable_spans
 from foretree.models.validation import SIGNIFICANT, HeldOut, advantage
 
+_PREDICTABLE = 3.0  # standard errors; many, as the same rows chose the best of some 30 predictors
+
 
 class Clone(NamedTuple):
     """Its rows are an observation and the action before it."""
@@ -53,7 +55,7 @@ class Clone(NamedTuple):
             fits.reverse()
         constant = design.moments.part(np.zeros(1, int)).held_out(np.full((1, 1), 1e-9))
         is_random = varies[acted].any() and all(
-            advantage(x.losses, constant) <= SIGNIFICANT for x in fits
+            advantage(x.losses, constant) <= _PREDICTABLE for x in fits
         )
         is_random &= signals.is_flags or _are_uniform(series.rows[:, width:])
         return [cls(x.mean, bool(is_random), x.validation.errors[0]) for x in fits]
