@@ -69,7 +69,9 @@ class Signals:
         scaler = Scaler.standardizing(rows)
         rows, codebook = scaler.scaled(rows), scaler.part(slice(width, None)).scaled(codebook)
         limits = np.array([rows.min(axis=0), rows.max(axis=0)])
-        return cls(data.schema, codebook, scaler, limits, _resting(rows, width, runs_of(data), _LEADS))
+        return cls(
+            data.schema, codebook, scaler, limits, _resting(rows, width, runs_of(data), _LEADS)
+        )
 
     def __len__(self) -> int:
         return self.limits.shape[1]
